@@ -1,0 +1,104 @@
+"""Events as OpenAI `chat.completion.chunk` objects."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
+from unbraid.surrogates import encodable_json, encodable_text
+
+Chunk = dict[str, Any]
+
+_ENDS_IN_HIGH_ESCAPE = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\Z")
+
+
+def finish_reason(reason: str, called: bool) -> str:
+    """The reason to report, given the model's own and whether a whole call was sent. A cut wins over a call."""
+    return "tool_calls" if called and reason == "stop" else reason
+
+
+class OpenAIStream:
+    """Turns the events of one choice into chunks.
+
+    The wire cannot withdraw a call, so give the parser a `hold` that keeps short broken calls from starting.
+    """
+
+    def __init__(
+        self,
+        model: str = "unbraid",
+        *,
+        id: str | None = None,
+        created: int | None = None,
+        choice: int = 0,
+        reasoning_field: str = "reasoning_content",
+    ) -> None:
+        self._envelope = {
+            "id": f"chatcmpl-{os.urandom(12).hex()}" if id is None else id,
+            "object": "chat.completion.chunk",
+            "created": int(time.time()) if created is None else created,
+            "model": model,
+        }
+        self._choice = choice
+        self._reasoning_field = reasoning_field
+        self._role_sent = self._called = self._finished = False
+        self._half_pairs: dict[str | int, str] = {}  # by text field or call index
+
+    def feed(self, events: Iterable[Event]) -> list[Chunk]:
+        """The chunks for these events, in order. Problems have no place on the wire and give none."""
+        if self._finished:
+            raise RuntimeError("this stream has finished")
+        deltas: list[Chunk] = []
+        for event in events:
+            if type(event) is Content:
+                self._add_text(deltas, "content", event.text)
+            elif type(event) is CallArguments:
+                self._add_arguments(deltas, event.index, event.text)
+            elif type(event) is Reasoning:
+                self._add_text(deltas, self._reasoning_field, event.text)
+            elif type(event) is CallStart:
+                function = {"name": encodable_text(event.name), "arguments": ""}
+                call = {"index": event.index, "id": encodable_text(event.id), "type": "function", "function": function}
+                deltas.append({"tool_calls": [call]})
+            elif type(event) is CallEnd:
+                self._called = True
+        return [self._chunk(delta) for delta in deltas]
+
+    def finish(self, reason: str = "stop") -> list[Chunk]:
+        """The closing chunks. `reason` is the one given to `Parser.finish`, whose events must be fed first."""
+        if self._finished:
+            raise RuntimeError("this stream has finished")
+        self._finished = True
+        chunks = [self._chunk({field: "\ufffd"}) for field in self._half_pairs if isinstance(field, str)]
+        return [*chunks, self._chunk({}, finish_reason(reason, self._called))]
+
+    def _add_text(self, deltas: list[Chunk], field: str, text: str) -> None:
+        if text := encodable_text(self._without_half_pair(field, text)):
+            deltas.append({field: text})
+
+    def _add_arguments(self, deltas: list[Chunk], index: int, text: str) -> None:
+        if not (text := encodable_json(self._without_half_pair(index, text))):
+            return
+        last = deltas[-1].get("tool_calls") if deltas else None
+        if last and last[0]["index"] == index:
+            last[0]["function"]["arguments"] += text
+        else:
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": text}}]})
+
+    def _without_half_pair(self, field: str | int, text: str) -> str:
+        """Keep back a trailing high surrogate until the next piece shows whether its other half follows."""
+        if self._half_pairs:
+            text = self._half_pairs.pop(field, "") + text
+        held = 1 if "\ud800" <= text[-1:] <= "\udbff" else 0
+        if type(field) is int and text[-6:-4] == "\\u" and _ENDS_IN_HIGH_ESCAPE.search(text, len(text) - 6):
+            held = 6
+        if not held:
+            return text
+        self._half_pairs[field] = text[-held:]
+        return text[:-held]
+
+    def _chunk(self, delta: Chunk, reason: str | None = None) -> Chunk:
+        if not self._role_sent:
+            self._role_sent, delta = True, {"role": "assistant", **delta}
+        return {**self._envelope, "choices": [{"index": self._choice, "delta": delta, "finish_reason": reason}]}
