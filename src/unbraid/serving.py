@@ -1,0 +1,31 @@
+"""What the servers share: the `hold` setting, and how problems reach the log."""
+
+import logging
+
+from unbraid.events import Problem
+
+DEFAULT_HOLD = 256
+"""The wire cannot withdraw a call. This keeps a short broken call from the client, and lets a long file stream."""
+
+_LOGGED_CHARACTERS = 2000
+
+
+def parse_hold(text: str) -> int | None:
+    """A `hold` as an operator writes it: a number of characters, or `none` for whole calls only."""
+    word = text.strip().lower()
+    if word == "none":
+        return None
+    if not (word.isascii() and word.isdigit()):
+        raise ValueError(f"hold must be a number of characters or 'none', not {text!r}")
+    return int(word)
+
+
+def log_problem(logger: logging.Logger, problem: Problem, with_text: bool) -> None:
+    """Log one line. The model's text may be private, so it is left out unless asked for, and then escaped and cut."""
+    level = logging.INFO if problem.kind == "repaired" else logging.WARNING
+    call = "" if problem.index is None else f" in call {problem.index}"
+    text = ""
+    if with_text:
+        more = len(problem.text) - _LOGGED_CHARACTERS
+        text = f": {problem.text[:_LOGGED_CHARACTERS]!r}" + (f" and {more} more characters" if more > 0 else "")
+    logger.log(level, "%s%s: %s%s", problem.kind, call, problem.message, text)
