@@ -1,0 +1,1 @@
+"""Know a model's format from its chat template."""
