@@ -4,6 +4,7 @@ import functools
 import gc
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from statistics import geometric_mean
 from time import thread_time
 from typing import Any
@@ -15,6 +16,7 @@ from benchmarks.driver import Driver
 from benchmarks.families import FAMILIES
 from benchmarks.ours import Unbraid, stream_floor
 from benchmarks.peers import PEERS, load_peer
+from benchmarks.results import json_option, save
 from benchmarks.timing import OverCap, cpu_cap, cpu_seconds, interleaved
 from benchmarks.workloads import FILE_TOKENS, WORKLOADS, Workload, build
 
@@ -92,7 +94,7 @@ def measure(
         for workload in filter(None, (build(family, name) for name in workloads)):
             # The first use of a parser compiles patterns and imports modules, which a server does only once.
             for kind in present.values():
-                _check(kind(build(family, "small_call")))
+                check(kind(build(family, "small_call")))
             drivers = {name: kind(workload) for name, kind in present.items()}
             # A full collection of the peers' imports takes longer than most runs, and would land on one of them.
             gc.freeze()
@@ -102,7 +104,7 @@ def measure(
 def _measure_row(workload: Workload, drivers: Mapping[str, Driver], rounds: int) -> Row:
     streamed, whole = {}, {}
     for name, driver in drivers.items():
-        streamed[name], whole[name] = _check(driver)
+        streamed[name], whole[name] = check(driver)
     tasks: dict[Any, Callable[[], object]] = {"floor": functools.partial(stream_floor, workload.deltas)}
     tasks |= {("stream", name): drivers[name].stream for name in _worth_repeating(streamed)}
     tasks |= {("whole", name): drivers[name].whole for name in _worth_repeating(whole)}
@@ -121,7 +123,7 @@ def _worth_repeating(costs: Mapping[str, Cost]) -> list[str]:
     return [name for name, cost in finished.items() if name == OURS or cost.seconds <= longest]
 
 
-def _check(driver: Driver) -> tuple[Cost, Cost]:
+def check(driver: Driver) -> tuple[Cost, Cost]:
     """Run a parser once in each mode, under the cap, and judge its results."""
     workload, steps, parsed = driver.workload, [], []
     streamed = _attempt(lambda: steps.extend(driver.steps()), steps)
@@ -170,7 +172,15 @@ def _line(row: Row) -> str:
 @click.option("-p", "--peer", "peers", multiple=True, type=click.Choice(list(PEERS)), help="Default: all.")
 @click.option("--no-peers", is_flag=True, help="Only unbraid and the floor. No engine need be installed.")
 @click.option("--rounds", type=click.IntRange(1), default=ROUNDS, show_default=True)
-def main(families: Sequence[str], workloads: Sequence[str], peers: Sequence[str], no_peers: bool, rounds: int) -> None:
+@json_option
+def main(
+    families: Sequence[str],
+    workloads: Sequence[str],
+    peers: Sequence[str],
+    no_peers: bool,
+    rounds: int,
+    output: Path | None,
+) -> None:
     """Print CPU microseconds per token, and the ratios. `!` marks a missed target; a wrong result is an error."""
     peer_columns = " " * 30 if no_peers else f"{'fastest peer':>13}{'cost':>8}{'lead':>8} "
     click.echo(f"{'':24}tokens  floor streamed  floors {peer_columns}   whole{peer_columns}".rstrip())
@@ -181,6 +191,7 @@ def main(families: Sequence[str], workloads: Sequence[str], peers: Sequence[str]
     for family in dict.fromkeys(row.family for row in rows):
         if (ratio := whole_lead([row for row in rows if row.family == family])) is not None:
             click.echo(f"{family:13}whole outputs, lead in geometric mean: {ratio:.2f}x{'!' if ratio <= 1 else ''}")
+    save(rows, output)
     if any(row.fault for row in rows):
         raise click.ClickException("unbraid gave a wrong result")
 

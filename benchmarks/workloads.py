@@ -9,29 +9,19 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import unbraid
 from benchmarks.families import FAMILIES, Family, load_tokenizer
-
-Call = tuple[str, dict[str, Any]]
+from benchmarks.markup import Call, object_schema, render, tool
 
 FILE_TOKENS = {"file_2k": 2000, "file_8k": 8000, "file_32k": 32000}
 WORKLOADS = ("prose", "reasoning", *FILE_TOKENS, "small_call", "parallel", "objects")
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-def _tool(name: str, **properties: Any) -> dict[str, Any]:
-    return {"type": "function", "function": {"name": name, "description": name, "parameters": _object(**properties)}}
-
-
 _STRING, _INTEGER = {"type": "string"}, {"type": "integer"}
-_ROW = _object(id=_INTEGER, name=_STRING, price={"type": "number"}, active={"type": "boolean"})
+_ROW = object_schema(id=_INTEGER, name=_STRING, price={"type": "number"}, active={"type": "boolean"})
 TOOLS = [
-    _tool("get_weather", city=_STRING, unit=_STRING, days=_INTEGER),
-    _tool("write_file", path=_STRING, content=_STRING),
-    _tool("insert_rows", table=_STRING, rows={"type": "array", "items": _ROW}),
+    tool("get_weather", city=_STRING, unit=_STRING, days=_INTEGER),
+    tool("write_file", path=_STRING, content=_STRING),
+    tool("insert_rows", table=_STRING, rows={"type": "array", "items": _ROW}),
 ]
 
 _CITIES = (
@@ -131,11 +121,6 @@ def file_write(tokens: int) -> Call:
     return "write_file", {"path": "src/app.py", "content": source_code(tokens)}
 
 
-def render(format: str, content: str, calls: list[Call]) -> str:
-    tool_calls = [unbraid.ToolCall("", name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
-    return unbraid.get_format(format).render(unbraid.Message(content, "", tool_calls))
-
-
 def build(family_name: str, name: str) -> Workload | None:
     """The workload, or `None` where the family cannot express it."""
     family, rng = FAMILIES[family_name], random.Random(0)
@@ -156,7 +141,7 @@ def build(family_name: str, name: str) -> Workload | None:
             calls = [("insert_rows", {"table": "items", "rows": [_row(number, rng) for number in range(200)]})]
         case _:
             calls = [file_write(tokens := FILE_TOKENS[name])]
-    text = (family.thought.format(reasoning) if reasoning else "") + render(family.name, content, calls)
+    text = (family.thought.format(reasoning) if reasoning else "") + render(family.name, calls, content=content)
     return Workload(family, name, text, family.split(text), content, reasoning, calls, tokens)
 
 
