@@ -3,6 +3,8 @@
 `--help` imports them all, so a subcommand imports its extra inside its function, after `extras.require`.
 """
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +14,7 @@ from unbraid import __version__
 from unbraid.extras import MissingExtraError
 
 _SUBCOMMANDS = ("parse", "formats", "detect", "grammar", "serve")
+_INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
 class _LazyGroup(click.Group):
@@ -29,9 +32,13 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except MissingExtraError as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message="unbraid %(version)s")
 def main() -> None:
     """Turn the raw text of open-weight models into reasoning, an answer and tool calls."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Markers and model text may not fit the locale's encoding.
