@@ -1,0 +1,59 @@
+# Every target installs what it needs. `make test PYTHON=python3.13 VENV=.venv-3.13` uses another Python.
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements/constraints.txt
+CORE := $(VENV)/.core-installed
+DEV := $(VENV)/.dev-installed
+
+.PHONY: help demo test lint docs conformance test-engines bench fuzz constraints
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: $(CORE) ## Replay recordings of a real model through the live view
+	@$(BIN)/python scripts/demo.py
+
+test: $(DEV) ## Run the tests that need no engine or model; ARGS goes to pytest
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: $(DEV) ## Check style, formatting and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+docs: $(DEV) ## Write docs/formats.md from the declarations
+	$(BIN)/python scripts/formats_page.py
+
+conformance: $(DEV) ## Print the table of results on canitoolcall's fixtures
+	@$(BIN)/python -m tests.conformance
+
+test-engines: ## Test inside vLLM, SGLang and xgrammar, and with real models (downloads several GB)
+	tests/engines/run $(ARGS)
+
+bench: ## Measure unbraid and its peers
+	benchmarks/run $(ARGS)
+
+fuzz: ## Fuzz the parser for a bounded time
+	fuzz/run $(ARGS)
+
+constraints: $(CORE) ## Pin the development environment anew, for every supported Python
+	$(PIP_INSTALL) uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --all-extras --no-annotate \
+		--custom-compile-command 'make constraints' --output-file requirements/constraints.txt \
+		pyproject.toml requirements/dev.txt $(ARGS)
+
+$(CORE): pyproject.toml requirements/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "unbraid needs Python 3.10 or later; set PYTHON")'
+	@echo "Installing unbraid in $(VENV)"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(PIP_INSTALL) --editable .
+	@touch $@
+
+# The tests use only the chat templates that trl ships. They never import it, so they need none of its requirements.
+$(DEV): $(CORE) requirements/dev.txt
+	@echo "Installing the development tools in $(VENV)"
+	@$(PIP_INSTALL) --editable '.[serve]' --requirement requirements/dev.txt
+	@$(PIP_INSTALL) --no-deps --ignore-requires-python trl==1.20.0
+	@touch $@

@@ -1,0 +1,49 @@
+"""`make demo`: replay recordings of a real model, token by token, through the live view of `unbraid parse`."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from rich.console import Console
+
+import unbraid
+from unbraid.cli.live import LiveView
+
+RECORDINGS = Path(__file__).parent.parent / "tests" / "cases" / "recorded.jsonl"
+SCENES = {
+    "granite-parallel": "Three calls, each streamed as it is written",
+    "granite-nested": "The model breaks its JSON: no call is made up, and no text is lost",
+    "granite-cut-in-second-call": "The token limit cuts the second call: the first is kept",
+}
+SECONDS_PER_TOKEN = 0.035
+
+
+def replay(recording: dict, pause: float) -> None:
+    parser = unbraid.Parser(recording["format"], tools=recording["tools"], prompt=recording["prompt"])
+    view = LiveView({})
+    for delta in recording["deltas"]:
+        time.sleep(pause)
+        view.show(parser.feed(delta))
+    view.show(parser.finish(recording["finish_reason"]))
+    view.finish(recording["finish_reason"])
+
+
+def main() -> None:
+    recordings = {case["id"]: case for case in map(json.loads, RECORDINGS.read_bytes().splitlines())}
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    for name, title in SCENES.items():
+        recording = recordings[name]
+        console.rule(title, align="left", style="dim")
+        console.print(f"user: {recording['messages'][-1]['content']}", style="dim")
+        console.print(f"{recording['model']}: {recording['output']!r}\n", style="dim")
+        replay(recording, SECONDS_PER_TOKEN if sys.stdout.isatty() else 0)
+        console.print()
+    console.print(f"Now your own: {Path(sys.executable).with_name('unbraid')} parse output.txt --format hermes")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
