@@ -1,0 +1,48 @@
+"""Structural tags: the grammar with which xgrammar keeps a model from writing a broken call.
+
+A tag is derived from the same declaration that drives the parser. It is plain data, and xgrammar is not imported.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from unbraid.declaration import BodyCall, Format, NamedCall, Nested
+from unbraid.grammar.choice import policy_of
+from unbraid.grammar.ebnf import Grammar
+from unbraid.grammar.start import start_of
+from unbraid.grammar.turn import output
+from unbraid.registry import get_format
+
+__all__ = ["constraint_note", "structural_tag"]
+
+
+def structural_tag(
+    format: str | Format,
+    tools: Iterable[Any] | None,
+    *,
+    tool_choice: Any = "auto",
+    parallel_tool_calls: bool | None = True,
+    prompt: str = "",
+) -> dict[str, Any]:
+    """The xgrammar structural tag for one request, as a dict that is ready for JSON.
+
+    `tools` and `prompt` are those of `Parser`. `tool_choice` is `"auto"`, `"none"`, `"required"`, a named function or
+    `allowed_tools`, as OpenAI's Chat or Responses API writes it. A `ValueError` names the cause if no output could
+    meet the request.
+    """
+    format = get_format(format)
+    if not isinstance(prompt, str):
+        raise TypeError(f"prompt must be a string, not {type(prompt).__name__}")
+    grammar = Grammar()
+    root = output(grammar, format, policy_of(tools, tool_choice, parallel_tool_calls), start_of(format, prompt))
+    return {"type": "structural_tag", "format": {"type": "grammar", "grammar": grammar.source(root)}}
+
+
+def constraint_note(format: str | Format) -> str:
+    """One sentence on what the tag leaves unconstrained in this format's arguments. Empty if there is nothing."""
+    for syntax in get_format(format).calls:
+        if isinstance(syntax, (NamedCall, BodyCall)) and isinstance(syntax.arguments, Nested):
+            return (
+                "Where the schema does not name an object's members, closing tags are not held to match their openers."
+            )
+    return ""

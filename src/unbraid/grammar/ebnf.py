@@ -1,0 +1,244 @@
+"""Expressions, named rules, and their text in xgrammar's EBNF. Nothing here knows about formats or schemas."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+
+from msgspec import Struct
+
+
+class Sequence(Struct, frozen=True):
+    parts: "tuple[Expression, ...]"
+
+
+class Choice(Struct, frozen=True):
+    options: "tuple[Expression, ...]"
+
+
+class Repeat(Struct, frozen=True):
+    body: "Expression"
+    least: int
+    most: int | None
+
+
+class Reference(Struct, frozen=True):
+    rule: str
+
+
+class Characters(Struct, frozen=True):
+    """One character of a class, such as `[a-z]`."""
+
+    members: str
+
+
+class Regex(Struct, frozen=True):
+    """xgrammar makes one automaton of it, and so works out its token masks ahead of time."""
+
+    pattern: str
+    foreign: bool = False
+    """It came from a schema."""
+
+
+class Text(Struct, frozen=True):
+    """Any text that contains none of `excludes`."""
+
+    excludes: tuple[str, ...]
+
+
+Expression = str | Sequence | Choice | Repeat | Reference | Characters | Regex | Text
+
+NEVER = Choice(())
+"""Matches nothing, not even the empty string."""
+
+
+def sequence(*parts: Expression) -> Expression:
+    flat: list[Expression] = []
+    for part in parts:
+        for piece in part.parts if isinstance(part, Sequence) else (part,):
+            if piece == NEVER:
+                return NEVER
+            if isinstance(piece, str) and flat and isinstance(flat[-1], str):
+                flat[-1] += piece
+            elif piece != "":
+                flat.append(piece)
+    return Sequence(tuple(flat)) if len(flat) > 1 else flat[0] if flat else ""
+
+
+def choice(*options: Expression) -> Expression:
+    flat = dict.fromkeys(
+        inner for option in options for inner in (option.options if isinstance(option, Choice) else (option,))
+    )
+    return next(iter(flat)) if len(flat) == 1 else Choice(tuple(flat))
+
+
+def repeat(body: Expression, least: int = 0, most: int | None = None) -> Expression:
+    if most is not None and most < least:
+        return NEVER
+    if most == 0 or body == "":
+        return ""
+    if body == NEVER:
+        return NEVER if least else ""
+    return body if least == most == 1 else Repeat(body, least, most)
+
+
+def optional(*parts: Expression) -> Expression:
+    return repeat(sequence(*parts), 0, 1)
+
+
+def text_without(excludes: Iterable[str]) -> Text:
+    """Leaves out the exclusions that a shorter one implies: each of their characters would cost a state."""
+    kept: list[str] = []
+    for exclude in sorted(set(excludes), key=lambda exclude: (len(exclude), exclude)):
+        if not any(shorter in exclude for shorter in kept):
+            kept.append(exclude)
+    return Text(tuple(kept))
+
+
+def class_of(characters: Iterable[str]) -> str:
+    """The inside of a character class, in a spelling that xgrammar and `re` both read."""
+    runs: list[list[int]] = []
+    for code in sorted(set(map(ord, characters))):
+        if runs and runs[-1][1] == code - 1:
+            runs[-1][1] = code
+        else:
+            runs.append([code, code])
+    return "".join("-".join(escaped(chr(code)) for code in dict.fromkeys(run)) for run in runs)
+
+
+def escaped(text: str) -> str:
+    """Literal text for a class or a regex."""
+    return "".join(c if c.isalnum() or not c.isascii() else f"\\u{ord(c):04x}" for c in text)
+
+
+class Grammar:
+    """A set of named rules under construction."""
+
+    def __init__(self) -> None:
+        self.rules: dict[str, Expression] = {}
+        self._budgets: dict[str, int] = {}
+        self._references: dict[Hashable, Reference] = {}
+        self._pending: list[tuple[str, Callable[[], Expression]]] = []
+
+    def lazy(self, label: str, key: Hashable, build: Callable[[], Expression]) -> Reference:
+        """The one rule for `key`. It is built later, so it may refer to itself, and deep schemas need no deep stack."""
+        if (label, key) not in self._references:
+            reference = self._references[label, key] = Reference(f"{label}_{len(self._references)}")
+            self._pending.append((reference.rule, build))
+        return self._references[label, key]
+
+    def named(self, label: str, body: Expression, *, max_chars: int | None = None) -> Reference:
+        """A rule shared by equal bodies. After `max_chars` characters it has to end as soon as it can."""
+        reference = self.lazy(label, (body, max_chars), lambda: body)
+        if max_chars is not None:
+            self._budgets[reference.rule] = max_chars
+        return reference
+
+    def settle(self) -> None:
+        """Build the rules that wait, and take out whatever can never be finished: a model would be stuck in it."""
+        self._build_pending()
+        users = defaultdict(set)
+        for name, body in self.rules.items():
+            for used in _references(body):
+                users[used].add(name)
+        possible: set[str] = set()
+        unsure = list(self.rules)
+        while unsure:
+            name = unsure.pop()
+            if name not in possible and _pruned(self.rules[name], possible) != NEVER:
+                possible.add(name)
+                unsure.extend(users[name])
+        if len(possible) < len(self.rules):
+            self.rules = {name: _pruned(body, possible) for name, body in self.rules.items()}
+
+    def is_possible(self, reference: Reference) -> bool:
+        """Whether any text matches a rule. Ask after `settle`."""
+        return self.rules[reference.rule] != NEVER
+
+    def source(self, root: Expression) -> str:
+        """The text of `root` and of the rules that it reaches."""
+        self.rules["root"] = root
+        self.settle()
+        order, seen, lines = ["root"], {"root"}, []
+        for name in order:
+            body = self.rules[name]
+            if not isinstance(body, (Regex, Text)):
+                body = self._with_macros_named(body)
+                self._build_pending()
+            budget = f"[max_chars={self._budgets[name]}]" if name in self._budgets else ""
+            lines.append(f"{name}{budget} ::= {_source(body, grouped=False)}\n")
+            order.extend(used for used in dict.fromkeys(_references(body)) if used not in seen)
+            seen.update(_references(body))
+        return "".join(lines)
+
+    def _build_pending(self) -> None:
+        while self._pending:
+            name, build = self._pending.pop()
+            self.rules[name] = build()
+
+    def _with_macros_named(self, expression: Expression) -> Expression:
+        """xgrammar compiles a macro once for each place where it is written."""
+        if isinstance(expression, (Regex, Text)):
+            return self.named(type(expression).__name__.lower(), expression)
+        return _mapped(expression, self._with_macros_named)
+
+
+def _mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    match expression:
+        case Sequence(parts):
+            return sequence(*map(change, parts))
+        case Choice(options):
+            return choice(*map(change, options))
+        case Repeat(body, least, most):
+            return repeat(change(body), least, most)
+    return expression
+
+
+def _pruned(expression: Expression, possible: set[str]) -> Expression:
+    if isinstance(expression, Reference):
+        return expression if expression.rule in possible else NEVER
+    return _mapped(expression, lambda child: _pruned(child, possible))
+
+
+def _references(expression: Expression) -> Iterator[str]:
+    match expression:
+        case Reference(rule):
+            yield rule
+        case Sequence(children) | Choice(children):
+            for child in children:
+                yield from _references(child)
+        case Repeat(body):
+            yield from _references(body)
+
+
+_QUANTIFIERS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f\ud800-\udfff]')
+_SHORT_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n"}
+
+
+def _source(expression: Expression, *, grouped: bool) -> str:
+    match expression:
+        case str():
+            return f'"{_NEEDS_ESCAPE.sub(lambda found: _SHORT_ESCAPES.get(found[0]) or _code(found[0]), expression)}"'
+        case Reference(rule):
+            return rule
+        case Characters(members):
+            return members
+        case Regex(pattern):
+            return f"Regex({_source(pattern, grouped=False)})"
+        case Text(excludes):
+            listed = ", ".join(_source(exclude, grouped=False) for exclude in excludes)
+            return f"TagDispatch(loop_after_dispatch=false, excludes=({listed}))"
+        case Repeat(body, least, most):
+            quantifier = _QUANTIFIERS.get((least, most)) or f"{{{least},{'' if most is None else most}}}"
+            text = _source(body, grouped=True) + quantifier
+        case Sequence(parts):
+            text = " ".join(_source(part, grouped=isinstance(part, Choice)) for part in parts)
+        case Choice(options):
+            text = " | ".join(_source(option, grouped=False) for option in options)
+    return f"({text})" if grouped else text
+
+
+def _code(character: str) -> str:
+    if "\ud800" <= character <= "\udfff":
+        raise ValueError("a name or a constant holds half a surrogate pair, which no model can write")
+    return escaped(character)

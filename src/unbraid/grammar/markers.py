@@ -1,0 +1,88 @@
+"""A declaration's markers as expressions, and as the text that free text must not contain."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from unbraid.declaration import Format, Marker, spellings
+from unbraid.grammar.ebnf import Characters, Expression, Grammar, Regex, choice, optional, repeat, sequence
+
+_SUFFIX = "{suffix}"
+_ANY_SUFFIX = optional(":", repeat(Characters("[0-9A-Za-z_]"), 1, 32))
+_JOINT = re.compile(r"(?<=>)\s*(?=<)")
+_PROMPT_TAIL = 16384
+
+
+class Markers:
+    """Whitespace at a marker's ends is left to `gap`, except beside a raw value, where it has to be exact."""
+
+    def __init__(self, grammar: Grammar, format: Format, prompt: str) -> None:
+        declared = list(_strings(msgspec.to_builtins(format)))
+        self._suffix = _suffix_in(prompt[-_PROMPT_TAIL:], declared)
+        # Checkpoints of one format differ in their newlines between tags.
+        layouts = {"", " ", "\n", "\n\n"}.union(*(re.findall(r"^\s+|\s+$", text) for text in declared))
+        self.gap = grammar.named("gap", choice(*sorted(layouts)))
+        self.blank = optional(Regex(r"[ \n]{1,4}"))
+        """Whitespace at either end of an output."""
+
+    def first(self, marker: Marker, *, exact_start: bool = False, exact_end: bool = False) -> Expression:
+        """The spelling that is written. The others are mostly slips, and could be paired wrongly."""
+        text = next(iter(spellings(marker)), "")
+        text = text if exact_start else text.lstrip()
+        text = text if exact_end else text.rstrip()
+        first, *others = _JOINT.split(text)
+        joints = [found[0] for found in _JOINT.finditer(text)]
+        parts = [self.exactly(first)]
+        for joint, piece in zip(joints, others, strict=True):
+            parts += [choice(*dict.fromkeys((joint, "", "\n"))), self.exactly(piece)]
+        return sequence(*parts)
+
+    def any(self, marker: Marker) -> Expression:
+        return choice(*map(self.first, spellings(marker)))
+
+    def exactly(self, text: str) -> Expression:
+        first, *others = text.split(_SUFFIX)
+        return sequence(first, *(sequence(self._suffix, other) for other in others))
+
+    def spaced(self, *parts: Expression) -> Expression:
+        """The parts that are not empty, with a gap between each two."""
+        present = [part for part in parts if part != ""]
+        return sequence(*present[:1], *(sequence(self.gap, part) for part in present[1:]))
+
+
+def triggers(*markers: Marker) -> list[str]:
+    """Strings of which any text holds one if the parser would find one of the markers in it."""
+    found = []
+    for marker in markers:
+        for spelling in spellings(marker):
+            tag = _JOINT.split(spelling.strip())[0]
+            for text in (tag.replace(_SUFFIX, ""), tag.partition(_SUFFIX)[0] + ":" if _SUFFIX in tag else ""):
+                found += _layouts(text)
+    return [text for text in found if text]
+
+
+def _layouts(text: str) -> list[str]:
+    """The parser reads a marker's whitespace as longer, or absent."""
+    words = text.split()
+    if len(words) < 2:
+        return words
+    layouts = [text, " ".join(words), "".join(words)]
+    return [*layouts, words[0] + "  ", words[0] + "\n" + words[1]] if len(words) == 2 else layouts
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list, tuple)):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _strings(child)
+
+
+def _suffix_in(prompt: str, declared: list[str]) -> Expression:
+    """The checkpoint's suffix, as the last marker in the prompt has it. Any suffix, if the prompt has no marker."""
+    tags = [tag for text in declared for tag in _JOINT.split(text.strip()) if _SUFFIX in tag]
+    patterns = [re.escape(tag).replace(re.escape(_SUFFIX), r"(:\w+|)", 1) for tag in tags]
+    found = [match for pattern in set(patterns) for match in re.finditer(pattern, prompt, re.ASCII)]
+    return max(found, key=lambda match: match.end())[1] if found else _ANY_SUFFIX

@@ -1,0 +1,129 @@
+"""From a schema to the values that satisfy it. The walk is the same for every syntax; a subclass says how to spell."""
+
+import json
+import string
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from unbraid.grammar.ebnf import NEVER, Expression, Grammar, Regex, choice, optional, repeat, sequence
+from unbraid.grammar.members import members, other_name
+from unbraid.grammar.numbers import number
+from unbraid.grammar.shapes import Schema, Shape
+from unbraid.grammar.strings import JSON_STRING, Quoting, python_string, raw
+
+SPACE = optional(Regex(r" |\n[ \t]{0,32}"))
+"""Whitespace inside a value. It is bounded, because a small model that is refused a token often escapes into it."""
+
+BARE_NAME = raw(set(map(chr, range(128))) - set(string.ascii_letters + string.digits + "_-."))
+"""A name that the model makes up where names have no quotes. No syntax has a use for these characters."""
+
+_WORDS = {"boolean": (True, False), "null": (None,)}
+
+
+class Values(ABC):
+    """The values of one syntax, as rules of one grammar."""
+
+    def __init__(self, grammar: Grammar, strings: tuple[Quoting, ...], *, python_words: bool) -> None:
+        self.grammar, self.strings = grammar, strings
+        self._spellers: tuple[Callable[[object], str], ...] = (json.dumps, repr) if python_words else (json.dumps,)
+
+    def value(self, schema: Schema) -> Expression:
+        return self.grammar.lazy("value", (self, schema), lambda: choice(*map(self.shaped, schema.shapes())))
+
+    def shaped(self, shape: Shape) -> Expression:
+        match shape.type:
+            case "object":
+                return self.object(shape)
+            case "array":
+                return self.array(shape)
+            case "string":
+                return choice(*(quoting.string(self.grammar, shape) for quoting in self.strings))
+        constants = shape.constants or _WORDS.get(shape.type)
+        if constants is None:
+            return number(self.grammar, shape)
+        return choice(*(spell(constant) for constant in constants for spell in self._spellers))
+
+    @abstractmethod
+    def object(self, shape: Shape) -> Expression: ...
+
+    @abstractmethod
+    def array(self, shape: Shape) -> Expression: ...
+
+
+def object_members(
+    grammar: Grammar,
+    shape: Shape,
+    member: Callable[[Expression, Schema], Expression],
+    spell_name: Callable[[str], Expression],
+    made_up_names: tuple[Quoting, ...],
+    separator: Expression,
+) -> Expression:
+    """An object without its brackets. `member` joins a name, already spelled, to a value."""
+    schemas = shape.members()
+    named = {name: grammar.named("member", member(spell_name(name), schema)) for name, schema in schemas.items()}
+    others = [
+        member(choice(*(quoting.string(grammar, name) for quoting in made_up_names)), schema)
+        for name, schema in shape.patterned_members()
+    ]
+    if (schema := shape.other_members()) is not None:
+        others.append(member(choice(*(_made_up(grammar, quoting, schemas) for quoting in made_up_names)), schema))
+    return members(grammar, named, shape.required(), choice(*others), separator, shape.count("Properties"))
+
+
+def _made_up(grammar: Grammar, quoting: Quoting, taken: dict[str, Schema]) -> Expression:
+    if quoting.quote and not taken:
+        return quoting.string(grammar, Shape(None, (), "string"))
+    # Without escapes, so that a named member cannot be written in disguise, with a value of another type.
+    name = other_name(grammar, taken, {exclude[0] for exclude in quoting.excludes})
+    return sequence(quoting.quote, name, quoting.quote)
+
+
+def array_items(shape: Shape, item: Callable[[Schema], Expression], separator: Expression) -> Expression:
+    """An array without its brackets."""
+    (first, rest), (least, most) = shape.items(), shape.count("Items")
+    if most is not None and most < least:
+        return NEVER
+    fixed = (first or [rest])[:most]
+    following = repeat(sequence(separator, item(rest)), max(least - len(fixed), 0), most and most - len(fixed))
+    for position in reversed(range(len(fixed))):
+        following = sequence(separator if position else "", item(fixed[position]), following)
+        if position >= least:
+            following = optional(following)
+    return following
+
+
+class Literals(Values):
+    """Values in braces and brackets: JSON, Python's literals, and objects with quote tokens."""
+
+    def object(self, shape: Shape) -> Expression:
+        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), self._comma())
+        return self._bracketed("{", inside, "}")
+
+    def array(self, shape: Shape) -> Expression:
+        return self._bracketed("[", array_items(shape, self.value, self._comma()), "]")
+
+    def _bracketed(self, opener: str, inside: Expression, closer: str) -> Expression:
+        return sequence(opener, SPACE, inside, SPACE, closer)
+
+    def _comma(self) -> Expression:
+        return self.grammar.named("comma", sequence(",", SPACE))
+
+    def _member(self, name: Expression, schema: Schema) -> Expression:
+        return sequence(name, choice(":", ": "), self.value(schema))
+
+    def _name(self, name: str) -> Expression:
+        return choice(*(quoting.constant(name) for quoting in self.strings))
+
+    def _made_up_names(self) -> tuple[Quoting, ...]:
+        return self.strings
+
+
+def json_values(grammar: Grammar, excludes: tuple[str, ...] = ()) -> Literals:
+    """`excludes`: the markup around the value, which its strings cannot hold."""
+    return Literals(grammar, (JSON_STRING.without(excludes),), python_words=False)
+
+
+def python_values(grammar: Grammar, excludes: tuple[str, ...] = (), *, loose: bool = False) -> Literals:
+    """Python's literals. Templates mix them with JSON's, so those are allowed too."""
+    strings = tuple(python_string(quote, loose=loose).without(excludes) for quote in "\"'")
+    return Literals(grammar, strings, python_words=True)
