@@ -1,17 +1,24 @@
 """Tool definitions, in the shapes that OpenAI Chat, OpenAI Responses, Anthropic and MCP give them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema")
 
 
+def as_sequence(tools: Iterable[Any] | None) -> Sequence[Any] | None:
+    """The tools in a form that can be read more than once."""
+    if tools is None or isinstance(tools, (list, tuple)):
+        return tools
+    if isinstance(tools, (str, bytes, Mapping)) or not isinstance(tools, Iterable):
+        raise TypeError(f"tools must be a list of tool definitions, not {type(tools).__name__}")
+    return list(tools)
+
+
 def index_tools(tools: Iterable[Any]) -> dict[str, Any]:
     """Each tool's definition by its name. No schema is looked at."""
-    if type(tools) is not list and (isinstance(tools, (str, bytes, Mapping)) or not isinstance(tools, Iterable)):
-        raise TypeError(f"tools must be a list of tool definitions, not {type(tools).__name__}")
     definitions: dict[str, Any] = {}
-    for position, tool in enumerate(tools):
+    for position, tool in enumerate(as_sequence(tools) or ()):
         definition = field(tool, "function") or field(tool, "custom") or tool
         name = field(definition, "name")
         if isinstance(name, str) and name:

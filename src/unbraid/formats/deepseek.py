@@ -12,7 +12,14 @@ DEEPSEEK_V3 = Format(
     aliases=("deepseek-r1", "deepseek-v3", "deepseek_r1", "deepseekv3"),
     models="DeepSeek V3, V3-0324, R1, R1-0528",
     verified=("fixtures", "template"),
-    calls=(NamedCall("<｜tool▁call▁begin｜>function<｜tool▁sep｜>", "\n```json\n", Json(), "\n```<｜tool▁call▁end｜>"),),
+    calls=(
+        NamedCall(
+            "<｜tool▁call▁begin｜>function<｜tool▁sep｜>",
+            ("\n```json\n", "\n```\n", "\n"),
+            Json(),
+            ("\n```<｜tool▁call▁end｜>", "<｜tool▁call▁end｜>"),
+        ),
+    ),
     section=Section("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"),
     between_calls="\n",
     keeps_space=True,

@@ -77,7 +77,12 @@ INKLING = Format(
     messages=Messages(
         start="<|message_model|>",
         end=("<|end_message|>", "<|content_model_end_sampling|>"),
-        body=("<|content_thinking|>", "<|content_text|>", "<|content_invoke_tool_json|>", "<|content_invoke_tool_text|>"),
+        body=(
+            "<|content_thinking|>",
+            "<|content_text|>",
+            "<|content_invoke_tool_json|>",
+            "<|content_invoke_tool_text|>",
+        ),
         reasoning="<|content_thinking|>",
         content=("<|content_text|>", "<|content_invoke_tool_text|>"),
         call=("{name}<|content_invoke_tool_json|>", "<|content_invoke_tool_json|>"),

@@ -1,0 +1,1 @@
+"""The reading rules, and the scanner under them. Nothing here is public."""

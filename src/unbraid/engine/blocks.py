@@ -1,0 +1,209 @@
+"""A block of calls, from its first marker to its last, and what becomes of it when it is broken, cut or quoted."""
+
+import re
+
+from unbraid.engine.builder import CallBuilder
+from unbraid.engine.plan import SECTION, SECTION_END, Dialect, Opener, Plan
+from unbraid.engine.prose import Prose
+from unbraid.engine.scanner import NEVER, OTHER, TOO_LONG, Broken, Cut, Steps
+from unbraid.engine.stops import WHITESPACE, RunEnd, Stops, Token
+from unbraid.events import Problem
+from unbraid.syntax.frame import CLOSE, MISSING_CLOSER
+
+_LOOKAHEAD = 1024
+"""How much text is held while looking for the end of stray text or of a broken call. Past this it streams."""
+
+_JSON = "json"
+_JSON_BEGINS = Stops((_JSON, ("{", "[ {")))
+_BRACKETS_END = RunEnd(r"}\])")
+_is_blank = re.compile(f"[{WHITESPACE}]*").fullmatch
+
+
+class Blocks:
+    __slots__ = ("call", "owes_closer", "plan", "prose", "scan")
+
+    def __init__(self, plan: Plan, call: CallBuilder, prose: Prose) -> None:
+        self.plan = plan
+        self.call = call
+        self.prose = prose
+        self.scan = call.scan
+        self.owes_closer = False
+        """Text followed a call before its closer did, so the closer may still come."""
+
+    def read(self, first: Token | Dialect) -> Steps[None]:
+        """Read the marked block that begins here. The caller has set the mark."""
+        try:
+            try:
+                yield from self.attempt(first)
+            except Broken as error:
+                yield from self.recover(error)
+        except Cut:
+            self.truncate()
+        self.scan.release()
+
+    def attempt(self, first: Token | Dialect) -> Steps[None]:
+        """Read a block, leaving its faults to the caller. Inside a section, real calls recover by themselves."""
+        self.owes_closer = False
+        if isinstance(first, Dialect):
+            return self._dialect(first)
+        if self.plan.format.section is not None:
+            return self._section(opened=first is SECTION)
+        return self._call(first)
+
+    def _call(self, opener: Opener) -> Steps[None]:
+        """Read the call at whose opener the scanner stands."""
+        scan = self.scan
+        self.call.bare = opener.bare
+        if opener.is_marker:
+            scan.take()
+        if opener.json and opener.other:
+            return self._either(opener.json, opener.other)
+        return self._dialect(opener.json or opener.other)  # type: ignore[arg-type]
+
+    def _either(self, json: Dialect, other: Dialect) -> Steps[None]:
+        while (token := self.scan.expect(_JSON_BEGINS)) is None:
+            yield None
+        self.scan.back()
+        yield from self._dialect(json if token is _JSON else other)
+
+    def _dialect(self, dialect: Dialect) -> Steps[None]:
+        scan, call = self.scan, self.call
+        if not (yield from dialect.reader.read(call)) or call.bare:
+            return
+        if dialect.closer is None:
+            if self.plan.format.messages is not None:
+                yield from self._surplus_brackets()
+            return
+        while (token := scan.expect(dialect.closer)) is None:
+            yield None
+        if token is OTHER and (yield from self._surplus_brackets()):
+            while (token := scan.expect(dialect.closer)) is None:
+                yield None
+        if token is CLOSE:
+            call.mark()
+        else:
+            scan.rewind(call.start)
+            call.report_after_call(MISSING_CLOSER)
+            self.owes_closer = True
+
+    def _surplus_brackets(self) -> Steps[bool]:
+        brackets, _ = yield from self.scan.field(_BRACKETS_END, _LOOKAHEAD)
+        if brackets:
+            self.call.report_after_call("there were more closing brackets than opening ones")
+            self.call.mark()
+        return bool(brackets)
+
+    def _section(self, opened: bool) -> Steps[None]:
+        scan, call, plan = self.scan, self.call, self.plan
+        section = plan.format.section
+        assert section is not None
+        if opened:
+            scan.take()
+        else:
+            call.repairs["the opening tag around the call was missing"] = None
+        made_before, any_broken = call.made, False
+        while True:
+            any_whole = call.made > made_before
+            try:
+                while (token := scan.expect(plan.in_section)) is None:
+                    yield None
+                if token is OTHER and opened and not (section.each or call.on_trial or any_broken):
+                    token = yield from self._stray_text(any_whole)
+                if type(token) is Opener:
+                    scan.pos, scan.marker_edge = scan.marker_edge, scan.pos
+                    yield from self._call(token)
+                    continue
+                if token is SECTION_END and (any_whole or any_broken or not (section.each or call.on_trial)):
+                    if any_broken and not any_whole:
+                        self._write(scan.since(call.start))
+                    elif not call.on_trial:
+                        call.content.markup(trims=not plan.format.keeps_space)
+                    self.owes_closer = False
+                    call.mark()
+                    return
+                scan.back()
+                if not (any_whole or any_broken):
+                    raise Broken("no call follows the opening tag")
+                scan.rewind(call.start)
+                if any_whole:
+                    self.owes_closer = True
+                    if opened:
+                        call.report_after_call("the closing tag around the calls was missing")
+                return
+            except Broken as error:
+                if call.on_trial:
+                    raise
+                any_broken = True
+                yield from self.recover(error)
+                call.mark()
+
+    def _stray_text(self, after_call: bool) -> Steps[Token]:
+        """Skip text that stands between the markers of a section. Returns what `expect` finds after it."""
+        scan, call = self.scan, self.call
+        start = scan.offset
+        text, token = yield from scan.field(self.plan.stray_end, _LOOKAHEAD)
+        if type(token) is not Opener and not (token is SECTION_END and after_call):
+            scan.rewind(start)
+            scan.marker_edge = scan.pos
+            return OTHER
+        if after_call:
+            call.events.append(Problem("repaired", "there was stray text between calls", text))
+            call.mark()
+        else:  # It stays in the first call's raw text, with the section's opener.
+            call.repairs["there was stray text before the call"] = None
+        return scan.expect(self.plan.in_section)
+
+    def recover(self, error: Broken) -> Steps[None]:
+        """Turn a broken call into content. It runs to the next closer or opener, whatever quotes it has."""
+        scan, call, stops = self.scan, self.call, self.plan.broken_end
+        if call.ready:
+            call.flush()  # So that whether it started depends on the text alone.
+        was_named, call.ready = call.ready, False
+        raw = [scan.since(call.start)]
+        scan.release()
+        if scan.offset < scan.origin:  # The prompt only mentions a marker.
+            call.clear()
+            return
+        last = scan.offset + (0 if error.kind == "limit" else _LOOKAHEAD)
+        # A call that may have started is withdrawn before its text is sent. A mere mention of a marker is not held.
+        pieces, reported = [*raw], False
+        if scan.ended and scan.pos == scan.end:
+            tail = self.plan.final_stop_token.search(raw[0], max(len(raw[0]) - _LOOKAHEAD, 0))
+            raw = [raw[0][: tail.start()]] if tail else raw
+            pieces = [*raw]
+        token = TOO_LONG if error.kind == "limit" else None
+        while True:
+            if token is None:
+                count = len(pieces)
+                token = scan.until(stops, pieces, NEVER if reported else last)
+                if token is CLOSE:
+                    pieces.append(scan.take())
+                if not reported:
+                    raw += pieces[count:]
+            if token is not None and not reported:
+                call.withdraw(error.kind, error.message, "".join(raw))
+                reported, raw = True, []
+            if pieces and (reported or not was_named):
+                self._write("".join(pieces))
+                pieces.clear()
+            if token is None:
+                yield None
+            elif token is TOO_LONG:
+                token = None
+            else:
+                return
+
+    def truncate(self) -> None:
+        """Report the call in which the output was cut."""
+        scan, call = self.scan, self.call
+        if call.ready:
+            call.flush()
+        scan.pos = scan.end
+        raw = scan.since(call.start)
+        if call.index is not None or not _is_blank(raw):
+            call.withdraw("truncated", "the output was cut before the call was finished", raw)
+
+    def _write(self, text: str) -> None:
+        self.prose.line_is_blank, self.prose.has_text = False, True
+        if text := self.prose.without_prompt(text):
+            self.call.content.write(text)

@@ -1,0 +1,100 @@
+"""Sets of markers, compiled so that `re` finds the next one, or the beginning of one, in a single search."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from unbraid.declaration import Marker, spellings
+
+WHITESPACE = " \t\r\n"
+NEEDS_JSON_ESCAPE = frozenset('"\\' + "".join(map(chr, range(32))))
+
+# Both are bounded so that a marker's beginning, which the scanner has to hold and look at again, is bounded too.
+_LONGEST_GAP = 32
+_GAP = f"[{WHITESPACE}]{{0,{_LONGEST_GAP}}}"
+_SUFFIX = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
+_PIECE = re.compile(r"(\{suffix\})|((?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|(.)", re.DOTALL)
+
+Token = Any
+
+
+def cores(*markers: Marker) -> tuple[str, ...]:
+    """The spellings of these markers without the whitespace around them, leaving out blank ones."""
+    found = (spelling.strip(WHITESPACE) for marker in markers for spelling in spellings(marker))
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def atoms(spelling: str) -> list[str]:
+    """A pattern for each step of a spelling. Whitespace inside it, and the gap between two tags, may vary."""
+    return [
+        _SUFFIX if piece.lastindex == 1 else _GAP if piece.lastindex == 2 else re.escape(piece[0])
+        for piece in _PIECE.finditer(spelling)
+    ]
+
+
+def any_of(options: Iterable[str]) -> str:
+    """A pattern for the longest of these spellings."""
+    return "|".join("".join(atoms(spelling)) for spelling in sorted(options, key=len, reverse=True)) or "(?!)"
+
+
+def _beginnings(steps: list[str]) -> str:
+    """A pattern for the steps cut short by the end of the text."""
+    return "".join(rf"{step}(?:\Z|" for step in steps[:-1]) + "(?!)" + ")" * (len(steps) - 1)
+
+
+class Stops:
+    """Markers to look for, each standing for a token. Of equal spellings the first counts; of others, the longest.
+
+    In a match, `lastindex` numbers the token, and is `None` for a marker's beginning at the end of the text. Patterns
+    are compiled on first use, since most outputs meet few of a format's sets.
+    """
+
+    def __init__(self, *entries: tuple[Token, Iterable[str]]) -> None:
+        self._meanings: dict[str, Token] = {}
+        for token, options in entries:
+            for spelling in options:
+                self._meanings.setdefault(spelling, token)
+        self.wake: frozenset[str] | None = frozenset(spelling[0] for spelling in self._meanings)
+        """The characters that can begin a marker."""
+        self.wake_or_escape = self.wake | NEEDS_JSON_ESCAPE
+        self.wake_or_newline = self.wake | {"\n"}
+        self.longest = _LONGEST_GAP * 2 * max(map(len, self._meanings), default=1)
+
+    @cached_property
+    def _alternatives(self) -> tuple[str, str, list[Token]]:
+        steps = {spelling: atoms(spelling) for spelling in sorted(self._meanings, key=len, reverse=True)}
+        beginnings = "|".join(_beginnings(each) for each in steps.values() if len(each) > 1) or "(?!)"
+        # A marker that also begins a longer one must not match until the text shows which of them it is.
+        doubtful = [s for s in steps if any(o != s and steps[o][: len(steps[s])] == steps[s] for o in steps)]
+        certain = [s for s in steps if s not in doubtful]
+        first, last = (["".join(steps[s]) + "()" for s in group] for group in (certain, doubtful))
+        more_to_come = [*first, *([beginnings] if beginnings != "(?!)" else []), *last]
+        tokens = [None, *(self._meanings[s] for s in (*certain, *doubtful))]
+        return "|".join(more_to_come) or "(?!)", "|".join(first + last) or "(?!)", tokens
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self._alternatives[0])
+
+    @cached_property
+    def final_pattern(self) -> re.Pattern[str]:
+        """For when no more text will come."""
+        return re.compile(self._alternatives[1])
+
+    @cached_property
+    def tokens(self) -> list[Token]:
+        return self._alternatives[2]
+
+
+class RunEnd(Stops):
+    """Stops at the first character outside a class, which is its own token."""
+
+    def __init__(self, inside: str) -> None:
+        super().__init__()
+        self.wake = None
+        outside = f"[{inside[1:]}]" if inside.startswith("^") else f"[^{inside}]"
+        self._alternatives = (outside + "()", outside + "()", [None, CHARACTER])
+
+
+CHARACTER = "character"

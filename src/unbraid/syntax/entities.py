@@ -1,0 +1,48 @@
+"""XML's two ways of escaping text, for the few formats that use them."""
+
+import re
+
+from unbraid.engine.scanner import END, Broken, Scanner, Steps
+from unbraid.engine.stops import Stops, Token
+from unbraid.syntax.raw_value import RawValue
+
+CDATA, ENTITY = "cdata", "entity"
+STOPS = ((CDATA, ("<![CDATA[",)), (ENTITY, ("&",)))
+
+_NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
+_CDATA_END = Stops((CDATA, ("]]>",)))
+_UNFINISHED = re.compile(r"&#?\w{0,8}")
+_ENTITY = re.compile(rf"&(?:(?:{'|'.join(_NAMED)}|#[0-9]{{1,7}}|#x[0-9a-fA-F]{{1,6}});)?")
+
+
+def decode_attribute(text: str) -> str:
+    return text.replace("&quot;", '"').replace("&amp;", "&")
+
+
+def read(scan: Scanner, token: Token, value: RawValue) -> Steps[None]:
+    """Add the text of the entity or CDATA section at which the scanner has stopped."""
+    if token is ENTITY:
+        while scan.waits_for(_UNFINISHED):
+            yield None
+        value.pieces.append(_character(scan.consume(_ENTITY)))
+        return
+    scan.take()
+    while True:
+        try:
+            token = scan.until(_CDATA_END, value.pieces)
+        finally:
+            value.flush()
+        if token is END:
+            raise Broken("a CDATA section never ends")
+        if token is not None:
+            scan.take()
+            return
+        yield value.lane(_CDATA_END)
+
+
+def _character(entity: str) -> str:
+    name = entity[1:-1]
+    if not name.startswith("#"):
+        return _NAMED.get(name, entity)
+    code = int(name[2:], 16) if name[1] == "x" else int(name[1:])
+    return chr(code) if code <= 0x10FFFF else entity

@@ -1,0 +1,36 @@
+"""The markup around a call, as its reader needs to know it."""
+
+from typing import Protocol
+
+from unbraid.declaration import BodyCall, CallSyntax, Format
+from unbraid.engine.builder import CallBuilder
+from unbraid.engine.scanner import Steps
+from unbraid.engine.stops import cores
+
+CLOSE = "close"
+"""The token for the call's own closer."""
+BOUNDARY = "boundary"
+"""The token for markup that cannot be inside a call, and so shows that the call is over."""
+
+MISSING_CLOSER = "the call's closing tag was missing"
+
+
+class Reader(Protocol):
+    def read(self, call: CallBuilder) -> Steps[bool]:
+        """Read to the end of the call or calls, and end each. Returns whether the closer has yet to be read."""
+
+
+class Frame:
+    def __init__(self, format: Format, syntax: CallSyntax) -> None:
+        section, messages = format.section, format.messages
+        self.closers = () if isinstance(syntax, BodyCall) else cores(syntax.close)
+        self.call_openers = cores(*(call.open for call in format.calls if not isinstance(call, BodyCall)))
+        self.section_openers = cores(section.open) if section else ()
+        self.outer_closers = cores(section.close if section else (), messages.end if messages else ())
+        self.turn_markers = cores(format.stop, messages.start if messages else ())
+        self.boundaries = (*self.outer_closers, *self.call_openers, *self.section_openers, *self.turn_markers)
+        self.next_calls = (
+            *self.call_openers,
+            *(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers),
+        )
+        """What certainly begins another call. A section's opener alone does not: other formats use the same tags."""

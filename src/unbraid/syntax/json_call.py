@@ -1,0 +1,134 @@
+"""`{"name": "f", "arguments": {...}}`"""
+
+import json
+
+from unbraid.declaration import JsonCall, spellings
+from unbraid.engine.builder import CallBuilder
+from unbraid.engine.scanner import OTHER, Broken, Steps
+from unbraid.engine.stops import Stops, Token
+from unbraid.syntax.frame import Frame
+from unbraid.syntax.json_values import JSON, decode, read_arguments, read_string
+from unbraid.syntax.listing import ListedCalls
+from unbraid.syntax.literals import unexpected
+
+_NAME, _ARGUMENTS, _ID, _IGNORED, _OBJECT_END = "name", "arguments", "id", "ignored", "object end"
+
+
+class JsonCallReader(ListedCalls):
+    def __init__(self, syntax: JsonCall, frame: Frame) -> None:
+        super().__init__(frame)
+        self._name_is_key = syntax.name_key is None
+        self._roles = {"type": _IGNORED, "id": _IGNORED, **dict.fromkeys(spellings(syntax.arguments_key), _ARGUMENTS)}
+        self._roles |= {key: role for key, role in ((syntax.id_key, _ID), (syntax.name_key, _NAME)) if key is not None}
+        # Keys are matched as markers, so that a JSON answer is known not to be a call at its first wrong letter.
+        keys = [(role, [json.dumps(key, ensure_ascii=False)]) for key, role in self._roles.items()]
+        self._members = Stops((_OBJECT_END, "}"), *keys)
+
+    def begins_call(self, char: str) -> bool:
+        return char == "{"
+
+    def read_call(self, call: CallBuilder) -> Steps[None]:
+        return self._read_keyed(call) if self._name_is_key else self._read_members(call)
+
+    def _read_members(self, call: CallBuilder) -> Steps[None]:
+        scan, id, has_arguments, char = call.scan, "", False, "{"
+        while char != "}":
+            while (role := scan.expect(self._members)) is None:
+                yield None
+            if role is _OBJECT_END:
+                if char == ",":
+                    call.repairs["there was a trailing comma"] = None
+                break
+            if role is OTHER or not role:
+                role = yield from self._other_key(call)
+            while (colon := scan.next_char()) is None:
+                yield None
+            if colon != ":":
+                raise unexpected(scan, colon, "a colon")
+            while (first := scan.next_char()) is None:
+                yield None
+            if role is _NAME:
+                if call.name:
+                    raise Broken("the call has two names")
+                call.set_name((yield from _read_name(call, first)), id)
+            elif role is _ARGUMENTS and not has_arguments:
+                has_arguments = True
+                if call.bare and call.name and first == "{":
+                    call.commit()
+                yield from read_arguments(call, first)
+            else:
+                value = yield from _skip_value(call, role, first)
+                id = str(json.loads(value, parse_int=str)) if role is _ID and first not in "{[" else id
+            if call.bare and call.name and has_arguments and not call.ready:
+                call.commit()
+            while (after := scan.next_char()) is None:
+                yield None
+            if (char := after) not in (",", "}"):
+                raise unexpected(scan, char, "a comma or the call's closing brace")
+        if not call.name or (call.bare and not has_arguments):
+            raise Broken("the call has no name")
+        if not has_arguments:
+            call.out.append("{")
+
+    def _other_key(self, call: CallBuilder) -> Steps[Token]:
+        if call.bare:
+            raise Broken("the object has a member that no call has")
+        if (char := call.scan.next_char() or "") != '"':
+            raise unexpected(call.scan, char, "a key in double quotes")
+        pieces: list[str] = []
+        yield from read_string(call.scan, pieces, call.repairs)
+        return self._roles.get(decode(pieces), OTHER)
+
+    def _read_keyed(self, call: CallBuilder) -> Steps[None]:
+        scan = call.scan
+        while (char := scan.next_char()) is None:
+            yield None
+        call.set_name((yield from _read_name(call, char)))
+        while (char := scan.next_char()) is None:
+            yield None
+        if char != ":":
+            raise unexpected(scan, char, "a colon")
+        while (char := scan.next_char()) is None:
+            yield None
+        if char == "{":
+            call.commit()
+        yield from read_arguments(call, char)
+        for allowed in ((",", "}"), ("}",)):
+            while (char := scan.next_char()) is None:
+                yield None
+            if char not in allowed:
+                raise unexpected(scan, char, "the call's closing brace")
+            if char == "}":
+                break
+            call.repairs["there was a trailing comma"] = None
+        call.commit()
+
+
+def _read_name(call: CallBuilder, first: str) -> Steps[str]:
+    scan = call.scan
+    if first != '"':
+        raise unexpected(scan, first, "the tool's name, as a string")
+    pieces: list[str] = []
+    ceiling, own_ceiling = scan.ceiling, scan.base + scan.pos + call.limits.name_length + 1
+    scan.set_ceiling(min(ceiling, own_ceiling))
+    try:
+        yield from read_string(scan, pieces, call.repairs)
+    except Broken as error:
+        if error.kind == "limit" and own_ceiling <= ceiling:
+            error.message = "the tool's name is longer than the limit"
+        raise
+    scan.set_ceiling(ceiling)
+    return decode(pieces)
+
+
+def _skip_value(call: CallBuilder, role: Token, first: str) -> Steps[str]:
+    if role is _ARGUMENTS:
+        call.repairs["the call had a second set of arguments, which was left out"] = None
+    elif role is OTHER:
+        call.repairs["the call had a member besides its name and arguments, which was left out"] = None
+    elif call.bare and first in ("{", "["):
+        raise unexpected(call.scan, first, "a string")
+    call.scan.back()
+    pieces: list[str] = []
+    yield from JSON.read_value(call.scan, pieces, call.repairs, call.limits.depth)
+    return "".join(pieces)

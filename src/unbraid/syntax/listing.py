@@ -1,0 +1,58 @@
+"""Calls that end by themselves, and so can follow one another under one opener, with or without brackets."""
+
+from unbraid.engine.builder import CallBuilder
+from unbraid.engine.scanner import OTHER, Steps
+from unbraid.engine.stops import Stops
+from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
+from unbraid.syntax.literals import unexpected
+
+
+class ListedCalls:
+    def __init__(self, frame: Frame) -> None:
+        self._has_closer = bool(frame.closers)
+        self._after_calls = Stops((CLOSE, frame.closers), (BOUNDARY, frame.boundaries))
+
+    def begins_call(self, char: str) -> bool:
+        raise NotImplementedError
+
+    def read_call(self, call: CallBuilder) -> Steps[None]:
+        """Read one call, whose first character has just been consumed, up to its end."""
+        raise NotImplementedError
+
+    def read(self, call: CallBuilder) -> Steps[bool]:
+        scan = call.scan
+        while (char := scan.next_char()) is None:
+            yield None
+        if in_brackets := char == "[":
+            while (char := scan.next_char()) is None:
+                yield None
+            if char == "]" and not call.bare and not call.on_trial:
+                call.content.markup(trims=not call.format.keeps_space)
+                call.mark()
+                return True
+        if not self.begins_call(char):
+            raise unexpected(scan, char, "a call")
+        while True:
+            yield from self.read_call(call)
+            call.end()
+            while (char := scan.next_char()) is None:
+                yield None
+            if separated := char in (",", ";"):
+                while (char := scan.next_char()) is None:
+                    yield None
+            if not (self.begins_call(char) and (separated or in_brackets or self._has_closer)):
+                break
+        if in_brackets and char == "]":
+            call.mark()
+            return True
+        scan.back()
+        if separated:
+            while (token := scan.expect(self._after_calls)) is None:
+                yield None
+            scan.back()
+            if token is not OTHER:  # A separator that only markup follows is markup too.
+                call.mark()
+        scan.rewind(call.start)
+        if in_brackets:
+            call.report_after_call("the list of calls was not closed")
+        return True

@@ -1,0 +1,144 @@
+"""Python literals, translated to JSON as they arrive. Nothing is evaluated."""
+
+import re
+import unicodedata
+from typing import ClassVar
+
+from unbraid.engine.builder import Repairs
+from unbraid.engine.scanner import END, NEVER, Broken, Scanner, Steps
+from unbraid.engine.stops import NEEDS_JSON_ESCAPE, Stops
+from unbraid.syntax.json_values import NEVER_ENDS, decode
+from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word, read_word
+
+QUOTES = ("'", '"')
+
+_HEX = "[0-9a-fA-F]"
+_COMMON_ESCAPE = rf"""\\(?:[\\'"abfnrtv\n]|x{_HEX}{{2}}|u(?![dD][89a-fA-F]){_HEX}{{4}})"""
+_RUN = {quote: re.compile(rf"[^\\{quote}]*(?:{_COMMON_ESCAPE}[^\\{quote}]*){{0,1000}}") for quote in QUOTES}
+_RAW_RUN = {quote: re.compile(rf"[^\\{quote}]*(?:\\.[^\\{quote}]*){{0,1000}}", re.DOTALL) for quote in QUOTES}
+_WAKE = {quote: NEEDS_JSON_ESCAPE | {quote} for quote in QUOTES}
+_TRIPLE = {quote: Stops((quote * 3, [quote * 3]), (quote, quote)) for quote in QUOTES}
+_HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
+_CHARACTER_NAME = r"[A-Za-z0-9 \-]{0,100}"
+_UNFINISHED_ESCAPE = re.compile(
+    rf"\\(?:x{_HEX}?|(?:{_HIGH}\\)?(?:u{_HEX}{{0,3}})?|{_HIGH}|U{_HEX}{{0,7}}|[0-7]{{1,2}}|N(?:\{{{_CHARACTER_NAME})?)"
+)
+_ANY_ESCAPE = re.compile(
+    rf"{_COMMON_ESCAPE}|\\(?:{_HIGH}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|U00(?:0{_HEX}|10){_HEX}{{4}}|[0-7]{{1,3}}"
+    rf"|N\{{{_CHARACTER_NAME}\}})?"
+)
+_has_raw_newline = re.compile(r"(?<!\\)(?:\\\\)*\n").search
+_DECIMAL = re.compile(r"([-+]?)(?=\.?[0-9])([0-9_]*)(?:(\.)([0-9_]*))?([eE][-+]?[0-9]+)?").fullmatch
+
+
+class PythonLiterals(Literals):
+    closers: ClassVar[dict[str, str]] = {"{": "}", "[": "]", "(": ")"}
+    allows_trailing_comma = True
+
+    def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        prefix = ""
+        if char not in QUOTES:
+            scan.back()
+            prefix = yield from read_word(scan)
+            char = scan.peek() or END
+            if char not in QUOTES or prefix not in ("r", "R", "u", "U"):
+                out.append(_word_as_json(prefix))
+                return
+            scan.pos += 1
+        out.append('"')
+        yield from read_string(char, scan, out, repairs, raw=prefix in ("r", "R"))
+        out.append('"')
+
+    def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        pieces: list[str] = []
+        yield from self.scalar(char, scan, pieces, repairs)
+        key = "".join(pieces)
+        out.append(key if key.startswith('"') else f'"{key}"')
+
+
+PYTHON = PythonLiterals()
+
+
+def read_string(quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw: bool = False) -> Steps[None]:
+    """Read from after a string's first quote to after its last."""
+    while (char := scan.peek()) is None:
+        yield None
+    if char != quote:
+        yield from read_to_quote(quote, scan, out, repairs, raw)
+        return
+    scan.pos += 1
+    while (char := scan.peek()) is None:
+        yield None
+    if char != quote:
+        return
+    scan.pos += 1
+    while True:
+        yield from read_to_quote(quote, scan, out, repairs, raw, multiline=True)
+        scan.pos -= 1
+        while (token := scan.expect(_TRIPLE[quote])) is None:
+            yield None
+        if token != quote:
+            return
+        out.append(escape(quote))
+
+
+def read_to_quote(
+    quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw: bool = False, multiline: bool = False
+) -> Steps[None]:
+    """Read a string's text, and the next quote that no backslash escapes."""
+    pattern = (_RAW_RUN if raw else _RUN)[quote]
+    while True:
+        if run := scan.consume(pattern):
+            if not multiline and "\n" in run and _has_raw_newline(run):
+                repairs["a string held raw newlines"] = None
+            out.append(escape(_unescape(run) if "\\" in run and not raw else run))
+        char = scan.peek()
+        if char == quote:
+            scan.pos += 1
+            return
+        if char is None:
+            yield _WAKE[quote], out, NEVER
+        elif char is END:
+            raise Broken(NEVER_ENDS)
+        elif scan.waits_for(_LONE_BACKSLASH if raw else _UNFINISHED_ESCAPE):
+            yield None
+        elif raw:
+            out.append(escape(scan.consume(_RAW_PAIR)))
+        else:
+            out.append(_rare_escape(scan.consume(_ANY_ESCAPE)))
+
+
+_LONE_BACKSLASH = re.compile(r"\\")
+_RAW_PAIR = re.compile(r"\\.?", re.DOTALL)
+
+
+def _unescape(text: str) -> str:
+    return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
+
+
+def _rare_escape(text: str) -> str:
+    """One escape as JSON. As in Python, one that means nothing keeps its backslash."""
+    if text[1:2] == "u":
+        return text if len(text) == 6 and text[2] in "dD" and text[3] not in "01234567" else escape(decode([text]))
+    if text[1:2] == "N":
+        try:
+            return escape(unicodedata.lookup(text[3:-1]))
+        except KeyError:
+            return escape(text)
+    if text[1:2].isdigit():
+        return escape(chr(int(text[1:], 8)))
+    return escape(_unescape(text) if len(text) > 1 else text)
+
+
+def _word_as_json(word: str) -> str:
+    if is_json_word(word):
+        return word
+    if word in PYTHON_CONSTANTS:
+        return PYTHON_CONSTANTS[word]
+    if number := _DECIMAL(word):  # Rewritten digit for digit: a float would lose some.
+        sign, whole, point, fraction, exponent = (part.replace("_", "") for part in number.groups(""))
+        return f"{sign.strip('+')}{whole.lstrip('0') or 0}{point and '.' + (fraction or '0')}{exponent}"
+    try:
+        return str(int(word if len(word) < 1000 else "", 0))
+    except ValueError:
+        raise Broken("expected a literal value") from None

@@ -1,0 +1,80 @@
+"""`{s:<|"|>x<|"|>,n:2}`: bare keys, and raw strings between quote tokens."""
+
+from json.encoder import encode_basestring
+
+from unbraid.declaration import Quoted
+from unbraid.engine.builder import CallBuilder, Repairs
+from unbraid.engine.scanner import END, NEVER, OTHER, Broken, Scanner, Steps
+from unbraid.engine.stops import WHITESPACE, Stops, cores
+from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
+from unbraid.syntax.json_values import NEVER_ENDS, read_json_word
+from unbraid.syntax.literals import Literals, escape
+
+_QUOTE, _COLON = "quote", "colon"
+
+
+class QuotedArguments(Literals):
+    def __init__(self, syntax: Quoted, frame: Frame) -> None:
+        quote = cores(syntax.quote)
+        self._has_closer = bool(frame.closers)
+        self._first = quote[0][0]
+        self._quote = Stops((_QUOTE, quote))
+        self._key_end = Stops((_COLON, ":"), (BOUNDARY, (*',{}"\n', *quote, *frame.closers, *frame.boundaries)))
+        self._after = Stops((CLOSE, frame.closers), (BOUNDARY, frame.boundaries))
+
+    def read(self, call: CallBuilder) -> Steps[bool]:
+        scan = call.scan
+        while (char := scan.next_char()) is None:
+            yield None
+        scan.back()
+        if char == "{":
+            yield from self.read_value(scan, call.out, call.repairs, call.limits.depth)
+            call.out.pop()
+        else:
+            call.out.append("{")
+        if self._has_closer or char != "{":
+            while (token := scan.expect(self._after)) is None:
+                yield None
+            if token is OTHER:
+                raise Broken("expected the call's closing tag")
+            if token is not CLOSE:
+                scan.back()
+                if self._has_closer:
+                    call.repairs[MISSING_CLOSER] = None
+        call.end()
+        return False
+
+    def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        # Templates print null as `None`, so that is no repair.
+        return self._string(scan, out) if char == self._first else read_json_word(scan, out, {})
+
+    def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        if char == self._first:
+            yield from self._string(scan, out)
+            return
+        scan.back()
+        key, token = yield from scan.field(self._key_end, scan.ceiling)
+        if token is not _COLON or not key:
+            raise Broken("expected a key and a colon")
+        out.append(encode_basestring(key.rstrip(WHITESPACE)))
+
+    def _string(self, scan: Scanner, out: list[str]) -> Steps[None]:
+        scan.back()
+        while (token := scan.expect(self._quote)) is None:
+            yield None
+        if token is not _QUOTE:
+            raise Broken("expected a value")
+        out.append('"')
+        pieces: list[str] = []
+        while True:
+            token = scan.until(self._quote, pieces)
+            if pieces:
+                out.append(escape(pieces.pop()))
+            if token is None:
+                yield self._quote.wake_or_escape, out, NEVER
+            elif token is END:
+                raise Broken(NEVER_ENDS)
+            else:
+                break
+        scan.take()
+        out.append('"')

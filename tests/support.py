@@ -1,0 +1,106 @@
+"""Helpers that many tests share."""
+
+import json
+from pathlib import Path
+
+import unbraid
+from unbraid import CallArguments, CallEnd, CallStart, Content, Problem, Reasoning
+
+CASES = Path(__file__).parent / "cases"
+ALL_FORMATS = unbraid.list_formats()
+
+
+def load_cases(name):
+    return [json.loads(line) for line in (CASES / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+
+
+def tool(name, /, **properties):
+    properties = {key: {"type": kind} if isinstance(kind, str) else kind for key, kind in properties.items()}
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": properties}}}
+
+
+def message_of(*calls, content="", reasoning=""):
+    """A message with these (name, arguments) calls."""
+    tool_calls = [unbraid.ToolCall("id", name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
+    return unbraid.Message(content, reasoning, tool_calls)
+
+
+def render(format, *calls, **text):
+    return unbraid.get_format(format).render(message_of(*calls, **text))
+
+
+def can_reason(format):
+    format = unbraid.get_format(format)
+    return bool(format.reasoning or format.messages)
+
+
+def random_cuts(text, rng, longest=9):
+    pieces, at = [], 0
+    while at < len(text):
+        size = rng.randint(1, longest)
+        pieces.append(text[at : at + size])
+        at += size
+    return pieces
+
+
+def stream(pieces, format, finish_reason="stop", **options):
+    """All events of an output, checked against the contract's rules for their order."""
+    parser = unbraid.Parser(format, **options)
+    events = [event for piece in pieces for event in parser.feed(piece)] + parser.finish(finish_reason)
+    check_order(events)
+    return events
+
+
+def check_order(events):
+    started, current, arguments = 0, None, ""
+    for event in events:
+        match event:
+            case Content(text) | Reasoning(text):
+                assert text and current is None
+            case CallStart(index, id, name):
+                assert index == started and current is None and id and name
+                started, current, arguments = started + 1, index, ""
+            case CallArguments(index, text):
+                assert index == current and text
+                arguments += text
+            case CallEnd(index):
+                assert index == current and is_json_object(arguments), arguments
+                current = None
+            case Problem(kind, _, _, index) if current is not None:
+                assert index == current and kind in ("malformed", "truncated", "limit")
+                assert not is_json_object(arguments)
+                current = None
+    assert current is None
+
+
+def is_json_object(text):
+    def refuse(constant):
+        raise ValueError(constant)
+
+    try:
+        return isinstance(json.loads(text, parse_constant=refuse, parse_int=str), dict)
+    except ValueError:
+        return False
+
+
+def outcome(message):
+    """What must not depend on the chunking or on `hold`."""
+    calls = [(call.name, call.arguments) for call in message.tool_calls]
+    return message.content, message.reasoning, calls, [(p.kind, p.message, p.text) for p in message.problems]
+
+
+def calls_of(message):
+    return [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
+
+
+def kinds_of(message):
+    return [problem.kind for problem in message.problems]
+
+
+def read(text, format, **options):
+    """Parse an output, having checked that streaming it by character and by threes gives the same."""
+    message = unbraid.parse(text, format, **options)
+    for size in (1, 3):
+        pieces = [text[at : at + size] for at in range(0, len(text), size)]
+        assert outcome(unbraid.collect(stream(pieces, format, **options))) == outcome(message)
+    return message
