@@ -1,0 +1,95 @@
+"""`unbraid serve`."""
+
+from typing import Any
+
+import click
+
+from unbraid.cli.options import format_option, one_line_errors, resolve_format
+from unbraid.extras import require
+from unbraid.proxy.dialects import DIALECTS
+from unbraid.proxy.settings import DEFAULT_TIMEOUT, Settings
+from unbraid.serving import DEFAULT_HOLD, parse_hold
+
+
+def _hold(context: click.Context, option: click.Parameter, text: str) -> int | None:
+    try:
+        return parse_hold(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _key(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    key = text.strip()  # A key that was read from a file often ends in a newline.
+    if not (key and key.isascii() and key.isprintable()):
+        raise click.BadParameter("a key is one line of ASCII text, and not empty")
+    return key
+
+
+@click.command("serve")
+@click.option("--upstream", required=True, metavar="URL", help="The server that has /v1/completions.")
+@click.option("--model", "-m", required=True, metavar="MODEL", help="The hub id, folder or file of the chat template.")
+@format_option
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 picks a free one.  [default: 8000]"
+)
+@click.option(
+    "--hold",
+    default=str(DEFAULT_HOLD),
+    callback=_hold,
+    metavar="N|none",
+    show_default=True,
+    help="Characters of a call to keep back before it streams; `none` sends only whole calls.",
+)
+@click.option(
+    "--api-key",
+    envvar="UNBRAID_API_KEY",
+    show_envvar=True,
+    callback=_key,
+    metavar="KEY",
+    help="Require this key of clients.",
+)
+@click.option(
+    "--upstream-api-key",
+    envvar="UNBRAID_UPSTREAM_API_KEY",
+    show_envvar=True,
+    callback=_key,
+    metavar="KEY",
+    help="Send this key to the upstream.",
+)
+@click.option("--upstream-model", metavar="NAME", help="The upstream's name for the model, if it lists several.")
+@click.option("--upstream-kind", type=click.Choice(list(DIALECTS)), help="For a server that a gateway hides.")
+@click.option(
+    "--max-tokens",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The limit for requests that set none.  [default: the rest of the context]",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1_000_000, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    help=f"How long the upstream or a client may make no progress.  [default: {DEFAULT_TIMEOUT:g}]",
+)
+@click.option("--log-text", is_flag=True, help="Put the model's text in the log lines of problems.")
+def command(upstream: str, model: str, format_name: str | None, host: str, port: int, **settings: Any) -> None:
+    """Serve chat completions with tool calls, in front of any raw-text server.
+
+    \b
+    unbraid serve --upstream http://127.0.0.1:8080/v1 --model ibm-granite/granite-4.0-350m
+    """
+    require("serve", "aiohttp", "prometheus_client", "jinja2", "huggingface_hub")
+    from unbraid.detection import detect
+    from unbraid.detection.sources import load_template
+    from unbraid.proxy.server import run
+    from unbraid.proxy.upstream import base_url
+
+    with one_line_errors("--upstream"):
+        upstream = base_url(upstream)
+    with one_line_errors():
+        template = load_template(model)
+        format = detect(template) if format_name is None else resolve_format(format_name)
+        run(Settings(upstream=upstream, model=model, **settings), template, format, host, port)

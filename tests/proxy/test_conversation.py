@@ -1,0 +1,125 @@
+"""Histories as clients send them, through the vendors' own templates."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import unbraid
+from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
+from unbraid.detection.template import ChatTemplate
+from unbraid.proxy.conversation import Conversation
+from unbraid.proxy.dialects import GENERIC
+from unbraid.proxy.request import read_request
+from unbraid.proxy.steering import plans
+
+VENDORS = Path(find_spec("trl").origin).parent / "chat_templates"
+FORMATS = {
+    "deepseekv3": "deepseek_v3",
+    "deepseekv4_1_flash": "deepseek_v41",
+    "gemma": "hermes",
+    "gemma3": "hermes",
+    "gemma4": "gemma4",
+    "glm4_7": "glm47",
+    "gptoss": "openai",
+    "inkling": "inkling",
+    "lfm2_2_5": "lfm2",
+    "llama3_1": "llama3_json",
+    "mistral_medium_3_5": "mistral",
+    "muse_spark": "muse",
+    "nemotron_3_nano": "qwen3_coder",
+    "olmo3_think": "olmo3",
+    "phi4_mini": "phi4_mini_json",
+    "qwen2_5": "hermes",
+    "qwen3": "hermes",
+    "qwen3_6": "qwen3_coder",
+    "smollm2": "tng_r1t2",
+}
+
+
+def call(id, city):
+    return {"id": id, "type": "function", "function": {"name": "get_weather", "arguments": json.dumps({"city": city})}}
+
+
+HISTORY = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "developer", "content": [{"type": "text", "text": "Use Celsius."}]},
+    {"role": "user", "content": [{"type": "text", "text": "Two cities."}, {"type": "text", "text": "Compare them."}]},
+    {"role": "assistant", "content": None, "tool_calls": [call("call_1", "Oslo"), call("call_2", "Lima")]},
+    {"role": "tool", "tool_call_id": "call_1", "content": "Snowing."},
+    {"role": "tool", "tool_call_id": "call_2", "content": [{"type": "text", "text": "Foggy."}]},
+    {"role": "assistant", "content": "One more.", "reasoning": "Three is better.", "tool_calls": [call("c", "Rome")]},
+    {"role": "tool", "tool_call_id": "c", "content": "Sunny."},
+]
+
+
+def rendered(source, format="hermes", **fields):
+    request = read_request(json.dumps(fields).encode())
+    return request, Conversation(ChatTemplate(source), unbraid.get_format(format)).prompt(request)
+
+
+def source_of(vendor):
+    return (VENDORS / f"{vendor}.jinja").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("vendor", FORMATS)
+def test_nothing_in_a_tool_loop_is_lost(vendor):
+    source = source_of(vendor)
+    _, prompt = rendered(source, FORMATS[vendor], messages=HISTORY, tools=[*TOOLS, named("ring_bell")])
+    said = [
+        "Be brief.",
+        "Use Celsius.",
+        "Two cities.",
+        "Compare them.",
+        "get_time",
+        "ring_bell",
+        "Oslo",
+        "Lima",
+        "Rome",
+    ]
+    said += ["Snowing.", "Foggy.", "Sunny."] + ["Three is better."] * bool(ChatTemplate(source).history.reasoning_field)
+    assert [text for text in said if text not in prompt] == []
+    assert [leak for leak in ("None", "{'city'", '\\"city\\"', "'type': 'text'") if leak in prompt] == []
+
+
+@pytest.mark.parametrize("vendor", FORMATS)
+def test_a_prefilled_call_is_read_after_the_vendors_prompt(vendor):
+    format = unbraid.get_format(FORMATS[vendor])
+    request, prompt = rendered(source_of(vendor), format, messages=QUESTION, tools=TOOLS, tool_choice=named("get_time"))
+    (plan,) = plans(request, prompt, format, GENERIC)
+    text = format.render(unbraid.Message(tool_calls=[unbraid.ToolCall("", "get_time", '{"city": "Oslo"}')]))
+    rest = text[next(length for length in range(len(text), 0, -1) if plan.prompt.endswith(text[:length])) :]
+    message = unbraid.parse(rest, format, tools=TOOLS, prompt=plan.prompt)
+    assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == [("get_time", {"city": "Oslo"})]
+    assert (message.content, message.reasoning, message.problems) == ("", "", [])
+
+
+@pytest.mark.parametrize("vendor", ["qwen3", "qwen3_6", "gemma4", "glm4_7", "llama3_1"])
+def test_a_plain_history_gets_exactly_the_vendors_prompt(vendor):
+    as_object = {**call("c", "Rome"), "function": {"name": "get_weather", "arguments": {"city": "Rome"}}}
+    messages = [HISTORY[0], *QUESTION, {"role": "assistant", "content": "", "tool_calls": [as_object]}, HISTORY[-1]]
+    sent = [*messages[:2], {"role": "assistant", "content": None, "tool_calls": [call("c", "Rome")]}, messages[3]]
+    _, prompt = rendered(source_of(vendor), FORMATS[vendor], messages=sent, tools=TOOLS)
+    assert prompt == ChatTemplate(source_of(vendor)).render(messages, TOOLS, add_generation_prompt=True)
+
+
+def test_the_developer_role_is_system_to_a_template_that_does_not_know_it():
+    _, prompt = rendered(CHATML, messages=HISTORY[1:3])
+    assert prompt.startswith("<|im_start|>system\nUse Celsius.<|im_end|>")
+
+
+@pytest.mark.parametrize("vendor", ["gptoss", "qwen3_6", "qwen3"])
+def test_a_late_system_message_is_kept(vendor):
+    assert "Be brief." in rendered(source_of(vendor), FORMATS[vendor], messages=[*QUESTION, HISTORY[0]])[1]
+
+
+def test_parallel_calls_become_turns_where_the_template_takes_one():
+    _, prompt = rendered(source_of("llama3_1"), "llama3_json", messages=HISTORY, tools=TOOLS)
+    assert prompt.index("Oslo") < prompt.index("Snowing.") < prompt.index("Lima") < prompt.index("Foggy.")
+
+
+@pytest.mark.parametrize("arguments", ["", " ", "null", None, {}])
+def test_absent_arguments_are_an_empty_object(arguments):
+    message = {"role": "assistant", "tool_calls": [{"function": {"name": "ring_bell", "arguments": arguments}}]}
+    assert '{"name": "ring_bell", "arguments": {}}' in rendered(CHATML, messages=[*QUESTION, message])[1]

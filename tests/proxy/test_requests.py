@@ -1,0 +1,216 @@
+"""What is refused, and what reaches each kind of upstream."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.proxy.fake_upstream import refusal
+from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
+from unbraid import get_format
+from unbraid.proxy.dialects import marker_tokens
+
+
+def user(content):
+    return {"messages": [{"role": "user", "content": content}]}
+
+
+def called_with(arguments):
+    call = {"id": "a", "type": "function", "function": {"name": "get_time", "arguments": arguments}}
+    return {"messages": [*QUESTION, {"role": "assistant", "tool_calls": [call]}]}
+
+
+REFUSED = [
+    ("messages[0].content[1]", user([{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {}}])),
+    ("messages[0].content[0]", user([{"type": ["text"]}])),
+    ("messages[0].content[0].text", user([{"type": "text", "text": 1}])),
+    ("messages[0].content", user(7)),
+    ("messages", {"messages": []}),
+    ("messages", {"messages": None}),
+    ("messages[0]", {"messages": ["Hi"]}),
+    ("messages[0].role", {"messages": [{"content": "Hi"}]}),
+    ("messages[0].role", {"messages": [{"role": "function", "content": "Hi"}]}),
+    ("messages[0].audio", {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}),
+    ("messages[1].tool_calls[0].function.arguments", called_with('{"city": "Os')),
+    ("messages[1].tool_calls[0].function.arguments", called_with("[1]")),
+    ("tools", {"tools": {}}),
+    ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}),
+    ("tools[0].function", {"tools": [{"type": "function", "name": "f"}]}),
+    ("tools[0].function.name", {"tools": [{"type": "function", "function": {}}]}),
+    ("tool_choice", {"tools": TOOLS, "tool_choice": "sometimes"}),
+    ("tool_choice", {"tools": TOOLS, "tool_choice": named("other")}),
+    ("tool_choice", {"tool_choice": "required"}),
+    ("tool_choice.function", {"tools": TOOLS, "tool_choice": {"type": "function"}}),
+    ("response_format", {"response_format": {"type": "json_object"}}),
+    ("response_format.json_schema", {"response_format": {"type": "json_schema"}}),
+    ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": []}}),
+    *((name, {name: value}) for name, value in {"n": 0, "max_tokens": 0, "stop": 1, "stream": "yes"}.items()),
+    *((name, {name: True}) for name in ("logprobs", "store", "skip_special_tokens", "prompt", "temprature")),
+    *((name, {name: ["x"]}) for name in ("functions", "modalities", "audio", "prediction", "web_search_options")),
+]
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(proxy, upstream):
+    errors = [proxy.error(400, **fields) for _, fields in REFUSED]
+    assert [error["param"] for error in errors] == [param for param, _ in REFUSED]
+    assert all(error["param"] in error["message"] and error["type"] == "invalid_request_error" for error in errors)
+    assert not upstream.bodies
+
+
+@pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b'{"top_p": NaN}', b"[" * 100_000], ids=range(6))
+def test_a_body_that_is_no_json_object(proxy, body):
+    response = proxy.fetch(body=body)
+    assert response.status == 400
+    assert "JSON" in json.loads(response.text)["error"]["message"]
+
+
+def test_a_body_that_is_not_compressed_as_it_says(proxy):
+    assert proxy.fetch(body=b"{}" * 50, headers={"Content-Encoding": "gzip"}).status == 400
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_as_an_editor_saves_it(proxy, encoding):
+    assert proxy.fetch(body=json.dumps({"messages": QUESTION}, ensure_ascii=False).encode(encoding)).status == 200
+
+
+def test_half_a_surrogate_pair_in_a_request(proxy, upstream, stream):
+    proxy.complete(stream, **user("cut \ud83d"), model="\ud83d")
+    assert "cut \ufffd" in upstream.body["prompt"]
+
+
+def test_a_long_conversation(proxy, upstream):
+    proxy.complete(messages=QUESTION * 2000)
+    assert upstream.body["prompt"].count("Zürich") == 2000
+
+
+def test_fields_that_ask_for_nothing_are_taken(proxy):
+    proxy.complete(logprobs=False, store=False, modalities=["text"], tools=None, audio=None, metadata={"run": "7"})
+    proxy.complete(response_format={"type": "text"}, tool_choice="auto", parallel_tool_calls=False)
+
+
+def test_sampling_options_pass_through(proxy, upstream):
+    options = {"temperature": 0, "top_p": 0.5, "top_k": 3, "seed": 1, "logit_bias": {"7": -100}, "stop": ["\n\n"]}
+    proxy.complete(**options, max_completion_tokens=9)
+    assert upstream.body.items() >= {**options, "max_tokens": 9, "skip_special_tokens": False}.items()
+
+
+def test_options_in_a_known_dialect(proxy, upstream):
+    upstream.pose_as("llamacpp")
+    proxy.complete(repetition_penalty=1.1)
+    assert upstream.body["repeat_penalty"] == 1.1
+    assert {"<tool_call>", "</think>", "<|im_end|>"} <= set(upstream.body["preserved_tokens"])
+    assert proxy.error(400, min_tokens=3)["param"] == "min_tokens"
+
+
+@pytest.mark.parametrize(
+    ("format", "tokens"),
+    [
+        ("openai", {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>"}),
+        ("mistral", {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"}),
+        ("gemma4", {"<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"}),
+        ("deepseek_v3", {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>"}),
+        ("deepseek_v4", {"｜DSML｜"}),
+        ("kimi_k3", {"<|open|>", "<|sep|>", "<|close|>"}),
+        ("minimax_m3", {"]<]minimax[>["}),
+    ],
+)
+def test_the_tokens_that_llama_server_must_keep(format, tokens):
+    assert tokens <= set(marker_tokens(get_format(format)))
+
+
+def test_reasoning_effort_reaches_a_template_that_reads_it(start, upstream):
+    start(template="effort {{ reasoning_effort }}" + CHATML).complete(reasoning_effort="low")
+    assert upstream.body["prompt"].startswith("effort low")
+    assert upstream.body["prompt"].endswith("<think>\n")
+    without = start(template=CHATML.replace("enable_thinking", "false"))
+    assert without.error(400, reasoning_effort="low")["param"] == "reasoning_effort"
+
+
+def test_a_templates_refusal_is_passed_on(start):
+    proxy = start(template="{{ raise_exception('too chatty') if messages | length > 8 }}" + CHATML)
+    assert "too chatty" in proxy.error(400, messages=QUESTION * 9)["message"]
+
+
+def test_without_max_tokens_the_limit_is_the_room_that_is_left(start, upstream):
+    start().complete()
+    assert upstream.body["max_tokens"] == 32_768
+    start(max_tokens=500).complete()
+    assert upstream.body["max_tokens"] == 500
+    upstream.pose_as("vllm", max_model_len=100_000)
+    start().complete()
+    assert 99_900 < upstream.body["max_tokens"] < 100_000 - 20
+    upstream.pose_as("llamacpp")
+    start().complete()
+    assert "max_tokens" not in upstream.body
+
+
+def test_our_own_limit_shrinks_to_fit_and_the_clients_does_not(proxy, upstream):
+    def with_small_context(body):
+        too_many = f"You requested 30 tokens from the input and {body['max_tokens']} tokens for the completion."
+        return refusal(400, too_many) if body["max_tokens"] > 3000 else "Hello."
+
+    upstream.script = with_small_context
+    proxy.complete()
+    assert upstream.body["max_tokens"] == 2048
+    assert "5000 tokens" in proxy.error(400, max_tokens=5000)["message"]
+
+
+def test_a_field_of_ours_that_is_refused_is_left_out_from_then_on(proxy, upstream, caplog):
+    def strict(body):
+        unknown = sorted(set(body) - {"model", "prompt", "stream", "max_tokens"})
+        return refusal(400, f"Unrecognized request argument supplied: {unknown[0]}") if unknown else "Hello."
+
+    upstream.script = strict
+    proxy.complete()
+    assert "does not take `skip_special_tokens`" in caplog.text
+    upstream.bodies.clear()
+    proxy.complete()
+    assert len(upstream.bodies) == 1
+    assert "top_k" in proxy.error(400, top_k=3)["message"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "tokens", "sent"),
+    [("vllm", None, 1), ("llamacpp", [1], 1), ("llamacpp", [1, 1], 0), ("sglang", [1, 1], 0), ("someone", None, 0)],
+)
+def test_the_model_sees_one_bos_token(start, upstream, owner, tokens, sent):
+    upstream.pose_as(owner)
+    upstream.bos_tokens = tokens
+    start(template="{{ bos_token }}" + CHATML, tokens={"bos_token": "<s>"}).complete()
+    assert upstream.body["prompt"].count("<s>") == sent
+    assert upstream.body.get("add_special_tokens", True) is (owner != "vllm")
+
+
+@pytest.mark.parametrize(
+    ("owner", "listed", "settings", "asked", "sent"),
+    [
+        ("llamacpp", ["file.gguf"], {}, "any", "file.gguf"),
+        ("host", ["other", "org/model"], {}, "other", "org/model"),
+        ("host", ["a", "b"], {"upstream_model": "b"}, "a", "b"),
+        ("vllm", ["base", "adapter"], {}, "any", "base"),
+        ("vllm", ["base", "adapter"], {}, "adapter", "adapter"),
+    ],
+)
+def test_the_upstreams_name_for_the_model(start, upstream, owner, listed, settings, asked, sent):
+    upstream.cards = [{"id": name, "owned_by": owner} for name in listed]
+    start(**settings).complete(model=asked)
+    assert upstream.body["model"] == sent
+
+
+def test_the_kind_can_be_given(start, upstream):
+    start(upstream_kind="vllm").complete()
+    assert upstream.body["add_special_tokens"] is False
+
+
+def test_an_upstream_that_was_still_loading_is_recognised_later(listen, start, upstream):
+    @web.middleware
+    async def loading(request, handler):
+        return await handler(request) if late.cards else refusal(503, "Loading model")
+
+    late = type(upstream)()
+    late.app.middlewares.append(loading)
+    proxy = start(upstream=f"http://127.0.0.1:{listen(lambda: late.app)}/v1")
+    assert proxy.error(503)["message"] == "Loading model"
+    late.pose_as("vllm")
+    proxy.complete()
+    assert late.body["model"] == "served"

@@ -1,0 +1,153 @@
+"""`tool_choice`, `parallel_tool_calls` and `response_format`."""
+
+import json
+
+import pytest
+
+import unbraid
+from tests.proxy.fake_upstream import answer, refusal
+from tests.proxy.rig import TOOLS, calls_of, hermes_call, named, tool
+from unbraid.proxy.prefill import answer_opening, call_opening
+
+WEATHER = ("get_weather", {"city": "Zürich"})
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+JSON_OBJECT = {"type": "json_object"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "opening"),
+    [
+        ({"tools": TOOLS, "tool_choice": "required"}, '<tool_call>\n{"name": "'),
+        ({"tools": TOOLS[:1], "tool_choice": "required"}, '<tool_call>\n{"name": "get_weather", "arguments":'),
+        ({"tools": TOOLS, "tool_choice": named("get_weather")}, '<tool_call>\n{"name": "get_weather", "arguments":'),
+        ({"tools": TOOLS, "tool_choice": "required", **THINKING}, '<think>\n\n</think>\n\n<tool_call>\n{"name": "'),
+    ],
+)
+def test_a_call_is_prefilled(proxy, upstream, stream, fields, opening):
+    upstream.script = hermes_call()
+    choice = proxy.choice(stream, **fields)
+    assert upstream.body["prompt"].endswith(f"assistant\n{opening}")
+    assert (calls_of(choice), choice["finish_reason"]) == ([WEATHER], "tool_calls")
+    assert not choice["message"]["content"]
+
+
+@pytest.mark.parametrize("name", unbraid.list_formats())
+@pytest.mark.parametrize(("chosen", "arguments"), [(None, WEATHER[1]), WEATHER, ("get_weather", {})])
+def test_every_format_reads_on_from_its_own_opening(name, chosen, arguments):
+    format = unbraid.get_format(name)
+    prompt = format.messages.start if format.messages else ""
+    opening = call_opening(format, prompt, chosen)
+    if name == "muse" and chosen is None:
+        assert opening is None  # Its reasoning is addressed to `self` just as a call is to a tool.
+        return
+    text = format.render(unbraid.Message(tool_calls=[unbraid.ToolCall("", "get_weather", json.dumps(arguments))]))
+    if not text.startswith(opening):  # Another spelling of the header, which has no name in it.
+        text = text.removeprefix("get_weather")
+    assert opening
+    assert text.startswith(opening)
+    assert (chosen or "") in opening
+    message = unbraid.parse(text.removeprefix(opening), format, tools=TOOLS, prompt=prompt + opening)
+    assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == [("get_weather", arguments)]
+    assert (message.content, message.problems) == ("", [])
+
+
+@pytest.mark.parametrize("name", unbraid.list_formats())
+def test_every_format_reads_json_after_the_opening_of_its_answer(name):
+    format = unbraid.get_format(name)
+    prompt = format.messages.start if format.messages else ""
+    message = unbraid.parse('{"a": 1}', format, tools=[], prompt=prompt + answer_opening(format, prompt))
+    assert (message.content, message.reasoning) == ('{"a": 1}', "")
+
+
+def test_an_answer_that_the_template_opened_is_not_opened_again():
+    format, prompt = unbraid.get_format("kimi_k3"), "<|open|>response<|sep|>"
+    assert answer_opening(format, prompt) == ""
+    assert call_opening(format, prompt, None) == '<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool="'
+
+
+def test_a_call_that_no_opening_forces_is_refused(start):
+    assert start("muse").error(400, tools=TOOLS, tool_choice="required")["param"] == "tool_choice"
+
+
+@pytest.mark.parametrize("owner", ["vllm", "sglang"])
+@pytest.mark.parametrize(
+    ("tools", "options"),
+    [
+        (TOOLS, {"tool_choice": "required"}),
+        (TOOLS[:1], {"tool_choice": named("get_weather")}),
+        (TOOLS, {"parallel_tool_calls": False}),
+        ([tool("get_weather", strict=True)], {}),
+    ],
+)
+def test_an_engine_gets_a_structural_tag(proxy, upstream, owner, tools, options):
+    upstream.pose_as(owner)
+    upstream.script = answer(f"Hm.\n</think>\n\n{hermes_call()}")
+    assert calls_of(proxy.choice(tools=tools, **options, **THINKING)) == [WEATHER]
+    prompt = upstream.body["prompt"]
+    assert prompt.endswith("<think>\n")
+    assert upstream.body["response_format"] == unbraid.structural_tag("hermes", tools, **options, prompt=prompt)
+
+
+def test_an_engine_is_not_constrained_without_need(proxy, upstream):
+    upstream.pose_as("vllm")
+    proxy.complete(tools=TOOLS)
+    assert "response_format" not in upstream.body
+
+
+def test_an_old_engine_that_refuses_the_tag_gets_a_prefill(proxy, upstream, stream):
+    upstream.pose_as("vllm")
+    upstream.script = lambda body: refusal(400, "Field required") if "response_format" in body else hermes_call()
+    assert calls_of(proxy.choice(stream, tools=TOOLS, tool_choice="required")) == [WEATHER]
+    assert upstream.body["prompt"].endswith('{"name": "')
+
+
+def test_calls_to_other_tools_than_the_named_one_are_left_out(proxy, upstream, stream):
+    upstream.script = "\n".join([hermes_call(), hermes_call("get_time"), hermes_call(city="Oslo")])
+    choice = proxy.choice(stream, tools=TOOLS, tool_choice=named("get_weather"))
+    assert calls_of(choice) == [WEATHER, ("get_weather", {"city": "Oslo"})]
+    assert proxy.metric('unbraid_problems_total{kind="tool_choice"}') == 1
+
+
+def test_allowed_tools(proxy, upstream, stream):
+    upstream.script = f"{hermes_call('get_time')}\n{hermes_call()}"
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [named("get_weather")]}}
+    assert calls_of(proxy.choice(stream, tools=TOOLS, tool_choice=allowed)) == [WEATHER]
+    assert "get_time" not in upstream.body["prompt"]
+
+
+def test_only_the_first_call_without_parallel_tool_calls(proxy, upstream, stream):
+    upstream.script = f"{hermes_call()}\n{hermes_call('get_time')}"
+    assert calls_of(proxy.choice(stream, tools=TOOLS, parallel_tool_calls=False)) == [WEATHER]
+
+
+def test_a_required_call_that_the_model_breaks_is_counted_and_not_invented(proxy, upstream):
+    upstream.script = answer(" I would rather not.")
+    choice = proxy.choice(tools=TOOLS, tool_choice=named("get_weather"))
+    assert (calls_of(choice), choice["finish_reason"]) == ([], "stop")
+    assert proxy.metric('unbraid_problems_total{kind="tool_choice"}') == 1
+
+
+def test_strict_tools_without_a_grammar_warn_once(proxy, caplog):
+    for _ in range(2):
+        proxy.complete(tools=[tool("get_weather", strict=True)])
+    assert caplog.text.count("schemas are not enforced") == 1
+
+
+def test_json_answers(start, upstream):
+    schema = {"type": "object", "required": ["a"]}
+    response_format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    upstream.script = answer('{"a": 1}')
+    choice = start(upstream_kind="vllm").choice(response_format=response_format, **THINKING)
+    assert (choice["message"]["content"], upstream.body["response_format"]) == ('{"a": 1}', response_format)
+    assert upstream.body["prompt"].endswith("</think>\n\n")
+    start(upstream_kind="llama.cpp").choice(response_format=response_format)
+    assert upstream.body["json_schema"] == schema
+
+
+def test_a_json_answer_or_a_call(start, upstream):
+    start(upstream_kind="vllm").complete(response_format=JSON_OBJECT, tools=TOOLS)
+    calls = unbraid.structural_tag("hermes", TOOLS, tool_choice="required", prompt=upstream.body["prompt"])
+    either = [{"type": "json_schema", "json_schema": {"type": "object"}}, calls["format"]]
+    assert upstream.body["response_format"]["format"] == {"type": "or", "elements": either}
+    error = start(upstream_kind="llama.cpp").error(400, response_format=JSON_OBJECT, tools=TOOLS)
+    assert error["param"] == "response_format"
