@@ -31,7 +31,7 @@ def replay(recording: dict, pause: float) -> None:
 
 def main() -> None:
     recordings = {case["id"]: case for case in map(json.loads, RECORDINGS.read_bytes().splitlines())}
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = Console(markup=False, emoji=False, highlight=False)
     for name, title in SCENES.items():
         recording = recordings[name]
         console.rule(title, align="left", style="dim")
@@ -39,7 +39,7 @@ def main() -> None:
         console.print(f"{recording['model']}: {recording['output']!r}\n", style="dim")
         replay(recording, SECONDS_PER_TOKEN if sys.stdout.isatty() else 0)
         console.print()
-    console.print(f"Now your own: {Path(sys.executable).with_name('unbraid')} parse output.txt --format hermes")
+    console.print(f"Now your own: {Path(sys.executable).with_name('unbraid')} parse FILE --format hermes")
 
 
 if __name__ == "__main__":

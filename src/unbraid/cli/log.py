@@ -44,6 +44,8 @@ def parse_log(source: Input, defaults: Defaults, view_type: type[View], hold: in
             # Each of several joined files may bring its own byte order mark.
             if not (line := line.removeprefix("\ufeff")).strip():
                 continue
+            if number == 1 and line.strip() == "[":
+                raise ValueError(f"{source.name} is one JSON list, not a record a line; `jq -c '.[]'` converts it")
             try:
                 record = read_record(line, defaults)
             except ValueError as error:

@@ -99,6 +99,8 @@ def _parse_output(source: Input, parser: Parser, view: View, finish_reason: str,
 
 @contextmanager
 def _opened(file: str) -> Iterator[Input]:
+    if file == "-" and sys.stdin is None:
+        raise ValueError("standard input is closed; name a file")
     with click.open_file(file, "rb") as stream:
         yield Input(cast(io.BufferedIOBase, stream), "standard input" if file == "-" else file)
 

@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import signal
 import stat
 from collections.abc import Callable, Iterable, Iterator
 
@@ -26,13 +27,13 @@ codecs.register_error(_MARK_UNDECODABLE, _mark)
 
 
 class Input:
-    """The blocks of bytes in a stream, each as soon as it is there. Ctrl-C while waiting ends them."""
+    """The blocks of bytes in a stream, each as soon as it is there. Ctrl-C ends them."""
 
     def __init__(self, stream: io.BufferedIOBase, name: str) -> None:
         self._stream = stream
         self.name = name
         self.bytes_read = 0
-        self.interrupted = False
+        self.interrupted = self._waiting = False
 
     @property
     def size(self) -> int | None:
@@ -43,12 +44,30 @@ class Input:
     def __iter__(self) -> Iterator[bytes]:
         if self._stream.isatty():
             warn("Reading from the keyboard; Ctrl-D ends the text.")
+        previous = signal.getsignal(signal.SIGINT)
+        if previous is signal.default_int_handler:  # A shell may have told a background job to ignore it.
+            signal.signal(signal.SIGINT, self._on_interrupt)
         try:
-            while block := self._stream.read1(_BLOCK):
+            while block := self._read():
                 self.bytes_read += len(block)
                 yield block
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def _read(self) -> bytes:
+        try:
+            self._waiting = True
+            return b"" if self.interrupted else self._stream.read1(_BLOCK)
         except KeyboardInterrupt:
-            self.interrupted = True
+            return b""
+        finally:
+            self._waiting = False
+
+    def _on_interrupt(self, number: int, frame: object) -> None:
+        """A parser that is stopped in the middle of a block cannot be finished, so only a second Ctrl-C does that."""
+        at_once, self.interrupted = self._waiting or self.interrupted, True
+        if at_once:
+            raise KeyboardInterrupt
 
 
 def decoded(blocks: Iterable[bytes]) -> Iterator[str]:
