@@ -1,5 +1,18 @@
-"""The plugin for vllm."""
+"""The vLLM plugin. Every process of every vLLM beside this package imports this module, whatever its version."""
+
+import logging
+
+from unbraid.plugins.launch import refuse
+
+SUPPORTED = "0.34 and 0.35"
+logger = logging.getLogger("vllm.unbraid")  # vLLM gives handlers only to the loggers below its own.
 
 
 def register() -> None:
-    """The entry point. No parser is registered yet."""
+    """The `vllm.general_plugins` entry point."""
+    try:
+        from unbraid.plugins.vllm.registration import install
+
+        install()
+    except Exception as error:  # Whatever another version lacks must not stop those who do not use unbraid.
+        refuse("vLLM", SUPPORTED, error, logger)

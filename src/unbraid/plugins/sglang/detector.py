@@ -1,0 +1,43 @@
+"""What the tool detector and the reasoning detector have in common."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from sglang.srt.runtime_context import get_serving
+
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.settings import Settings, load_settings
+from unbraid.plugins.sglang import logger
+from unbraid.plugins.sglang.exchange import Exchange
+
+
+class Detector:
+    parser_name: str
+    exchange: Exchange
+    _choice: Choice | None = None
+
+    def _start(self, tokenizer: Any) -> None:
+        # The handler's hooks import the detectors.
+        from unbraid.plugins.sglang.handler import hook_handler
+
+        hook_handler()
+        self.exchange = Exchange(settings_for((self.parser_name,), tokenizer))
+
+
+def settings_for(names: tuple[str, ...], tokenizer: Any) -> Settings:
+    return load_settings(names, tokenizer, _given_template(), logger)
+
+
+def _given_template() -> str | None:
+    """The text of `--chat-template`, which SGLang puts in the HTTP server's tokenizer but not in the scheduler's."""
+    try:
+        path = get_serving().chat_template
+    except ValueError:  # The parsers are in use outside a server.
+        return None
+    return _read(path) if path and path.endswith(".jinja") else None
+
+
+@functools.cache
+def _read(path: str) -> str:
+    return Path(path).read_text(encoding="utf-8-sig")

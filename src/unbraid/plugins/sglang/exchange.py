@@ -1,0 +1,32 @@
+"""What one request's handler and its two detectors tell each other."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from unbraid.plugins.choice import Choice, Fields
+from unbraid.plugins.settings import Settings
+
+
+class Exchange:
+    """It takes the place of the request's `_response_parser_prefix`, which SGLang hands to both of its parsers.
+
+    SGLang passes each piece of a choice to the reasoning detector and then to the tool detector, before it looks at
+    any other piece. So one exchange serves all the choices of a request.
+    """
+
+    def __init__(
+        self, settings: Settings, prompt: str = "", tools: Iterable[Any] | None = None, *, single_call: bool = False
+    ) -> None:
+        self.settings, self.prompt, self.tools, self.single_call = settings, prompt, tools, single_call
+        self.finish_reason: str | None = None
+        """How the output ended, if the piece about to be parsed is its last."""
+        self.joined = False
+        """Our reasoning detector reads the calls too, and leaves them in `parsed` for our tool detector."""
+        self.parsed: list[Fields] = []
+
+    def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Choice:
+        return Choice(self.settings, self.tools if with_tools else [], self.prompt, split_reasoning=split_reasoning)
+
+    def take_parsed(self) -> list[Fields]:
+        parsed, self.parsed = self.parsed, []
+        return parsed

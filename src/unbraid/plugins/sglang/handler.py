@@ -1,0 +1,142 @@
+"""Hooks on SGLang's chat handler, from which its Responses and Messages handlers derive.
+
+Detectors are told neither the prompt nor how the output ended. SGLang prepares both for its response-template parsers,
+so these hooks claim that preparation. They go through SGLang's hook registry, but their targets are private methods.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.parser.reasoning_parser import ReasoningParser
+from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+from unbraid.grammar import structural_tag
+from unbraid.plugins.answer_tag import answer_tag
+from unbraid.plugins.prompts import decode, leaves_reasoning_open, past_reasoning, prompt_tail
+from unbraid.plugins.settings import Settings
+from unbraid.plugins.sglang import SUPPORTED
+from unbraid.plugins.sglang.detector import Detector, settings_for
+from unbraid.plugins.sglang.exchange import Exchange
+
+_MODULE = "sglang.srt.entrypoints.openai.serving_chat"
+_hooked = False
+
+
+def hook_handler() -> None:
+    """Called when a detector is built, so that only a server that has selected unbraid is touched."""
+    global _hooked
+    if _hooked or (handler := getattr(sys.modules.get(_MODULE), "OpenAIServingChat", None)) is None:
+        return
+    hooks: dict[str, tuple[Callable[..., Any], HookType]] = {
+        "_requires_response_template_detokenization": (_claim_request, HookType.AFTER),
+        "_set_response_parser_context": (_prepare_request, HookType.AROUND),
+        "_generate_stream_content": (_before_chat_piece, HookType.BEFORE),
+        "_settle_response_template_stop": (_before_last_piece, HookType.BEFORE),
+        "_process_tool_call_id": (_own_id, HookType.AFTER),
+    }
+    if missing := [name for name in hooks if not hasattr(handler, name)]:
+        raise RuntimeError(f"unbraid supports SGLang {SUPPORTED}. The installed one's chat handler lacks {missing[0]}.")
+    for name, (hook, kind) in hooks.items():
+        HookRegistry.register(f"{_MODULE}.OpenAIServingChat.{name}", hook, kind)
+    HookRegistry.apply_hooks()
+    _hooked = True
+
+
+def _our_names(handler: Any) -> tuple[str | None, str | None]:
+    """The tool parser's name and the reasoning parser's, each only if it is ours."""
+
+    def ours(registry: dict[str, type], name: str | None) -> str | None:
+        return name if name in registry and issubclass(registry[name], Detector) else None
+
+    return (
+        ours(FunctionCallParser.ToolCallParserEnum, handler.tool_call_parser),
+        ours(ReasoningParser.DetectorMap, handler.reasoning_parser),
+    )
+
+
+def _claim_request(_: bool, handler: Any, request: Any) -> bool | None:
+    """SGLang then keeps special tokens, and calls `_set_response_parser_context`."""
+    return True if any(_our_names(handler)) else None
+
+
+def _prepare_request(original: Callable[..., None], handler: Any, request: Any, generation: Any, **given: Any) -> None:
+    tool_name, reasoning_name = _our_names(handler)
+    if not (tool_name or reasoning_name):
+        return original(handler, request, generation, **given)
+    tokenizer = handler.tokenizer_manager.tokenizer
+    settings = settings_for(tuple(filter(None, (tool_name, reasoning_name))), tokenizer)
+    prompt = generation.text
+    if not isinstance(prompt, str):
+        prompt = prompt_tail(settings.format, tokenizer, generation.input_ids or ())
+
+    separated = handler.reasoning_parser and getattr(request, "separate_reasoning", True)
+    text_prompt = past_reasoning(settings, prompt) if separated and not reasoning_name else prompt
+    exchange = Exchange(settings, text_prompt, given["tools"], single_call=request.parallel_tool_calls is False)
+    exchange.joined = bool(tool_name and reasoning_name and separated)
+    request._response_parser_prefix = exchange
+
+    if reasoning_name:
+        generation.require_reasoning = leaves_reasoning_open(settings.format, prompt)
+    sampling, constraint = generation.sampling_params, given["tool_call_constraint"]
+    choice = request.effective_tool_choice() if hasattr(request, "effective_tool_choice") else request.tool_choice
+    if sampling.get("json_schema"):
+        is_answer = constraint is None or constraint[0] != "json_schema"
+        if reasoning_name and is_answer and handler.tokenizer_manager.config_value("grammar_backend") == "xgrammar":
+            _frame_answer(settings, sampling, prompt)
+    # SGLang lets a forced call go unconstrained if no tag could be made. Trying again gives the client the reason.
+    elif tool_name and given["tools"] and (constraint or choice != "auto") and not _has_own_constraint(request):
+        tag = structural_tag(
+            settings.format,
+            given["tools"],
+            tool_choice=choice,
+            parallel_tool_calls=request.parallel_tool_calls,
+            prompt=past_reasoning(settings, prompt) if generation.require_reasoning else prompt,
+        )
+        sampling["structural_tag"] = json.dumps(tag)
+    return None
+
+
+def _has_own_constraint(request: Any) -> bool:
+    """With `tool_choice="auto"`, a constraint that the client wrote wins over the one for the tools."""
+    response_format = getattr(request, "response_format", None)
+    return bool(
+        getattr(request, "regex", None)
+        or getattr(request, "ebnf", None)
+        or getattr(response_format, "type", None) == "structural_tag"
+    )
+
+
+def _frame_answer(settings: Settings, sampling: dict[str, Any], prompt: str) -> None:
+    answer = {"type": "json_schema", "json_schema": json.loads(sampling["json_schema"])}
+    if tag := answer_tag(settings, answer, prompt, grammar_waits=True):
+        del sampling["json_schema"]
+        sampling["structural_tag"] = json.dumps(tag)
+
+
+def _before_chat_piece(handler: Any, *, request: Any, content: dict[str, Any], **_: Any) -> None:
+    _note_finish(handler, request, content["meta_info"].get("finish_reason"))
+
+
+def _before_last_piece(handler: Any, text: str, finish_reason: dict[str, Any] | None, request: Any, *_: Any) -> None:
+    _note_finish(handler, request, finish_reason)
+
+
+def _note_finish(handler: Any, request: Any, finish: dict[str, Any] | None) -> None:
+    """A limit, an abort and a client's own stop string or token are all cuts."""
+    if not isinstance(exchange := request._response_parser_prefix, Exchange):
+        return
+    exchange.finish_reason = finish["type"] if finish else None
+    if not finish or finish["type"] != "stop":
+        return
+    tokenizer, matched = handler.tokenizer_manager.tokenizer, finish.get("matched")
+    if matched in (getattr(request, "stop_token_ids", None) or ()):
+        matched = decode(tokenizer, [matched])
+    if isinstance(matched, str) and matched not in (tokenizer.eos_token, *exchange.settings.format.stop):
+        exchange.finish_reason = "length"
+
+
+def _own_id(_: str, handler: Any, call: Any, *__: Any, **___: Any) -> str | None:
+    return getattr(call, "id", None)

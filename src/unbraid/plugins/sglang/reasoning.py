@@ -1,0 +1,69 @@
+"""`--reasoning-parser unbraid`. The scheduler builds one too, for the tokens of its markers."""
+
+from typing import Any
+
+from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector, StreamingParseResult
+
+from unbraid.plugins.choice import Choice, Fields
+from unbraid.plugins.sglang.detector import Detector
+
+
+class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
+    def __init__(
+        self,
+        stream_reasoning: bool = True,
+        force_reasoning: bool = False,
+        tokenizer: Any = None,
+        tool_call_parser_active: bool = False,
+        **options: Any,
+    ) -> None:
+        self._start(tokenizer)
+        opener, closer = self.exchange.settings.reasoning or ("", "")
+        super().__init__(opener, closer, stream_reasoning=stream_reasoning, reasoning_default="enable_thinking")
+        if force_reasoning:
+            self.exchange.prompt = opener  # SGLang's guess, which the real prompt replaces in a server.
+        self._calls_follow = tool_call_parser_active
+        self._unsent: list[str] = []
+
+    def get_self_opened_think_start_token_ids(self, tokenizer: Any) -> list[int] | None:
+        return tokenizer.encode(self.think_start_token, add_special_tokens=False) or None
+
+    def detect_and_parse(self, text: str) -> StreamingParseResult:
+        message = self._new_choice().whole(text, self.exchange.finish_reason or "stop")
+        content = message["content"]
+        if self._joined and "tool_calls" in message:
+            self.exchange.parsed, content = [message], text
+        return StreamingParseResult(content, message.get("reasoning"))
+
+    def parse_streaming_increment(self, new_text: str) -> StreamingParseResult:
+        return self._step(new_text, self.exchange.finish_reason)
+
+    def finish(self) -> StreamingParseResult:
+        return self._step("", self.exchange.finish_reason or "stop")
+
+    @property
+    def _joined(self) -> bool:
+        return self.exchange.joined and self._calls_follow
+
+    def _new_choice(self) -> Choice:
+        return self.exchange.new_choice(with_tools=self._joined, split_reasoning=True)
+
+    def _step(self, text: str, finish_reason: str | None) -> StreamingParseResult:
+        if self._choice is None:
+            self._choice = self._new_choice()
+        deltas = self._choice.feed(text, finish_reason)
+        answer = [delta for delta in deltas if "reasoning" not in delta]
+        reasoning = self._releasable(deltas, ended=bool(answer) or finish_reason is not None)
+        if not self._joined:
+            return StreamingParseResult("".join(delta["content"] for delta in answer), reasoning)
+        # The tool detector ignores the text, but SGLang may not call it without any.
+        self.exchange.parsed += answer
+        return StreamingParseResult((text or " ") if answer else "", reasoning)
+
+    def _releasable(self, deltas: list[Fields], *, ended: bool) -> str:
+        """A request with `stream_reasoning=false` gets its reasoning in one piece."""
+        self._unsent += (delta["reasoning"] for delta in deltas if "reasoning" in delta)
+        if not (self.stream_reasoning or ended):
+            return ""
+        reasoning, self._unsent = "".join(self._unsent), []
+        return reasoning

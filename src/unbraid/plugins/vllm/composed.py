@@ -1,0 +1,162 @@
+"""What the routes call. Each class is mixed into the one that vLLM composed for the operator's two flags."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm.entrypoints.generate.base.protocol import DeltaMessage, FunctionCall
+from vllm.parser import DelegatingParser
+from vllm.parser.metrics import record_tool_parser_invocation
+
+from unbraid.parser import Parser
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.prompts import prompt_tail
+from unbraid.plugins.vllm.adapter import Adapter
+from unbraid.plugins.vllm.counting import ReasoningCounter
+from unbraid.plugins.vllm.protocol import callable_tools, delta_message, function_calls, keep_special_tokens
+from unbraid.plugins.vllm.server import finish_reason, settings_for
+from unbraid.plugins.vllm.tool_calls import UnbraidToolParser
+
+Parsed = tuple[str | None, str | None, list[FunctionCall] | None]  # reasoning, content, calls
+
+
+class _Composed(DelegatingParser):
+    always_adjust_request = True  # Markers that are special tokens matter without tools too.
+    parser_names: tuple[str, ...]
+
+    def __init__(self, tokenizer: Any, *args: Any, model_config: Any = None, **kwargs: Any) -> None:
+        super().__init__(tokenizer, *args, model_config=model_config, **kwargs)
+        self._settings = settings_for(self.parser_names, tokenizer)
+        self._model_config = model_config
+        self._prompt_ids: Sequence[int] = ()
+        self._tools: list[Any] = []
+        self._counter: ReasoningCounter | None = None
+        for adapter in (self.tool_parser, self.reasoning_parser):
+            if isinstance(adapter, Adapter):
+                adapter.settings = self._settings
+        if isinstance(self.tool_parser, UnbraidToolParser):
+            self.tool_parser.follows_reasoning_parser = self.reasoning_parser is not None
+
+    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
+        super().set_prompt_token_ids(prompt_token_ids)
+        self._prompt_ids, self._counter = prompt_token_ids, None
+        if isinstance(self.tool_parser, UnbraidToolParser):
+            self.tool_parser.set_prompt_token_ids(prompt_token_ids)
+
+    def _prompt(self) -> str:
+        return prompt_tail(self._settings.format, self.model_tokenizer, self._prompt_ids)
+
+    def _finish_reason(self, request: Any, token_ids: Sequence[int]) -> str:
+        return finish_reason(self._settings, self.model_tokenizer, self._model_config, request, token_ids)
+
+    def _whole_finish_reason(self, request: Any, token_ids: Sequence[int]) -> str:
+        """A caller that gives a whole text without its tokens knows of no cut."""
+        return self._finish_reason(request, token_ids) if token_ids else "stop"
+
+
+class _ReadsReasoning(_Composed):
+    def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        if self.reasoning_parser is None or self._settings.reasoning is None:
+            return 0
+        if self._counter is None:
+            parser = Parser(self._settings.format, tools=self._tools, prompt=self._prompt())
+            self._counter = ReasoningCounter(parser, self.model_tokenizer)
+        return self._counter.count(token_ids)
+
+
+class WholeOutput(_ReadsReasoning):
+    """No other parser is selected: one `Parser` sees the prompt, the tools, all the text and how it ended."""
+
+    _choice: Choice | None = None
+
+    def parse(
+        self,
+        model_output: str,
+        request: Any,
+        enable_auto_tools: bool = False,
+        model_output_token_ids: Sequence[int] = (),
+    ) -> Parsed:
+        reason = self._whole_finish_reason(request, model_output_token_ids)
+        message = self._new_choice(request).whole(model_output, reason)
+        calls = function_calls(message)
+        if self._tools:
+            record_tool_parser_invocation(is_tool_called=bool(calls), is_streaming=False, request=request)
+        return message.get("reasoning"), message["content"] or None, calls
+
+    def parse_delta(
+        self,
+        delta_text: str,
+        delta_token_ids: list[int],
+        request: Any,
+        prompt_token_ids: list[int] | None = None,
+        *,
+        finished: bool,
+    ) -> DeltaMessage | None:
+        if self._choice is None:
+            if prompt_token_ids is not None:
+                self.set_prompt_token_ids(prompt_token_ids)
+            self._choice = self._new_choice(request)
+        deltas = self._choice.feed(delta_text, self._finish_reason(request, delta_token_ids) if finished else None)
+        message = delta_message(deltas, with_reasoning=request.include_reasoning) if deltas else None
+        if self._tools:
+            called = bool(message and message.tool_calls)
+            record_tool_parser_invocation(is_tool_called=called, is_streaming=True, request=request)
+        return message
+
+    def _new_choice(self, request: Any) -> Choice:
+        self._tools, self._counter = callable_tools(request) if self.tool_parser else [], None
+        return Choice(self._settings, self._tools, self._prompt(), split_reasoning=self.reasoning_parser is not None)
+
+
+class HarmonyChat(WholeOutput):
+    """gpt-oss, whose Responses route works only with vLLM's `HarmonyParser`. That also keeps making the grammars."""
+
+    def adjust_request(self, request: Any) -> Any:
+        keep_special_tokens(request)
+        return super().adjust_request(request)
+
+
+class AfterReasoningParser(_Composed):
+    """Our tool parser reads what another reasoning parser leaves, and is told how the output ended."""
+
+    def parse(
+        self,
+        model_output: str,
+        request: Any,
+        enable_auto_tools: bool = False,
+        model_output_token_ids: Sequence[int] = (),
+    ) -> Parsed:
+        reasoning, content = self.extract_reasoning(model_output, request)
+        self.tool_parser.finish_reason = self._whole_finish_reason(request, model_output_token_ids)
+        found = self.extract_tool_calls(content or "", request)
+        return reasoning, found.content or None, [call.function for call in found.tool_calls]
+
+    def parse_delta(
+        self,
+        delta_text: str,
+        delta_token_ids: list[int],
+        request: Any,
+        prompt_token_ids: list[int] | None = None,
+        *,
+        finished: bool,
+    ) -> DeltaMessage | None:
+        if finished:
+            self.tool_parser.finish_reason = self._finish_reason(request, delta_token_ids)
+        return super().parse_delta(delta_text, delta_token_ids, request, prompt_token_ids, finished=finished)
+
+
+class BeforeToolParser(_ReadsReasoning):
+    """Our reasoning parser hands the answer to another tool parser."""
+
+    def parse_delta(
+        self,
+        delta_text: str,
+        delta_token_ids: list[int],
+        request: Any,
+        prompt_token_ids: list[int] | None = None,
+        *,
+        finished: bool,
+    ) -> DeltaMessage | None:
+        if prompt_token_ids is not None and not self._prompt_ids:
+            self.set_prompt_token_ids(prompt_token_ids)
+        # Shown a prompt that opens no reasoning, vLLM would skip the reasoning that the model opens itself.
+        return super().parse_delta(delta_text, delta_token_ids, request, None, finished=finished)

@@ -1,0 +1,90 @@
+"""`--reasoning-parser unbraid`, through vLLM's public `ReasoningParser`. The engine core builds one too."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from vllm.entrypoints.generate.base.protocol import DeltaMessage
+from vllm.reasoning import ReasoningParser
+
+from unbraid.parser import Parser
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.prompts import decode, leaves_reasoning_open, prompt_tail
+from unbraid.plugins.vllm.adapter import Adapter
+from unbraid.plugins.vllm.answers import frame_answer
+from unbraid.plugins.vllm.protocol import delta_message, keep_special_tokens
+
+_CLOSER_TOKENS = 32  # More than any closer is spelled with.
+
+
+class UnbraidReasoningParser(Adapter, ReasoningParser):
+    _choice: Choice | None = None
+    _answering = False
+
+    @property
+    def reasoning_start_str(self) -> str | None:
+        return self.settings.reasoning and self.settings.reasoning[0]
+
+    @property
+    def reasoning_end_str(self) -> str | None:
+        return self.settings.reasoning and self.settings.reasoning[1]
+
+    def adjust_request(self, request: Any) -> Any:
+        keep_special_tokens(request)
+        frame_answer(self.settings, request, self._prompt)
+        return request
+
+    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        """Whether a grammar may start after these tokens."""
+        format = self.settings.format
+        return not leaves_reasoning_open(format, prompt_tail(format, self.model_tokenizer, input_ids))
+
+    def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
+        """Whether open reasoning ends in the last tokens. The scheduler asks at each step, and may take steps back."""
+        if self.settings.reasoning is None:
+            return True
+        opener, closer = self.settings.reasoning
+        delta = list(delta_ids)
+        if closer[-1] not in decode(self.model_tokenizer, delta):
+            return False
+        recent = decode(self.model_tokenizer, input_ids[-_CLOSER_TOKENS - len(delta) :])
+        parser = Parser(self.settings.format, tools=[], prompt=opener)
+        parser.feed(recent)
+        return not parser.in_reasoning
+
+    def extract_content_ids(self, input_ids: list[int]) -> list[int]:
+        """The tokens of the step at which the answer begins, without those of the reasoning."""
+        for end in range(len(input_ids), 0, -1):
+            if self.settings.reasoning and decode(self.model_tokenizer, input_ids[:end]).endswith(
+                self.settings.reasoning[1]
+            ):
+                return input_ids[end:]
+        return input_ids
+
+    def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
+        message = self._new_choice().whole(model_output, "stop")
+        return message.get("reasoning"), message["content"] or None
+
+    def extract_reasoning_streaming(
+        self,
+        previous_text: str,
+        current_text: str,
+        delta_text: str,
+        previous_token_ids: Sequence[int],
+        current_token_ids: Sequence[int],
+        delta_token_ids: Sequence[int],
+    ) -> DeltaMessage | None:
+        if self._choice is None:
+            self._choice = self._new_choice()
+        message = delta_message(self._choice.feed(delta_text))
+        self._answering = self._answering or bool(message and message.content)
+        return message
+
+    def has_engine_confirmed_reasoning_end(self) -> bool:
+        return self._answering
+
+    def finish_streaming(self) -> DeltaMessage | None:
+        return self._choice and delta_message(self._choice.feed("", "length"))
+
+    def _new_choice(self) -> Choice:
+        """With no tools, call markup stays content for whichever tool parser follows."""
+        return Choice(self.settings, [], self._prompt(), split_reasoning=True)

@@ -1,0 +1,87 @@
+"""`--tool-call-parser unbraid`, through vLLM's public `ToolParser`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm import envs
+from vllm.entrypoints.generate.base.protocol import DeltaMessage, ExtractedToolCallInformation, ToolCall
+from vllm.tool_parsers import ToolParser
+from xgrammar import StructuralTag
+
+from unbraid.grammar import structural_tag
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.prompts import past_reasoning
+from unbraid.plugins.vllm.adapter import Adapter
+from unbraid.plugins.vllm.protocol import (
+    callable_tools,
+    delta_message,
+    function_calls,
+    grammar_may_wait,
+    keep_special_tokens,
+)
+from unbraid.plugins.vllm.server import finish_reason
+from unbraid.tools import index_tools
+
+
+class UnbraidToolParser(Adapter, ToolParser):
+    """`prev_tool_call_arr` stays empty, because vLLM completes a cut call from it."""
+
+    supports_required_and_named = False  # Forced calls are written in the model's format, not as bare JSON.
+    structural_tag_model = "unbraid"  # vLLM asks for a tag only if this is set.
+
+    follows_reasoning_parser = False
+    """A reasoning parser has taken the reasoning out of the text, and keeps the grammar waiting for its end."""
+    finish_reason: str | None = None
+    """Set before the last piece of text, by a caller that knows it to be the last."""
+
+    _choice: Choice | None = None
+
+    def adjust_request(self, request: Any) -> Any:
+        index_tools(callable_tools(request))  # A tool without a name is refused before anything is generated.
+        keep_special_tokens(request)
+        return request
+
+    def get_structural_tag(self, request: Any, **_: Any) -> StructuralTag | None:
+        """vLLM decides which requests get a tag. Ours hold every tool to its schema, strict or not."""
+        if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING or not (tools := callable_tools(request)):
+            return None
+        tag = structural_tag(
+            self.settings.format,
+            tools,
+            tool_choice=request.tool_choice,
+            parallel_tool_calls=request.parallel_tool_calls,
+            prompt=self._prompt_of_text() if grammar_may_wait(request) else self._prompt(),
+        )
+        return StructuralTag.model_validate(tag)
+
+    def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
+        message = self._new_choice(request).whole(model_output, self.finish_reason or "stop")
+        calls = [ToolCall(id=call.id, function=call) for call in function_calls(message)]
+        return ExtractedToolCallInformation(tools_called=bool(calls), tool_calls=calls, content=message["content"])
+
+    def extract_tool_calls_streaming(
+        self,
+        previous_text: str,
+        current_text: str,
+        delta_text: str,
+        previous_token_ids: Sequence[int],
+        current_token_ids: Sequence[int],
+        delta_token_ids: Sequence[int],
+        request: Any,
+    ) -> DeltaMessage | None:
+        if self._choice is None:
+            self._choice = self._new_choice(request)
+        self._latest = request, delta_token_ids
+        return delta_message(self._choice.feed(delta_text, self.finish_reason))
+
+    def finish_streaming(self) -> DeltaMessage | None:
+        if self._choice is None:
+            return None
+        reason = finish_reason(self.settings, self.model_tokenizer, None, *self._latest)
+        return delta_message(self._choice.feed("", reason))
+
+    def _new_choice(self, request: Any) -> Choice:
+        return Choice(self.settings, callable_tools(request), self._prompt_of_text(), split_reasoning=False)
+
+    def _prompt_of_text(self) -> str:
+        return past_reasoning(self.settings, self._prompt()) if self.follows_reasoning_parser else self._prompt()
