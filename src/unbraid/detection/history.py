@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought", "tool_plan")
 THINKING_PART = "content[].thinking"
+THINKING_SWITCHES = ("enable_thinking", "thinking")
+"""The variables with which templates turn reasoning on and off."""
 
 
 class HistoryStyle(Struct, frozen=True):
@@ -30,6 +32,8 @@ class HistoryStyle(Struct, frozen=True):
     parallel_calls: bool = True
     reasoning_field: str | None = None
     """The member that holds reasoning; `THINKING_PART` for a part of the content; `None` if none is rendered."""
+    reasoning_required: bool = False
+    """That member must be there even when it is empty."""
 
     def adapt(self, messages: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Messages as OpenAI's clients send them, in this style. The originals are left as they are."""
@@ -81,9 +85,9 @@ class HistoryStyle(Struct, frozen=True):
 
     def _move_reasoning(self, message: dict[str, Any]) -> None:
         given = next((field for field in _REASONING_FIELDS if message.get(field)), None)
-        if given is None or self.reasoning_field is None:
+        if self.reasoning_field is None or not (given or self.reasoning_required):
             return
-        reasoning = message.pop(given)
+        reasoning = message.pop(given) if given else ""
         if self.reasoning_field != THINKING_PART:
             message[self.reasoning_field] = reasoning
             return
@@ -104,24 +108,28 @@ _SCHEMA = {"type": "object", "properties": {"kq7key": {"type": "string", "descri
 _TOOLS = [{"type": "function", "function": {"name": "fq7tool", "description": "A tool.", "parameters": _SCHEMA}}]
 
 
+def _ink(text: str) -> int:
+    return len("".join(text.split()))
+
+
 def learn_style(attempt: Callable[[Mapping[str, Any]], str | Exception]) -> HistoryStyle:
     """Find the style by rendering with `attempt`, which returns the template's refusal where there is one."""
 
-    def shown(style: HistoryStyle, calls: int = 0, answered: bool = False, **members: str) -> str:
+    def shown(style: HistoryStyle, calls: int = 0, answered: bool = False, think: bool = False, **members: str) -> str:
         ids = [f"call_q7identifier{number}" for number in range(calls)]
         function = {"name": "fq7tool", "arguments": _ARGUMENTS}
         reply = {"role": "assistant", "tool_calls": [{"id": id, "function": function} for id in ids], **members}
         results = [{"role": "tool", "tool_call_id": id, "content": "Done."} for id in ids if answered]
-        text = attempt({"messages": style.adapt([_QUESTION, reply, *results]), "tools": _TOOLS})
+        switches = dict.fromkeys(THINKING_SWITCHES if think else (), True)
+        text = attempt({"messages": style.adapt([_QUESTION, reply, *results]), "tools": _TOOLS, **switches})
         return text if isinstance(text, str) else ""
 
-    def writes_call(style: HistoryStyle, **members: str) -> bool:
-        return "Vq7value" in shown(style, 1, **members)
+    def writes_call(style: HistoryStyle, content: str = "") -> bool:
+        return "Vq7value" in shown(style, 1, content=content)
 
-    plain = HistoryStyle()
-    if "Uq7question" not in shown(plain, content="Yes."):
-        in_parts = replace(plain, content_as_parts=True)
-        plain = in_parts if "Uq7question" in shown(in_parts, content="Yes.") else plain
+    plains = [HistoryStyle(), HistoryStyle(content_as_parts=True)]
+    plains += [HistoryStyle(reasoning_field=field, reasoning_required=True) for field in _REASONING_FIELDS]
+    plain = next((style for style in plains if "Uq7question" in shown(style, content="Yes.")), plains[0])
 
     trials = (
         replace(plain, renders_calls=True, empty_content=content, nine_character_ids=nine, arguments_as_text=as_text)
@@ -133,6 +141,10 @@ def learn_style(attempt: Callable[[Mapping[str, Any]], str | Exception]) -> Hist
         as_text = replace(style, arguments_as_text=True)
         if repr(_ARGUMENTS) in shown(style, 1) and json.dumps(_ARGUMENTS) in shown(as_text, 1):
             style = as_text
+        # An empty string can be written out as an empty answer of its own.
+        null_content = replace(style, empty_content=None)
+        if writes_call(null_content) and _ink(shown(null_content, 1)) < _ink(shown(style, 1)):
+            style = null_content
         short_ids = replace(style, nine_character_ids=True)
         if not shown(style, 1, answered=True) and shown(short_ids, 1, answered=True):
             style = short_ids
@@ -142,11 +154,12 @@ def learn_style(attempt: Callable[[Mapping[str, Any]], str | Exception]) -> Hist
             parallel_calls=shown(style, 2).count("Vq7value") > shown(style, 1).count("Vq7value"),
         )
 
+    think = bool(shown(plain, think=True, content="Yes."))
     for field in (*_REASONING_FIELDS, THINKING_PART):
         trial = replace(style, reasoning_field=field)
-        texts = [shown(trial, content="Yes.", reasoning="Rq7thought")]
+        texts = [shown(trial, think=think, content="Yes.", reasoning="Rq7thought")]
         if style.renders_calls:
-            texts.append(shown(trial, 1, reasoning="Rq7thought"))
+            texts.append(shown(trial, 1, think=think, reasoning="Rq7thought"))
         # A template that knows no parts prints the whole list, the word `type` included.
         if any("Rq7thought" in text and not re.search(r"""type['"]: ?['"]thinking""", text) for text in texts):
             return trial

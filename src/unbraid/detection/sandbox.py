@@ -9,7 +9,7 @@ import functools
 import json
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, NoReturn
@@ -43,12 +43,7 @@ def run(template: jinja2.Template, variables: Mapping[str, Any], seconds: float)
     """Render within `seconds` of this thread's processor time, so that a busy machine fails no sound template."""
     token = _clock.set(_Clock(seconds))
     try:
-        pieces, size = [], 0
-        for piece in template.generate(variables):
-            size += len(piece)
-            _allow(size)
-            pieces.append(piece)
-        return "".join(pieces)
+        return template.render(variables)
     finally:
         _clock.reset(token)
 
@@ -122,6 +117,9 @@ def _allow_growth(operation: str, subject: Any, arguments: list[Any]) -> None:
     texts = [argument for argument in arguments if isinstance(argument, str)]
     if operation in ("batch", "slice"):
         _allow_items(max(numbers, default=0))
+    elif operation == "join":
+        # The filter is given the items and then the separator; the method, the other way round.
+        _allow(len(subject) * len(arguments[0]) if arguments and isinstance(arguments[0], Sized) else 0)
     elif not isinstance(subject, str):
         return
     elif operation in _PADDING_METHODS:
@@ -141,8 +139,11 @@ def _guarded(name: str, apply: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(apply)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        _allow_growth(name, args[skipped], [*args[skipped + 1 :], *kwargs.values()])
-        return apply(*args, **kwargs)
+        subject, others = args[skipped], args[skipped + 1 :]
+        if name == "join":
+            subject = list(subject)
+        _allow_growth(name, subject, [*others, *kwargs.values()])
+        return apply(*args[:skipped], subject, *others, **kwargs)
 
     return guarded
 
@@ -184,6 +185,16 @@ class _Generation(Extension):
 class _Environment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "%"})
 
+    @staticmethod
+    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+        """Joins what a template, a macro or a `set` block writes."""
+        kept, size = [], 0
+        for piece in pieces:
+            size += len(piece)
+            _allow(size)
+            kept.append(piece)
+        return "".join(kept)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%":
             _allow_growth("format", left, [])
@@ -195,7 +206,7 @@ class _Environment(ImmutableSandboxedEnvironment):
                 _allow(times * len(repeated if isinstance(repeated, str) else repr(repeated)))
         return _sized(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         _clock.get().check()
         if type(subject := getattr(callee, "__self__", None)) is str:
             _allow_growth(callee.__name__, subject, [*args, *kwargs.values()])
@@ -233,7 +244,7 @@ def _environment() -> _Environment:
         trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols], optimized=False
     )
     filters: dict[str, Any] = environment.filters
-    for name in ("batch", "center", "format", "indent", "replace", "slice"):
+    for name in ("batch", "center", "format", "indent", "join", "replace", "slice"):
         filters[name] = _guarded(name, filters[name])
     filters.update({"tojson": _to_json, "<timed>": _timed, "<sized>": _sized, "<weighed>": _weighed})
     del environment.globals["lipsum"]

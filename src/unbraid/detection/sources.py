@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unbraid.detection.template import ChatTemplate
+from unbraid.extras import require
 
 _MAX_FILE_BYTES = 32 * 1024 * 1024
 _TEMPLATE_FILE = "chat_template.jinja"
@@ -112,6 +113,7 @@ def _in_folder(folder: Path) -> _Find:
 
 
 def _on_hub(model: str) -> _Find:
+    require("detect", "huggingface_hub")
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     reached = False

@@ -1,0 +1,167 @@
+"""Choose, on evidence, the format that a template writes: a known one, or else a draft."""
+
+import json
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from unbraid.declaration import Format, written
+from unbraid.detection import probes
+from unbraid.detection.drafting import propose
+from unbraid.detection.judging import Reading, count, finds_calls, has_plausible_markers, read_back
+from unbraid.detection.template import ChatTemplate
+from unbraid.detection.transcripts import Transcriber, Transcript
+from unbraid.detection.turns import study_turn
+from unbraid.formats import ALL
+from unbraid.message import Message, ToolCall
+from unbraid.registry import get_format, list_formats
+
+_ADVICE = "Name a format instead: `unbraid formats` lists them"
+
+
+class Finding(Struct, frozen=True):
+    """A format, and the evidence for it."""
+
+    format: Format
+    readings: tuple[Reading, ...]
+    additions: tuple[str, ...] = ()
+    """What was added to a known format, for people to read."""
+    also_fit: tuple[str, ...] = ()
+    """Known formats that read the probes as well, but are further from the template or later in the list."""
+
+    @property
+    def flaws(self) -> tuple[int, int]:
+        return count(self.readings, "misread", "unescaped", "ambiguous"), count(self.readings, "repaired")
+
+
+def examine(template: ChatTemplate) -> Finding:
+    """Raises `ValueError` if the template renders no calls, or if nothing reads them back."""
+    try:
+        return _Examination(template).finding()
+    except ValueError as error:
+        raise type(error)(f"{template.origin}: {error}" if template.origin else str(error)) from None
+
+
+class _Examination:
+    def __init__(self, template: ChatTemplate) -> None:
+        self._transcriber = Transcriber(template)
+        replies = probes.BASIC if template.history.renders_calls else (probes.PLAIN_ANSWER, probes.REASONED_ANSWER)
+        basic = self._transcribe(replies)
+        self._turn = study_turn(self._transcriber, basic)
+        if probes.ONE_CALL.about not in basic:
+            raise ValueError(self._without_calls())
+        self._basic = self._as_generated(basic)
+        self._hard = self._as_generated(self._transcribe(probes.HARD))
+        if (thought := self._turn.reasoning) and not any(shown.reply.reasoning for shown in self._basic.values()):
+            # The model reasons although its history never does, so this probe is put together here.
+            answer = self._basic[probes.PLAIN_ANSWER.about]
+            output = written(thought.open) + probes.THOUGHT + written(thought.close) + self._turn.body(answer)
+            self._basic[probes.REASONED_ANSWER.about] = Transcript(probes.REASONED_ANSWER, self._turn.opening, output)
+
+    def finding(self) -> Finding:
+        fits = sorted(filter(None, map(self._fit, _known_formats())), key=self._rank)
+        known = fits[0] if fits else None
+        if known is not None:
+            known = replace(known, also_fit=tuple(fit.format.name for fit in fits[1:] if fit.flaws == known.flaws))
+            # A format that must repair even the simplest call only tolerates this template.
+            if known.readings[0].outcome == "exact":
+                return known
+        proposals = propose(self._transcriber, self._turn, self._basic)
+        drafts = [self._judge(proposal) for proposal in proposals if has_plausible_markers(proposal)]
+        sound = [draft for draft in drafts if not count(draft.readings, "misread", "unescaped")]
+        if best := min([*filter(None, [known]), *sound], key=lambda finding: finding.flaws, default=None):
+            return best
+        raise ValueError(f"no known format fits the chat template, and {self._unexplained(drafts)}. {_ADVICE}")
+
+    def _transcribe(self, replies: tuple[probes.Reply, ...]) -> dict[str, Transcript]:
+        transcripts: dict[str, Transcript] = {}
+        for transcript in filter(None, map(self._transcriber.transcribe, replies)):
+            # Where the template drops the reasoning or the text, what is left is a probe that is already there.
+            if not any(transcript.text == earlier.text for earlier in transcripts.values()):
+                transcripts[transcript.reply.about] = transcript
+        return transcripts
+
+    def _as_generated(self, transcripts: dict[str, Transcript]) -> dict[str, Transcript]:
+        return {shown.reply.about: shown for shown in map(self._turn.as_generated, transcripts.values()) if shown}
+
+    def _judge(self, format: Format, additions: tuple[str, ...] = ()) -> Finding:
+        """Stops at the first basic probe that is misread."""
+        readings = []
+        for transcript in self._basic.values():
+            readings.append(read_back(format, transcript))
+            if readings[-1].outcome == "misread":
+                break
+        else:
+            readings += (read_back(format, transcript, self._transcriber) for transcript in self._hard.values())
+        return Finding(format, tuple(readings), additions)
+
+    def _fit(self, format: Format) -> Finding | None:
+        call = self._basic[probes.ONE_CALL.about]
+        if not any(finds_calls(format, call, output) for output in {call.output, self._turn.body(call)}):
+            return None
+        findings = (self._judge(*amended) for amended in self._amendments(format) if has_plausible_markers(amended[0]))
+        return next((finding for finding in findings if not count(finding.readings, "misread")), None)
+
+    def _amendments(self, format: Format) -> Iterator[tuple[Format, tuple[str, ...]]]:
+        """The format as it is, and then with what it lacks of this template's markup around the calls."""
+        versions: list[tuple[Format, tuple[str, ...]]] = [(format, ())]
+        if self._transcriber.template.history.nine_character_ids and format.ids == "random":
+            versions = [(replace(format, ids="nine_alphanumerics"), ("ids of nine letters and digits",))]
+        if stop := tuple(token for token in self._turn.stop if token not in format.stop):
+            said = "the stop token " + " and ".join(stop)
+            versions += [(replace(base, stop=(*stop, *base.stop)), (*rest, said)) for base, rest in versions]
+        if (thought := self._turn.reasoning) and format.messages is None:
+            said = f"reasoning between {self._reasoning_markers()}"
+            versions += [
+                (replace(base, reasoning=(thought, *base.reasoning)), (*rest, said)) for base, rest in versions
+            ]
+        for version, additions in versions:
+            yield (replace(version, aliases=(), verified=()) if additions else version), additions
+
+    def _rank(self, finding: Finding) -> tuple[int, ...]:
+        """Lower is better. A stop token comes late, since it tells of the base model more than of the format."""
+        distance, dialect = min(
+            (self._distance(replace(finding.format, calls=(syntax,))), position)
+            for position, syntax in enumerate(finding.format.calls)
+        )
+        return (*finding.flaws, distance, dialect, len(finding.additions))
+
+    def _distance(self, format: Format) -> int:
+        """How many characters, whitespace aside, the format itself would write otherwise."""
+        distance = 0
+        for reply in (probes.ONE_CALL, probes.PLAIN_ANSWER):
+            calls = [ToolCall("", name, json.dumps(arguments)) for name, arguments in reply.calls]
+            ours = "".join(format.render(Message(reply.content, "", calls)).split())
+            theirs = "".join(self._turn.body(self._basic[reply.about]).split())
+            blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+            distance += len(ours) + len(theirs) - 2 * sum(block.size for block in blocks)
+        return distance
+
+    def _unexplained(self, drafts: list[Finding]) -> str:
+        if self._turn.has_messages:
+            return "it writes a turn as several messages with headers, which cannot be drafted"
+        if not drafts:
+            call = probes.quoted(self._basic[probes.ONE_CALL.about].output)
+            return f"its calls are in no syntax that can be drafted: one is written {call}"
+        nearest = min(drafts, key=lambda draft: (-len(draft.readings), draft.flaws))
+        failed = next(reading for reading in nearest.readings if reading.outcome in ("misread", "unescaped"))
+        about, output = failed.transcript.reply.about, probes.quoted(failed.transcript.output)
+        return f"a draft failed on the probe with {about}: {failed.fault[:200]}, in {output}"
+
+    def _without_calls(self) -> str:
+        refusal = self._transcriber.refusal(probes.ONE_CALL)
+        cause = f" (given one, {refusal})" if refusal else ""
+        reasoning = f", though it has reasoning between {self._reasoning_markers()}" if self._turn.reasoning else ""
+        return f"the chat template renders no tool calls{cause}{reasoning}. {_ADVICE}"
+
+    def _reasoning_markers(self) -> str:
+        thought = self._turn.reasoning
+        return f"{written(thought.open).strip()} and {written(thought.close).strip()}" if thought else ""
+
+
+def _known_formats() -> list[Format]:
+    """The built-in formats in their order of precedence, and then those of other packages."""
+    built_in = {format.name for format in ALL}
+    return [*ALL, *(get_format(name) for name in list_formats() if name not in built_in)]
