@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from unbraid.message import Message
 
 Marker = str | tuple[str, ...]
+_LONGEST_MARKER = 128
 
 
 def spellings(marker: Marker) -> tuple[str, ...]:
@@ -27,7 +28,16 @@ def written(marker: Marker) -> str:
 
 
 class _Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        self._require()
+
     def _require(self, *fields: str) -> None:
+        """Check that these fields are not blank, and that no marker is too long for its beginnings to be held."""
+        for field in self.__struct_fields__:
+            value = getattr(self, field)
+            options = spellings(value) if isinstance(value, (str, tuple)) and field != "models" else ()
+            if any(isinstance(option, str) and len(option) > _LONGEST_MARKER for option in options):
+                raise ValueError(f"`{field}` is longer than {_LONGEST_MARKER} characters")
         for field in fields:
             options = spellings(getattr(self, field))
             if not options or not all(option.replace("{suffix}", "").strip() for option in options):

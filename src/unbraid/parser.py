@@ -73,7 +73,8 @@ class Parser:
         if prompt and (begun := current_turn(format, prompt)):
             scan.origin = len(begun)
             scan.run(self._reader, begun)
-            call.forget_prompt()
+            self._events.clear()
+            call.events.clear()
             content.forget_prompt()
             reasoning.forget_prompt()
 

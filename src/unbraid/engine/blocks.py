@@ -5,7 +5,7 @@ import re
 from unbraid.engine.builder import CallBuilder
 from unbraid.engine.plan import SECTION, SECTION_END, Dialect, Opener, Plan
 from unbraid.engine.prose import Prose
-from unbraid.engine.scanner import NEVER, OTHER, TOO_LONG, Broken, Cut, Steps
+from unbraid.engine.scanner import END, NEVER, OTHER, TOO_LONG, Broken, Cut, Steps
 from unbraid.engine.stops import WHITESPACE, RunEnd, Stops, Token
 from unbraid.events import Problem
 from unbraid.syntax.frame import CLOSE, MISSING_CLOSER
@@ -101,17 +101,18 @@ class Blocks:
             scan.take()
         else:
             call.repairs["the opening tag around the call was missing"] = None
-        made_before, any_broken = call.made, False
+        made_before, any_broken, token = call.made, False, None
         while True:
             any_whole = call.made > made_before
             try:
-                while (token := scan.expect(plan.in_section)) is None:
+                while token is None and (token := scan.expect(plan.in_section)) is None:
                     yield None
                 if token is OTHER and opened and not (section.each or call.on_trial or any_broken):
                     token = yield from self._stray_text(any_whole)
                 if type(token) is Opener:
-                    scan.pos, scan.marker_edge = scan.marker_edge, scan.pos
+                    scan.back()
                     yield from self._call(token)
+                    token = None
                     continue
                 if token is SECTION_END and (any_whole or any_broken or not (section.each or call.on_trial)):
                     if any_broken and not any_whole:
@@ -134,8 +135,14 @@ class Blocks:
                 if call.on_trial:
                     raise
                 any_broken = True
-                yield from self.recover(error)
+                token = yield from self.recover(error)
+                if token is END:
+                    return
                 call.mark()
+                if token is CLOSE:
+                    token = None
+                else:  # As if `expect` had found it: a tight limit must not hide the way forward.
+                    scan.pos, scan.marker_edge = scan.marker_edge, scan.pos
 
     def _stray_text(self, after_call: bool) -> Steps[Token]:
         """Skip text that stands between the markers of a section. Returns what `expect` finds after it."""
@@ -153,8 +160,11 @@ class Blocks:
             call.repairs["there was stray text before the call"] = None
         return scan.expect(self.plan.in_section)
 
-    def recover(self, error: Broken) -> Steps[None]:
-        """Turn a broken call into content. It runs to the next closer or opener, whatever quotes it has."""
+    def recover(self, error: Broken) -> Steps[Token]:
+        """Turn a broken call into content. It runs to the next closer or opener, whatever quotes it has.
+
+        Returns the token at which it ends. Only the call's own closer is consumed.
+        """
         scan, call, stops = self.scan, self.call, self.plan.broken_end
         if call.ready:
             call.flush()  # So that whether it started depends on the text alone.
@@ -163,7 +173,7 @@ class Blocks:
         scan.release()
         if scan.offset < scan.origin:  # The prompt only mentions a marker.
             call.clear()
-            return
+            return END
         last = scan.offset + (0 if error.kind == "limit" else _LOOKAHEAD)
         # A call that may have started is withdrawn before its text is sent. A mere mention of a marker is not held.
         pieces, reported = [*raw], False
@@ -191,7 +201,7 @@ class Blocks:
             elif token is TOO_LONG:
                 token = None
             else:
-                return
+                return token
 
     def truncate(self) -> None:
         """Report the call in which the output was cut."""

@@ -140,15 +140,9 @@ class CallBuilder:
         self.repairs.clear()
         self.name, self.index, self.ready = "", None, False
 
-    def forget_prompt(self) -> None:
-        """Calls that the prompt holds whole are not the model's. One that it only begins has not started yet."""
-        self.events.clear()
-        self.content.events.clear()
-        self.started = 0
-
     def _send_start(self) -> int:
         self.index = index = self.started
-        self.started += 1
+        self.started += self.scan.base + self.scan.pos > self.scan.origin  # Whole calls in the prompt do not count.
         self.events.append(CallStart(index, self._valid_id(), self.name))
         return index
 

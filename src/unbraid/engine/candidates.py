@@ -93,7 +93,7 @@ class Candidates:
                 yield None
             if type(token) is not Opener and token is not SECTION:
                 break
-            scan.pos, scan.marker_edge = scan.marker_edge, scan.pos
+            scan.back()
             yield from blocks.attempt(token)
             ends[:] = ends or [call.start]
         if fenced:

@@ -222,7 +222,7 @@ class MessageTurn:
                 yield None
             if type(token) is not Opener and token is not SECTION:
                 break
-            scan.pos, scan.marker_edge = scan.marker_edge, scan.pos
+            scan.back()
             yield from self.blocks.attempt(token)
             any_block = True
         if not any_block:

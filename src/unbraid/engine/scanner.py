@@ -93,7 +93,7 @@ class Scanner:
     def until(self, stops: Stops, pieces: list[str], last: int = NEVER) -> Token | None:
         """Move the text before the next marker into `pieces`, but none past the offset `last`. The marker stays."""
         buffer, pos, end = self.buffer, self.pos, self.end
-        if pos == end:
+        if pos >= end:
             return None if self.more_may_come() else END
         last -= self.base
         found = stops.pattern.search(buffer, pos, end if end <= last else min(end, last + stops.longest))
@@ -131,7 +131,7 @@ class Scanner:
         if pos < end and buffer[pos] in WHITESPACE:
             self.pos = pos = _skip_whitespace(buffer, pos, end).end()  # type: ignore[union-attr]
         self.marker_edge = pos
-        if pos == end:
+        if pos >= end:
             return None if self.more_may_come() else END
         found = stops.pattern.match(buffer, pos, end)
         if found and not found.lastindex:
@@ -160,8 +160,8 @@ class Scanner:
         return None if self.more_may_come() else END
 
     def back(self) -> None:
-        """Give back what `expect` or `next_char` has just consumed, whitespace aside."""
-        self.pos = self.marker_edge
+        """Give back what `expect` or `next_char` has just consumed, whitespace aside. `take` consumes it again."""
+        self.pos, self.marker_edge = self.marker_edge, self.pos
 
     def peek(self) -> str | None:
         """The very next character, which stays."""

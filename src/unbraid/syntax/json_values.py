@@ -77,7 +77,6 @@ def read_json_word(scan: Scanner, out: list[str], repairs: Repairs) -> Steps[Non
         word = PYTHON_CONSTANTS[word]
         repairs["a constant was spelled as in Python"] = None
     elif not is_json_word(word):
-        scan.rewind(scan.offset - len(word))
         raise Broken("expected a value")
     out.append(word)
 

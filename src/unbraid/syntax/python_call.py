@@ -49,7 +49,6 @@ class PythonCallReader(ListedCalls):
             if token is TOO_LONG:
                 raise Broken("an argument's name is longer than the limit", "limit")
             if not key or scan.peek() != "=":
-                scan.rewind(scan.offset - len(key))
                 raise Broken("expected a keyword argument")
             scan.pos += 1
             call.commit()

@@ -1,0 +1,14 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# Seeded, so that a failure is the code's and not the day's. HYPOTHESIS_EXAMPLES makes a longer run.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", 25)),
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
