@@ -25,12 +25,12 @@ OUTPUT = f"<think>\nHot? 🌞\n</think>\n\nLet me check.\n{CALL}"
 BROKEN_CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": Paris}}\n</tool_call>'
 TAGGED_CALL = "<tool_call>\n<function=get_weather>\n<parameter=zip>\n{}\n</parameter>\n</function>\n</tool_call>"
 
-_PLAIN_ENVIRONMENT = dict.fromkeys(("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "PYTHONUNBUFFERED"))
+_UNSET = ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "PYTHONUNBUFFERED", "PYTHONPATH")
 
 
 def unbraid(*arguments, stdin=None):
     arguments = [str(argument) for argument in arguments]
-    return CliRunner(env=_PLAIN_ENVIRONMENT).invoke(main, arguments, input=stdin, catch_exceptions=False)
+    return CliRunner(env=dict.fromkeys(_UNSET)).invoke(main, arguments, input=stdin, catch_exceptions=False)
 
 
 def json_lines(text):
@@ -49,10 +49,14 @@ def error_line(result):
     return line
 
 
+def child_environment():
+    inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    return inherited | {"TERM": "xterm", "COLUMNS": "100", "PYTHONIOENCODING": "utf-8"}
+
+
 @contextmanager
 def running(*arguments, env=None, **streams):
-    environment = {name: value for name, value in os.environ.items() if name not in _PLAIN_ENVIRONMENT}
-    environment |= {"TERM": "xterm", "COLUMNS": "100", **(env or {})}
+    environment = child_environment() | (env or {})
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
     # If the tests run as a background job, the child would inherit their deafness to Ctrl-C.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import os
 import subprocess
 import sys
 import venv
@@ -10,7 +9,7 @@ import venv
 import pytest
 from packaging.requirements import Requirement
 
-from tests.cli.support import OUTPUT, ROOT, calls_in
+from tests.cli.support import OUTPUT, ROOT, calls_in, child_environment
 from unbraid import __version__, list_formats
 
 
@@ -39,8 +38,7 @@ def home(tmp_path_factory):
 
 
 def run(home, program, *arguments):
-    command = [home / "env/bin" / program, *arguments]
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command, environment = [home / "env/bin" / program, *arguments], child_environment()
     return subprocess.run(command, cwd=home, env=environment, input=OUTPUT, capture_output=True, encoding="utf-8")
 
 

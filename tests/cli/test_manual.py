@@ -1,13 +1,12 @@
 """The manual's examples are run as written, and its tables name every option."""
 
-import os
 import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.cli.support import ROOT
+from tests.cli.support import ROOT, child_environment
 from unbraid.cli import formats, parse
 
 MANUAL = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
@@ -17,7 +16,7 @@ MANUAL = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
 def test_an_example_prints_what_it_shows(tmp_path, example):
     lines = example.splitlines()
     script = ["exec 2>&1", 'unbraid() { "$0" -m unbraid "$@"; }', *(line[2:] for line in lines if line[:2] == "$ ")]
-    command, environment = ["sh", "-c", "\n".join(script), sys.executable], {**os.environ, "FORCE_COLOR": ""}
+    command, environment = ["sh", "-c", "\n".join(script), sys.executable], child_environment()
     printed = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8").stdout
     assert re.sub(r"call_\w{8,}", "call_ID", printed).splitlines() == [line for line in lines if line[:2] != "$ "]
 
