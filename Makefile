@@ -48,12 +48,12 @@ $(CORE): pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "unbraid needs Python 3.10 or later; set PYTHON")'
 	@echo "Installing unbraid in $(VENV)"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(PIP_INSTALL) --editable .
+	@$(PIP_INSTALL) --no-compile --editable .
 	@touch $@
 
 # The tests use only the chat templates that trl ships. They never import it, so they need none of its requirements.
 $(DEV): $(CORE) requirements/dev.txt
 	@echo "Installing the development tools in $(VENV)"
 	@$(PIP_INSTALL) --editable '.[serve]' --requirement requirements/dev.txt
-	@$(PIP_INSTALL) --no-deps --ignore-requires-python trl==1.20.0
+	@$(PIP_INSTALL) --no-compile --no-deps --ignore-requires-python trl==1.20.0
 	@touch $@
