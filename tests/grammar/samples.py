@@ -2,7 +2,8 @@
 
 import json
 
-from unbraid import Message, ToolCall
+from unbraid import Format, Message, ToolCall
+from unbraid.declaration import NamedCall, PythonCall, Quoted, Section, Tagged, Tags
 
 
 def tool(name, parameters=None):
@@ -69,3 +70,24 @@ OPEN = {
     **record(["id"], id=INTEGER, scores={"type": "object", "additionalProperties": INTEGER}, anything={}),
     "additionalProperties": BOOLEAN,
 }
+UNIONS = record(
+    ["list_or_text"],
+    list_or_text={"anyOf": [STRING, {"type": "array", "items": INTEGER, "minItems": 1}]},
+    size={"anyOf": [STRING, {"type": "integer", "minimum": 100}]},
+    maybe={"anyOf": [record(["a"], a=BOOLEAN), {"type": "null"}]},
+    mixed={"enum": ["1", 2, None, True]},
+    text={"type": ["string", "null"]},
+)
+
+OWN_FORMATS = [
+    Format(
+        name="own_lines",
+        calls=(NamedCall("@@call ", "\n", Tagged("@@arg ", " @@is\n", "\n@@end\n"), "@@done"),),
+        section=Section("@@tools\n", "\n@@sloot"),
+        between_calls="\n",
+        reasoning=(Tags("@@ponder", "@@enough"),),
+        stop=("@@bye",),
+    ),
+    Format(name="own_quotes", calls=(NamedCall("«call ", " with ", Quoted("§§"), "»"),)),
+    Format(name="own_python", calls=(PythonCall("<py>", "</py>", separator="; ", brackets=None),)),
+]

@@ -3,13 +3,14 @@
 A tag is derived from the same declaration that drives the parser. It is plain data, and xgrammar is not imported.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 from unbraid.declaration import BodyCall, Format, NamedCall, Nested
-from unbraid.grammar.choice import policy_of
+from unbraid.grammar.choice import Policy, policy_of
 from unbraid.grammar.ebnf import Grammar
-from unbraid.grammar.start import start_of
+from unbraid.grammar.start import Start, start_of
 from unbraid.grammar.turn import output
 from unbraid.registry import get_format
 
@@ -33,9 +34,14 @@ def structural_tag(
     format = get_format(format)
     if not isinstance(prompt, str):
         raise TypeError(f"prompt must be a string, not {type(prompt).__name__}")
+    source = _source(format, policy_of(tools, tool_choice, parallel_tool_calls), start_of(format, prompt))
+    return {"type": "structural_tag", "format": {"type": "grammar", "grammar": source}}
+
+
+@functools.lru_cache(maxsize=32)  # An agent sends the same tools with every request.
+def _source(format: Format, policy: Policy, start: Start) -> str:
     grammar = Grammar()
-    root = output(grammar, format, policy_of(tools, tool_choice, parallel_tool_calls), start_of(format, prompt))
-    return {"type": "structural_tag", "format": {"type": "grammar", "grammar": grammar.source(root)}}
+    return grammar.source(output(grammar, format, policy, start))
 
 
 def constraint_note(format: str | Format) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 from unbraid.declaration import (
     BodyCall,
@@ -16,7 +15,7 @@ from unbraid.declaration import (
     spellings,
     written,
 )
-from unbraid.grammar.arguments import ArgumentsOf, arguments_in, keyword_arguments
+from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, keyword_arguments
 from unbraid.grammar.choice import Policy
 from unbraid.grammar.ebnf import Characters, Expression, Grammar, Reference, choice, optional, repeat, sequence
 from unbraid.grammar.markers import Markers, triggers
@@ -61,7 +60,7 @@ class Calls:
 
     def __init__(self, grammar: Grammar, markers: Markers, format: Format, policy: Policy) -> None:
         self._grammar, self._markers, self._format, self._parallel = grammar, markers, format, policy.parallel
-        self._schemas = {name: _checked(name, schema) for name, schema in policy.schemas.items()}
+        self._schemas = {name: _checked(name, schema) for name, schema in policy.schemas}
         self._notations: dict[Hashable, ArgumentsOf] = {}
         self._first_rules: dict[str, Reference] = {}
 
@@ -99,7 +98,7 @@ class Calls:
         arguments = self._arguments(syntax, name)
         match syntax:
             case JsonCall():
-                return _json_call(syntax, name, arguments)
+                return _json_call(syntax, name, arguments, bare=is_bare(self._format, syntax))
             case PythonCall():
                 return sequence(name, arguments)
             case NamedCall():
@@ -125,19 +124,17 @@ class Calls:
 
     def _arguments_of(self, syntax: CallSyntax) -> ArgumentsOf:
         if isinstance(syntax, PythonCall):
-            return keyword_arguments(syntax, self._grammar)
-        layout = self._format.messages
+            return keyword_arguments(syntax, self._grammar, self._markers, _surroundings(self._format, syntax))
         return arguments_in(
             Json() if isinstance(syntax, JsonCall) else syntax.arguments,
             self._grammar,
             self._markers,
-            enders=triggers(layout.end, layout.start) if layout is not None else [],
+            _surroundings(self._format, syntax),
             spell_name=_attribute if isinstance(syntax, NamedCall) and syntax.escaped_names else str,
         )
 
     def check_possible(self) -> None:
         """Raise a `ValueError` if a tool can never be called."""
-        self._grammar.settle()
         for name, rule in self._first_rules.items():
             if not self._grammar.is_possible(rule):
                 raise ValueError(
@@ -145,10 +142,10 @@ class Calls:
                 )
 
 
-def _checked(name: str, schema: Any) -> Schema:
+def _checked(name: str, text: str) -> Schema:
     try:
-        if schema is not None:
-            check_schema(schema)
+        schema = json.loads(text)
+        check_schema(schema)
     except ValueError as error:
         raise ValueError(f"the schema of the tool {name!r} is invalid: {error}") from None
     except RecursionError:
@@ -156,13 +153,24 @@ def _checked(name: str, schema: Any) -> Schema:
     return Schema(schema, schema)
 
 
+def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:
+    section, layout = format.section, format.messages
+    delimited = [call for call in format.calls if not isinstance(call, BodyCall)]
+    return Surroundings(
+        openers=triggers(*(call.open for call in delimited), section.open if section else ()),
+        closers=triggers(() if isinstance(syntax, BodyCall) else syntax.close, section.close if section else ()),
+        message_ends=triggers(layout.end, layout.start) if layout else [],
+        stops=triggers(format.stop),
+    )
+
+
 def _notation(syntax: CallSyntax) -> Hashable:
     if isinstance(syntax, PythonCall):
-        return PythonCall(loose_quotes=syntax.loose_quotes)
+        return syntax if syntax.loose_quotes else PythonCall()
     return Json() if isinstance(syntax, JsonCall) or isinstance(syntax.arguments, Json) else syntax
 
 
-def _json_call(syntax: JsonCall, name: str, arguments: Expression) -> Expression:
+def _json_call(syntax: JsonCall, name: str, arguments: Expression, *, bare: bool) -> Expression:
     if syntax.name_key is None:
         members = [sequence(JSON_STRING.constant(name), _COLON, arguments)]
     else:
@@ -171,6 +179,9 @@ def _json_call(syntax: JsonCall, name: str, arguments: Expression) -> Expression
             sequence(_json(syntax.name_key), _COLON, JSON_STRING.constant(name)),
             sequence(_COMMA, arguments_key, _COLON, arguments),
         ]
+        if bare:
+            # Llama often begins so. That much would pass as text, and then the model would be refused the name.
+            members.insert(0, optional('"type"', _COLON, '"function"', _COMMA))
     if syntax.id_key is not None:
         members.insert(0, sequence(_json(syntax.id_key), _COLON, '"', _NUMBER, '"', _COMMA))
     return sequence("{", SPACE, *members, SPACE, "}")

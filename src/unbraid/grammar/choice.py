@@ -1,6 +1,7 @@
 """What `tool_choice` and `parallel_tool_calls` ask for. This is all of the policy: no format has any of its own."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -11,10 +12,14 @@ from unbraid.tools import field, index_tools, parameters_of
 class Policy(Struct, frozen=True):
     offered: tuple[str, ...]
     """The names of all tools, of which the parser would read a call."""
-    schemas: dict[str, Any]
-    """The tools that may be called, each with its schema or `None`."""
+    schemas: tuple[tuple[str, str], ...]
+    """The tools that may be called: each one's name, and its schema as JSON."""
     required: bool
     parallel: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.schemas]
 
 
 def policy_of(tools: Iterable[Any] | None, tool_choice: Any, parallel_tool_calls: bool | None) -> Policy:
@@ -28,11 +33,26 @@ def policy_of(tools: Iterable[Any] | None, tool_choice: Any, parallel_tool_calls
         raise ValueError("tool_choice is 'required', but there are no tools to call")
     return Policy(
         offered=tuple(offered),
-        schemas={name: parameters_of(offered[name]) for name in names},
+        schemas=tuple((name, _as_json(name, parameters_of(offered[name]))) for name in names),
         required=mode in ("required", "named"),
         # A request that leaves the field out has None here. A named function is called exactly once.
         parallel=mode != "named" and (parallel_tool_calls is None or bool(parallel_tool_calls)),
     )
+
+
+def _as_json(name: str, schema: Any) -> str:
+    try:
+        text = json.dumps(True if schema is None else schema, ensure_ascii=False, default=_as_dict)
+        (name + text).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"the definition of the tool {name!r} is not JSON: {error}") from None
+    return text
+
+
+def _as_dict(value: Any) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return dict(value)
 
 
 def _read(tool_choice: Any, offered: list[str]) -> tuple[str, list[str]]:
@@ -63,6 +83,8 @@ def _allowed(allowed: Any) -> tuple[str, list[str]]:
     mode = field(allowed, "mode") or "auto"
     if mode not in ("auto", "required"):
         raise ValueError(f"the mode of allowed_tools must be 'auto' or 'required', not {mode!r}")
+    if field(allowed, "tools") is None:
+        raise ValueError("a tool_choice of type allowed_tools needs `tools`")
     try:
         return mode, list(index_tools(field(allowed, "tools")))
     except (TypeError, ValueError) as error:

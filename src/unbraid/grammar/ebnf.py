@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from msgspec import Struct
 
+_MAX_RULES = 200_000
+
 
 class Sequence(Struct, frozen=True):
     parts: "tuple[Expression, ...]"
@@ -116,6 +118,7 @@ class Grammar:
     def __init__(self) -> None:
         self.rules: dict[str, Expression] = {}
         self._budgets: dict[str, int] = {}
+        self._possible: set[str] = set()
         self._references: dict[Hashable, Reference] = {}
         self._pending: list[tuple[str, Callable[[], Expression]]] = []
 
@@ -135,68 +138,84 @@ class Grammar:
 
     def settle(self) -> None:
         """Build the rules that wait, and take out whatever can never be finished: a model would be stuck in it."""
-        self._build_pending()
-        users = defaultdict(set)
-        for name, body in self.rules.items():
-            for used in _references(body):
-                users[used].add(name)
-        possible: set[str] = set()
-        unsure = list(self.rules)
+        built = self._build_pending()
+        users = defaultdict(list)
+        for name in built:
+            for used in _references(self.rules[name]):
+                users[used].append(name)
+        unsure = built[:]
         while unsure:
             name = unsure.pop()
-            if name not in possible and _pruned(self.rules[name], possible) != NEVER:
-                possible.add(name)
+            if name not in self._possible and _can_end(self.rules[name], self._possible):
+                self._possible.add(name)
                 unsure.extend(users[name])
-        if len(possible) < len(self.rules):
-            self.rules = {name: _pruned(body, possible) for name, body in self.rules.items()}
+        for name in {user for used, names in users.items() if used not in self._possible for user in names}:
+            self.rules[name] = _pruned(self.rules[name], self._possible)
 
     def is_possible(self, reference: Reference) -> bool:
-        """Whether any text matches a rule. Ask after `settle`."""
-        return self.rules[reference.rule] != NEVER
+        """Whether any text matches a rule."""
+        self.settle()
+        return reference.rule in self._possible
 
     def source(self, root: Expression) -> str:
         """The text of `root` and of the rules that it reaches."""
-        self.rules["root"] = root
+        self._pending.append(("root", lambda: root))
         self.settle()
         order, seen, lines = ["root"], {"root"}, []
+
+        def refer(part: Reference | Regex | Text) -> str:
+            if not isinstance(part, Reference):
+                # xgrammar compiles a macro once for each place where it is written.
+                macro, part = part, self.named(type(part).__name__.lower(), part)
+                self.rules[part.rule] = macro
+            if part.rule not in seen:
+                seen.add(part.rule)
+                order.append(part.rule)
+            return part.rule
+
         for name in order:
             body = self.rules[name]
-            if not isinstance(body, (Regex, Text)):
-                body = self._with_macros_named(body)
-                self._build_pending()
             budget = f"[max_chars={self._budgets[name]}]" if name in self._budgets else ""
-            lines.append(f"{name}{budget} ::= {_source(body, grouped=False)}\n")
-            order.extend(used for used in dict.fromkeys(_references(body)) if used not in seen)
-            seen.update(_references(body))
+            lines.append(
+                f"{name}{budget} ::= {_macro(body) if isinstance(body, (Regex, Text)) else _source(body, refer)}\n"
+            )
         return "".join(lines)
 
-    def _build_pending(self) -> None:
+    def _build_pending(self) -> list[str]:
+        built = []
         while self._pending:
             name, build = self._pending.pop()
             self.rules[name] = build()
-
-    def _with_macros_named(self, expression: Expression) -> Expression:
-        """xgrammar compiles a macro once for each place where it is written."""
-        if isinstance(expression, (Regex, Text)):
-            return self.named(type(expression).__name__.lower(), expression)
-        return _mapped(expression, self._with_macros_named)
+            built.append(name)
+            if len(self._references) > _MAX_RULES:
+                raise ValueError(f"the tools' schemas need a grammar of more than {_MAX_RULES:,} rules")
+        return built
 
 
-def _mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+def _can_end(expression: Expression, possible: set[str]) -> bool:
     match expression:
+        case Reference(rule):
+            return rule in possible
         case Sequence(parts):
-            return sequence(*map(change, parts))
+            return all(_can_end(part, possible) for part in parts)
         case Choice(options):
-            return choice(*map(change, options))
-        case Repeat(body, least, most):
-            return repeat(change(body), least, most)
-    return expression
+            return any(_can_end(option, possible) for option in options)
+        case Repeat(body, least):
+            return not least or _can_end(body, possible)
+    return True
 
 
 def _pruned(expression: Expression, possible: set[str]) -> Expression:
-    if isinstance(expression, Reference):
-        return expression if expression.rule in possible else NEVER
-    return _mapped(expression, lambda child: _pruned(child, possible))
+    match expression:
+        case Reference(rule) if rule not in possible:
+            return NEVER
+        case Sequence(parts):
+            return sequence(*(_pruned(part, possible) for part in parts))
+        case Choice(options):
+            return choice(*(_pruned(option, possible) for option in options))
+        case Repeat(body, least, most):
+            return repeat(_pruned(body, possible), least, most)
+    return expression
 
 
 def _references(expression: Expression) -> Iterator[str]:
@@ -211,34 +230,33 @@ def _references(expression: Expression) -> Iterator[str]:
 
 
 _QUANTIFIERS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f\ud800-\udfff]')
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f]')
 _SHORT_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n"}
 
 
-def _source(expression: Expression, *, grouped: bool) -> str:
+def _source(expression: Expression, refer: Callable[[Reference | Regex | Text], str], *, grouped: bool = False) -> str:
     match expression:
+        case Reference() | Regex() | Text():
+            return refer(expression)
         case str():
-            return f'"{_NEEDS_ESCAPE.sub(lambda found: _SHORT_ESCAPES.get(found[0]) or _code(found[0]), expression)}"'
-        case Reference(rule):
-            return rule
+            return _literal(expression)
         case Characters(members):
             return members
-        case Regex(pattern):
-            return f"Regex({_source(pattern, grouped=False)})"
-        case Text(excludes):
-            listed = ", ".join(_source(exclude, grouped=False) for exclude in excludes)
-            return f"TagDispatch(loop_after_dispatch=false, excludes=({listed}))"
         case Repeat(body, least, most):
             quantifier = _QUANTIFIERS.get((least, most)) or f"{{{least},{'' if most is None else most}}}"
-            text = _source(body, grouped=True) + quantifier
+            text = _source(body, refer, grouped=True) + quantifier
         case Sequence(parts):
-            text = " ".join(_source(part, grouped=isinstance(part, Choice)) for part in parts)
+            text = " ".join(_source(part, refer, grouped=isinstance(part, Choice)) for part in parts)
         case Choice(options):
-            text = " | ".join(_source(option, grouped=False) for option in options)
+            text = " | ".join(_source(option, refer) for option in options)
     return f"({text})" if grouped else text
 
 
-def _code(character: str) -> str:
-    if "\ud800" <= character <= "\udfff":
-        raise ValueError("a name or a constant holds half a surrogate pair, which no model can write")
-    return escaped(character)
+def _macro(macro: Regex | Text) -> str:
+    if isinstance(macro, Regex):
+        return f"Regex({_literal(macro.pattern)})"
+    return f"TagDispatch(loop_after_dispatch=false, excludes=({', '.join(map(_literal, macro.excludes))}))"
+
+
+def _literal(text: str) -> str:
+    return '"' + _NEEDS_ESCAPE.sub(lambda found: _SHORT_ESCAPES.get(found[0]) or escaped(found[0]), text) + '"'

@@ -8,22 +8,25 @@ import msgspec
 
 from unbraid.declaration import Format, Marker, spellings
 from unbraid.grammar.ebnf import Characters, Expression, Grammar, Regex, choice, optional, repeat, sequence
+from unbraid.grammar.strings import raw
 
 _SUFFIX = "{suffix}"
-_ANY_SUFFIX = optional(":", repeat(Characters("[0-9A-Za-z_]"), 1, 32))
+_ANY_SUFFIX = optional(":", repeat(Characters(r"[0-9A-Za-z_.\-]"), 1, 31))
 _JOINT = re.compile(r"(?<=>)\s*(?=<)")
-_PROMPT_TAIL = 16384
 
 
 class Markers:
     """Whitespace at a marker's ends is left to `gap`, except beside a raw value, where it has to be exact."""
 
-    def __init__(self, grammar: Grammar, format: Format, prompt: str) -> None:
+    def __init__(self, grammar: Grammar, format: Format, suffix: str | None) -> None:
         declared = list(_strings(msgspec.to_builtins(format)))
-        self._suffix = _suffix_in(prompt[-_PROMPT_TAIL:], declared)
+        self._suffix = _ANY_SUFFIX if suffix is None else suffix
         # Checkpoints of one format differ in their newlines between tags.
         layouts = {"", " ", "\n", "\n\n"}.union(*(re.findall(r"^\s+|\s+$", text) for text in declared))
         self.gap = grammar.named("gap", choice(*sorted(layouts)))
+        special = {*map(chr, range(128)), *(text.strip()[0] for text in declared if text.strip())}
+        self.made_up_name = raw(sorted(character for character in special if not re.match(r"[\w.-]", character)))
+        """A name that the model chooses, where names have no quotes."""
         self.blank = optional(Regex(r"[ \n]{1,4}"))
         """Whitespace at either end of an output."""
 
@@ -80,9 +83,10 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(child)
 
 
-def _suffix_in(prompt: str, declared: list[str]) -> Expression:
-    """The checkpoint's suffix, as the last marker in the prompt has it. Any suffix, if the prompt has no marker."""
-    tags = [tag for text in declared for tag in _JOINT.split(text.strip()) if _SUFFIX in tag]
-    patterns = [re.escape(tag).replace(re.escape(_SUFFIX), r"(:\w+|)", 1) for tag in tags]
+def suffix_in(format: Format, prompt: str) -> str | None:
+    """The checkpoint's suffix, as the last marker in the prompt has it. `None` if the prompt has no such marker."""
+    declared = _strings(msgspec.to_builtins(format))
+    tags = [tag for text in declared if _SUFFIX in text for tag in _JOINT.split(text.strip()) if _SUFFIX in tag]
+    patterns = [re.escape(tag).replace(re.escape(_SUFFIX), r"(:[\w.-]{1,31}|)", 1) for tag in tags]
     found = [match for pattern in set(patterns) for match in re.finditer(pattern, prompt, re.ASCII)]
-    return max(found, key=lambda match: match.end())[1] if found else _ANY_SUFFIX
+    return max(found, key=lambda match: match.end())[1] if found else None

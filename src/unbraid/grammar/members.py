@@ -9,7 +9,9 @@ from collections.abc import Collection, Mapping
 
 from unbraid.grammar.ebnf import NEVER, Characters, Expression, Grammar, choice, class_of, optional, repeat, sequence
 
-MAX_REMEMBERED = 6
+_MAX_REMEMBERED = 6
+_MAX_DETOUR = 3
+_LONGEST_NAME = 256
 
 
 def members(
@@ -25,9 +27,11 @@ def members(
     if not named:
         more = repeat(sequence(separator, other), max(least - 1, 0), None if most is None else most - 1)
         return choice(NEVER if least else "", sequence(other, more))
-    remembered = list(named) if len(named) <= MAX_REMEMBERED else [name for name in named if name in required]
-    free = choice(other, *(member for name, member in named.items() if name not in remembered))
-    free = free if free == NEVER else grammar.named("member", free)
+    remembered = list(named) if len(named) <= _MAX_REMEMBERED else [name for name in named if name in required]
+    forgotten = choice(*(member for name, member in named.items() if name not in remembered))
+    forgotten, other = (part if part == NEVER else grammar.named("member", part) for part in (forgotten, other))
+    # A model that has left out a required member must not be able to make up others for ever.
+    detour = repeat(sequence(other, separator), 0, _MAX_DETOUR)
     # With too many to remember, the required members come in the schema's order or sorted, as some templates have it.
     orders = [remembered, sorted(remembered), sorted(remembered, key=str.lower)]
     identity = object()
@@ -35,16 +39,18 @@ def members(
     def next_names(written: frozenset[str]) -> list[str]:
         if most is not None and len(written) >= most:
             return []
-        if len(remembered) <= MAX_REMEMBERED:
+        if len(remembered) <= _MAX_REMEMBERED:
             return [name for name in remembered if name not in written]
         done = len(written)
         return [order[done] for order in orders if done < len(order) and written == set(order[:done])]
 
     def options(written: frozenset[str], before: Expression, *, empty: bool) -> Expression:
+        complete = written.issuperset(required)
+        free = choice(forgotten, other) if complete else forgotten
+        steps = choice(*(sequence(named[name], rest(written | {name})) for name in next_names(written)))
+        step = choice(steps if complete else sequence(detour, steps), sequence(free, rest(written)))
         enough = len(written) >= least or (free != NEVER and not empty)
-        steps = [sequence(named[name], rest(written | {name})) for name in next_names(written)]
-        step = choice(*steps, sequence(free, rest(written)))
-        return choice("" if enough and written.issuperset(required) else NEVER, sequence(before, step))
+        return choice("" if complete and enough else NEVER, sequence(before, step))
 
     def rest(written: frozenset[str]) -> Expression:
         return grammar.lazy("rest", (identity, written), lambda: options(written, separator, empty=False))
@@ -68,4 +74,4 @@ def other_name(grammar: Grammar, taken: Collection[str], barred: Collection[str]
     def rule(prefix: str) -> Expression:
         return grammar.lazy("name", (identity, prefix), lambda: after(prefix))
 
-    return rule("")
+    return grammar.named("made_up", rule(""), max_chars=_LONGEST_NAME)

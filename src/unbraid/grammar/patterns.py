@@ -41,6 +41,8 @@ FORMATS = {
 Spell = Callable[[str, str], str | None]
 """Given a set of characters, as its ASCII members and a class's inside for the rest: a regex for one of them."""
 
+Length = tuple[int, int | None]
+
 BEYOND_ASCII = "\u0080-\ud7ff\ue000-\U0010ffff"
 
 
@@ -51,25 +53,46 @@ class _Unsupported(Exception):
 def check_pattern(pattern: str) -> None:
     """Only the structure is checked: patterns are ECMAScript's, and `re` refuses some that are valid."""
     depth, previous = 0, "open"
-    for kind, _ in _tokens(pattern):
+    for kind, text in _tokens(pattern):
         depth += (kind in ("open", "lookaround")) - (kind == "close")
         if kind == "broken" or depth < 0:
             raise ValueError("a bracket or an escape is unfinished" if depth >= 0 else "a parenthesis is not opened")
         if kind == "quantifier" and previous in ("open", "lookaround", "bar", "quantifier"):
             raise ValueError("a quantifier has nothing to repeat")
+        if _runs_backwards(kind, text):
+            raise ValueError(f"the range in {text} runs backwards")
         previous = kind
     if depth:
         raise ValueError("a parenthesis is not closed")
 
 
-def rewrite(pattern: str, spell: Spell, length: tuple[int, int | None] = (0, None)) -> str | None:
-    """A regex for whole strings in which `pattern` is found, or `None` if it is beyond a finite automaton.
+def _runs_backwards(kind: str, text: str) -> bool:
+    if kind == "quantifier":
+        counts = [int(count) for count in re.findall(r"\d+", text)]
+        return counts != sorted(counts)
+    ranges = _RANGE.findall(text[1:-1].removeprefix("^")) if kind == "atom" and text.startswith("[") else []
+    return any(len(first) == len(last) == 1 and first > last for first, last in ranges)
 
-    Lookarounds are left out. `length` is applied where the pattern is one repeated class.
+
+def with_length(pattern: str, length: Length) -> tuple[str, Length]:
+    """Where a pattern is one repeated class, merge its count with `length`, and leave only the least in the pattern.
+
+    Each counted character of a regex costs xgrammar a pass over the vocabulary, and a limit on length costs nothing.
     """
+    match _tokens(pattern):
+        case [(_, "^"), ("atom", atom), ("quantifier", quantifier), (_, "$")]:
+            counts = {"*": "0,", "+": "1,", "?": "0,1"}.get(quantifier, quantifier.strip("{}")).split(",")
+            least = max(int(counts[0]), length[0])
+            most = min((int(limit) for limit in (counts[-1], length[1]) if limit not in ("", None)), default=None)
+            return f"^{atom}{{{least},}}$", (least, most)
+    return pattern, length
+
+
+def rewrite(pattern: str, spell: Spell) -> str | None:
+    """A regex for whole strings in which `pattern` is found, without its lookarounds. `None` if there can be none."""
     tokens = _without_lookarounds(_tokens(pattern))
     try:
-        return "|".join(_branch(_within(branch, length), spell) for branch in _branches(tokens))
+        return "|".join(_branch(branch, spell) for branch in _branches(tokens))
     except _Unsupported:
         return None
 
@@ -104,15 +127,6 @@ def _branches(tokens: list[tuple[str, str]]) -> list[list[tuple[str, str]]]:
         else:
             branches[-1].append((kind, text))
     return branches
-
-
-def _within(tokens: list[tuple[str, str]], length: tuple[int, int | None]) -> list[tuple[str, str]]:
-    match tokens:
-        case [(_, "^"), ("atom", _), ("quantifier", "*" | "+" as quantifier), (_, "$")] if length != (0, None):
-            least, most = max(length[0], int(quantifier == "+")), length[1]
-            if most is None or least <= most:
-                return [*tokens[:2], ("quantifier", f"{{{least},{'' if most is None else most}}}"), tokens[3]]
-    return tokens
 
 
 def _branch(tokens: list[tuple[str, str]], spell: Spell) -> str:

@@ -1,6 +1,6 @@
 """A JSON Schema as a list of alternatives, each of one type, with no `$ref` or combinator left in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from unbraid.grammar.validity import TYPES, resolve
@@ -12,8 +12,10 @@ _HINTS = {
     "object": ("properties", "required", "additionalProperties", "patternProperties"),
     "array": ("items", "prefixItems"),
 }
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_LIMITS = {"array": ("minItems", "maxItems"), "integer": _BOUNDS, "number": _BOUNDS}
 
-_Parts = tuple[Mapping[str, Any], ...]
+_Parts = tuple[dict[str, Any], ...]
 
 
 class Schema:
@@ -51,12 +53,12 @@ class Schema:
 
 
 def _constrains(schema: Any) -> bool:
-    return schema is False or (isinstance(schema, Mapping) and bool(schema))
+    return schema is False or (isinstance(schema, dict) and bool(schema))
 
 
 def _product(left: list[_Parts], right: list[_Parts]) -> list[_Parts]:
     if len(left) * len(right) > _MAX_ALTERNATIVES:
-        raise ValueError(f"a schema's unions multiply into more than {_MAX_ALTERNATIVES} alternatives")
+        raise ValueError(f"the unions in a tool's schema multiply into more than {_MAX_ALTERNATIVES} alternatives")
     return [tuple({id(part): part for part in first + second}.values()) for first in left for second in right]
 
 
@@ -71,7 +73,14 @@ class Shape:
 
     def count(self, unit: str) -> tuple[int, int | None]:
         """The least and the most `Length`, `Items` or `Properties`."""
-        return max(map(int, self.all("min" + unit)), default=0), min(map(int, self.all("max" + unit)), default=None)
+        # Generators write "no limit" as a huge one, which xgrammar could not count to.
+        limits = [int(limit) for limit in self.all("max" + unit) if limit < 2**31 - 1]
+        return max(map(int, self.all("min" + unit)), default=0), min(limits, default=None)
+
+    def is_narrowed(self) -> bool:
+        """Whether a value of this type, which is not a string, can fail to fit."""
+        keywords = _HINTS.get(self.type, ()) + _LIMITS.get(self.type, ())
+        return self.constants is not None or any(self.all(keyword) for keyword in keywords)
 
     def required(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.all("required") for name in names))
@@ -114,14 +123,14 @@ class Shape:
         return first, Schema(self.root, *(rest for _, rest in layouts))
 
 
-def _member(part: Mapping[str, Any], name: str) -> Any:
+def _member(part: dict[str, Any], name: str) -> Any:
     """Patterns are not tried on names: a request could make `re` backtrack for ever."""
     unnamed = None if part.get("patternProperties") else part.get("additionalProperties")
     return (part.get("properties") or {}).get(name, unnamed)
 
 
-def _item_layout(part: Mapping[str, Any]) -> tuple[Sequence[Any], Any]:
-    if isinstance(part.get("items"), (list, tuple)):
+def _item_layout(part: dict[str, Any]) -> tuple[Sequence[Any], Any]:
+    if isinstance(part.get("items"), list):
         return part["items"], part.get("additionalItems")
     return part.get("prefixItems") or (), part.get("items")
 
@@ -147,8 +156,8 @@ def _shapes(root: Any, parts: _Parts) -> list[Shape]:
     ]
 
 
-def _exactly(container: Any) -> Mapping[str, Any]:
-    if isinstance(container, Mapping):
+def _exactly(container: Any) -> dict[str, Any]:
+    if isinstance(container, dict):
         members = {name: {"const": value} for name, value in container.items()}
         return {"properties": members, "required": list(members), "additionalProperties": False}
     return {"prefixItems": [{"const": item} for item in container], "items": False, "minItems": len(container)}
@@ -174,7 +183,7 @@ def type_of(value: Any) -> str:
         case bool():
             return "boolean"
         case int() | float():
-            return "integer" if value == int(value) else "number"
+            return "integer" if value % 1 == 0 else "number"
         case str():
             return "string"
-    return "object" if isinstance(value, Mapping) else "array"
+    return "object" if isinstance(value, dict) else "array"

@@ -2,47 +2,62 @@
 
 from msgspec import Struct
 
-from unbraid.declaration import Format, Marker, Messages, Tags
-from unbraid.grammar.markers import triggers
+from unbraid.declaration import BodyCall, Format, Marker, Messages, Tags, written
+from unbraid.engine.prompt import LONGEST_TAIL, current_turn
+from unbraid.events import Problem
+from unbraid.grammar.calls import is_bare
+from unbraid.grammar.markers import suffix_in, triggers
 from unbraid.parser import Parser
 
 
 class Start(Struct, frozen=True):
-    prompt: str
+    suffix: str | None = None
+    """The suffix of this checkpoint's markers, if the prompt shows it."""
     reasoning: Tags | None = None
     """The pair of markers that the prompt has opened."""
     answering: bool = False
-    """The prompt has closed the reasoning, or begun the answer."""
+    """The prompt has closed the reasoning, or begun a message's body."""
     in_header: bool = False
     """The prompt has opened a message."""
     unfinished: str = ""
-    """The call, or the message, that the prompt has begun."""
+    """The message that the prompt has begun, or what may be the beginning of a call."""
+    in_call: bool = False
+    """`unfinished` is a call for certain."""
 
 
 def start_of(format: Format, prompt: str) -> Start:
     if not prompt:
-        return Start(prompt)
-    from unbraid.engine.prompt import current_turn
-
-    turn = current_turn(format, prompt)
+        return Start()
+    prompt = prompt[-LONGEST_TAIL:]
+    suffix, turn = suffix_in(format, prompt), current_turn(format, prompt)
     if format.messages is not None:
-        return _message_start(format.messages, prompt, turn)
-    if Parser(format, prompt=prompt).in_reasoning:
-        return Start(prompt, reasoning=max(format.reasoning, key=lambda pair: _last(turn, pair.open)))
+        return _in_messages(format.messages, suffix, prompt, turn)
+    parser = Parser(format, prompt=prompt)
+    if parser.in_reasoning:
+        return Start(suffix, reasoning=max(format.reasoning, key=lambda pair: _last(turn, pair.open)))
     answering = any(_last(turn, pair.close) >= 0 for pair in format.reasoning)
-    return Start(prompt, answering=answering, unfinished=_unfinished_call(format, turn))
+    in_call = any(isinstance(event, Problem) and event.kind == "truncated" for event in parser.finish("length"))
+    if in_call and (opened := _last_block(format, turn)) >= 0:
+        return Start(suffix, answering=answering, unfinished=turn[opened:], in_call=True)
+    if turn.startswith(("{", "[")) and any(is_bare(format, syntax) for syntax in format.calls):
+        return Start(suffix, answering=answering, unfinished=turn, in_call=in_call)
+    return Start(suffix, answering=answering)
 
 
-def _message_start(layout: Messages, prompt: str, turn: str) -> Start:
-    opener = triggers(layout.start)[0]
-    message = turn.rpartition(opener)[2]
-    if _last(message, layout.end) >= 0 or not message.strip():
-        return Start(prompt, in_header=prompt.rstrip().endswith(opener))
-    return Start(prompt, answering=_last(message, layout.body) >= 0, in_header=True, unfinished=message)
+def _in_messages(layout: Messages, suffix: str | None, prompt: str, turn: str) -> Start:
+    before = prompt.removesuffix(turn).rstrip()
+    opened = before.endswith(written(layout.start).strip())
+    if not turn or _last(turn, (*triggers(layout.body, layout.channel), layout.recipient if opened else "")) < 0:
+        return Start(suffix, in_header=opened)
+    # A header can begin with a space, which the turn leaves out.
+    message = prompt[len(before) :] if opened else turn
+    return Start(suffix, answering=_last(turn, layout.body) >= 0, in_header=True, unfinished=message)
 
 
-def _unfinished_call(format: Format, turn: str) -> str:
-    return ""
+def _last_block(format: Format, turn: str) -> int:
+    if format.section is not None:
+        return _last(turn, format.section.open)
+    return max(_last(turn, syntax.open) for syntax in format.calls if not isinstance(syntax, BodyCall))
 
 
 def _last(text: str, marker: Marker) -> int:

@@ -24,11 +24,11 @@ ASIDE_LENGTH = 1024
 """Characters of text before a required call. A model that wants to answer cannot stop, and would go on for ever."""
 
 _QUOTING = ("`", "~~~")
-_INLINE_CODE = Regex(r"`[0-9A-Za-z_./:=-]+`[ ,.:;)]")
+_INLINE_CODE = Regex(r"[ (\n]`[0-9A-Za-z_./:=-]+`")
 
 
 def output(grammar: Grammar, format: Format, policy: Policy, start: Start) -> Expression:
-    markers = Markers(grammar, format, start.prompt)
+    markers = Markers(grammar, format, start.suffix)
     calls = Calls(grammar, markers, format, policy)
     if format.messages is None:
         whole = _Marked(grammar, markers, format, policy, calls).output(start)
@@ -52,21 +52,28 @@ class _Output:
         run = text_without([*excludes, *self.stops, *_QUOTING])
         return self.grammar.named("aside", sequence(run, repeat(sequence(_INLINE_CODE, run))), max_chars=ASIDE_LENGTH)
 
+    def continuation(self, expression: Expression, begun: str) -> Expression:
+        if (rest := remainder(self.grammar, expression, begun)) == NEVER:
+            raise ValueError("the prompt ends inside a call or a message that the tools and tool_choice do not allow")
+        return rest
+
 
 class _Marked(_Output):
     """Reasoning between a pair of markers, then text with calls in it."""
 
     def output(self, start: Start) -> Expression:
-        format, names = self.format, list(self.policy.schemas)
+        format, names = self.format, self.policy.names
         self.triggers = call_triggers(format, self.policy.offered)
         marked = self.calls.block((syntax for syntax in format.calls if not is_bare(format, syntax)), names)
         bare = self.calls.block((syntax for syntax in format.calls if is_bare(format, syntax)), names)
-        text = self.text([*self.triggers, *triggers(*(pair.open for pair in format.reasoning)), *self._bare_starts()])
-        has_bare = any(is_bare(format, syntax) for syntax in format.calls)
-        calls = choice(sequence(marked, self._after(marked, text, has_bare)), sequence(bare, self.ending))
-        if start.unfinished:
-            return remainder(self.grammar, calls, start.unfinished)
+        excludes = [*self.triggers, *triggers(*(pair.open for pair in format.reasoning)), *self._bare_starts()]
+        text = self.text(excludes)
+        calls = choice(sequence(marked, self._after(marked, excludes)), sequence(bare, self.ending))
         answer = sequence(text, calls if self.policy.required else optional(calls))
+        if start.unfinished and start.in_call:
+            return self.continuation(calls, start.unfinished)
+        if start.unfinished and (rest := remainder(self.grammar, calls, start.unfinished)) != NEVER:
+            return rest if self.policy.required else choice(rest, answer)
         if start.reasoning is not None:
             return sequence(self._reasoning(start.reasoning, marked), answer)
         if start.answering:
@@ -74,28 +81,25 @@ class _Marked(_Output):
         pairs = (sequence(self.markers.any(pair.open), self._reasoning(pair, marked)) for pair in format.reasoning)
         return sequence(optional(self.markers.blank, choice(*pairs)), answer)
 
-    def _after(self, marked: Expression, text: Expression, has_bare: bool) -> Expression:
-        wrapper = self.format.answer
-        unwrapped = (
-            optional(self.markers.gap, self.markers.any(wrapper.close)) if wrapper and wrapper.holds_calls else ""
-        )
-        ending = sequence(unwrapped, self.ending)
-        if has_bare:
-            return sequence(repeat(sequence(self.markers.gap, marked)) if self.policy.parallel else "", ending)
-        if self.policy.parallel:
-            return sequence(repeat(sequence(text, marked)), text, self.ending)
-        # A model that is refused a second call should stop, and not write something that looks like one.
-        starts = {" ", "\n", "\t", "\r", "`", "~", *(trigger[0] for trigger in self.triggers)}
-        return choice(ending, sequence(Characters(f"[^{class_of(starts)}]"), text, self.ending))
+    def _after(self, marked: Expression, excludes: list[str]) -> Expression:
+        """What may follow a marked block of calls."""
+        format, markers, text = self.format, self.markers, self.text(excludes)
+        # After a call with no closer, a comma would go on with a list.
+        starts = {*" \t\r\n`~,;{[", *(exclude[0] for exclude in (*excludes, *self.stops))}
+        words = sequence(Characters(f"[^{class_of(starts)}]"), text)
+        if not self.policy.parallel:
+            # A model that is refused a second call should stop, and not write something that looks like one.
+            wrapper = format.answer
+            unwrapped = sequence(markers.gap, markers.any(wrapper.close)) if wrapper and wrapper.holds_calls else NEVER
+            return sequence(optional(choice(words, unwrapped)), self.ending)
+        if any(isinstance(call, (JsonCall, PythonCall)) and not written(call.close) for call in format.calls):
+            text = sequence(markers.gap, optional(words))
+        return sequence(repeat(sequence(text, marked)), text, self.ending)
 
     def _bare_starts(self) -> list[str]:
         """Text that began like a bare call could run on into a required call, and spoil it."""
-        starts = []
-        for syntax in self.format.calls if self.policy.required else ():
-            if isinstance(syntax, (JsonCall, PythonCall)) and is_bare(self.format, syntax):
-                starts += triggers(syntax.brackets.open) if syntax.brackets else []
-                starts += ["{", "["] if isinstance(syntax, JsonCall) else ["("]
-        return starts
+        bare = [syntax for syntax in self.format.calls if self.policy.required and is_bare(self.format, syntax)]
+        return [bracket for syntax in bare for bracket in ("{[" if isinstance(syntax, JsonCall) else "[")]
 
     def _reasoning(self, pair: Tags, marked: Expression) -> Expression:
         """It has to be closed: until then, a call would be text."""
@@ -119,7 +123,7 @@ class _Routed(_Output):
             headers = (layout.preamble,)
         reasoning = sequence(self._header(spellings(layout.reasoning)), text_without([*markup, *self.stops]))
         content = named("content", sequence(self._header(headers), self.text(markup)))
-        call = named("message", choice(*(self._call(layout, name) for name in policy.schemas)))
+        call = named("message", choice(*(self._call(layout, name) for name in policy.names)))
         call_end = choice(end, markers.exactly(layout.call_end or written(layout.end)))
 
         thoughts = repeat(sequence(named("reasoning", reasoning), end, opener))
@@ -131,7 +135,7 @@ class _Routed(_Output):
         ends = choice(sequence(call, more, last_words), NEVER if policy.required else content)
         whole = sequence(before, ends, closing)
         if start.unfinished:
-            return remainder(self.grammar, whole, start.unfinished)
+            return self.continuation(whole, start.unfinished)
         return whole if start.in_header else sequence(optional(opener), whole)
 
     def _call(self, layout: Messages, name: str) -> Expression:

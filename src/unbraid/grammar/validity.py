@@ -1,7 +1,7 @@
 """Whether a JSON Schema is one: the keywords that the grammar reads must have the types that the standard gives."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,7 +12,7 @@ _IN_PLACE = ("allOf", "anyOf", "oneOf")
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple))
+    return isinstance(value, list)
 
 
 def _is_number(value: Any) -> bool:
@@ -23,27 +23,14 @@ def _is_type(value: Any) -> bool:
     return bool(value) and all(name in TYPES for name in (value if _is_list(value) else [value]))
 
 
-def _is_json(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_json(member) for key, member in value.items())
-    if _is_list(value):
-        return all(map(_is_json, value))
-    return value is None or isinstance(value, (str, int)) or _is_number(value)
-
-
 _DEMANDS: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("type", f"one of {', '.join(TYPES)}, or a list of them", _is_type),
     ("$ref pattern format", "a string", lambda value: isinstance(value, str)),
     ("required", "a list of names", lambda value: _is_list(value) and all(isinstance(name, str) for name in value)),
-    ("const", "a JSON value", _is_json),
-    ("enum", "a list of JSON values", lambda value: _is_list(value) and _is_json(value)),
+    ("enum", "a list", _is_list),
     ("allOf anyOf oneOf", "a list of schemas, and not empty", lambda value: _is_list(value) and bool(value)),
     ("prefixItems", "a list of schemas", _is_list),
-    (
-        "properties patternProperties $defs definitions",
-        "an object",
-        lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
-    ),
+    ("properties patternProperties $defs definitions", "an object", lambda value: isinstance(value, dict)),
     ("minimum maximum", "a number", _is_number),
     # Draft 4 and OpenAPI 3.0 write these as flags.
     ("exclusiveMinimum exclusiveMaximum", "a number", lambda value: _is_number(value) or isinstance(value, bool)),
@@ -65,8 +52,8 @@ def check_schema(root: Any) -> None:
         place, schema = waiting.pop()
         if isinstance(schema, bool) or id(schema) in seen:
             continue
-        if not isinstance(schema, Mapping):
-            raise ValueError(f"{place} must be an object or a boolean, not {type(schema).__name__}")
+        if not isinstance(schema, dict):
+            raise ValueError(f"{place} must be an object or a boolean, not {schema!r:.80}")
         seen[id(schema)] = place, schema
         _check_keywords(place, schema)
         waiting.extend(_children(place, schema, root))
@@ -88,12 +75,12 @@ def resolve(reference: str, root: Any) -> Any:
     return target
 
 
-def _check_keywords(place: str, schema: Mapping[str, Any]) -> None:
+def _check_keywords(place: str, schema: dict[str, Any]) -> None:
     for keyword, value in schema.items():
         if value is not None and keyword in _DEMAND_OF:
             wanted, test = _DEMAND_OF[keyword]
             if not test(value):
-                raise ValueError(f"{place}/{keyword} must be {wanted}, not {value!r}")
+                raise ValueError(f"{place}/{keyword} must be {wanted}, not {value!r:.80}")
     for pattern in (schema.get("pattern") or "", *(schema.get("patternProperties") or ())):
         try:
             check_pattern(pattern)
@@ -101,7 +88,7 @@ def _check_keywords(place: str, schema: Mapping[str, Any]) -> None:
             raise ValueError(f"the pattern {pattern!r} in {place} is not a regular expression: {error}") from None
 
 
-def _children(place: str, schema: Mapping[str, Any], root: Any) -> Iterator[tuple[str, Any]]:
+def _children(place: str, schema: dict[str, Any], root: Any) -> Iterator[tuple[str, Any]]:
     if (reference := schema.get("$ref")) is not None:
         yield reference, resolve(reference, root)
     for keyword in ("properties", "patternProperties", "$defs", "definitions"):

@@ -1,7 +1,6 @@
 """From a schema to the values that satisfy it. The walk is the same for every syntax; a subclass says how to spell."""
 
 import json
-import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -9,13 +8,13 @@ from unbraid.grammar.ebnf import NEVER, Expression, Grammar, Regex, choice, opti
 from unbraid.grammar.members import members, other_name
 from unbraid.grammar.numbers import number
 from unbraid.grammar.shapes import Schema, Shape
-from unbraid.grammar.strings import JSON_STRING, Quoting, python_string, raw
+from unbraid.grammar.strings import JSON_STRING, Quoting, python_string
 
 SPACE = optional(Regex(r" |\n[ \t]{0,32}"))
 """Whitespace inside a value. It is bounded, because a small model that is refused a token often escapes into it."""
 
-BARE_NAME = raw(set(map(chr, range(128))) - set(string.ascii_letters + string.digits + "_-."))
-"""A name that the model makes up where names have no quotes. No syntax has a use for these characters."""
+Guard = Callable[[Quoting], Quoting]
+"""Keeps the markup around a value out of its strings."""
 
 _WORDS = {"boolean": (True, False), "null": (None,)}
 
@@ -78,7 +77,9 @@ def _made_up(grammar: Grammar, quoting: Quoting, taken: dict[str, Schema]) -> Ex
     return sequence(quoting.quote, name, quoting.quote)
 
 
-def array_items(shape: Shape, item: Callable[[Schema], Expression], separator: Expression) -> Expression:
+def array_items(
+    grammar: Grammar, shape: Shape, item: Callable[[Schema], Expression], separator: Expression
+) -> Expression:
     """An array without its brackets."""
     (first, rest), (least, most) = shape.items(), shape.count("Items")
     if most is not None and most < least:
@@ -87,6 +88,7 @@ def array_items(shape: Shape, item: Callable[[Schema], Expression], separator: E
     following = repeat(sequence(separator, item(rest)), max(least - len(fixed), 0), most and most - len(fixed))
     for position in reversed(range(len(fixed))):
         following = sequence(separator if position else "", item(fixed[position]), following)
+        following = grammar.named("items", following) if position else following
         if position >= least:
             following = optional(following)
     return following
@@ -100,7 +102,7 @@ class Literals(Values):
         return self._bracketed("{", inside, "}")
 
     def array(self, shape: Shape) -> Expression:
-        return self._bracketed("[", array_items(shape, self.value, self._comma()), "]")
+        return self._bracketed("[", array_items(self.grammar, shape, self.value, self._comma()), "]")
 
     def _bracketed(self, opener: str, inside: Expression, closer: str) -> Expression:
         return sequence(opener, SPACE, inside, SPACE, closer)
@@ -118,12 +120,10 @@ class Literals(Values):
         return self.strings
 
 
-def json_values(grammar: Grammar, excludes: tuple[str, ...] = ()) -> Literals:
-    """`excludes`: the markup around the value, which its strings cannot hold."""
-    return Literals(grammar, (JSON_STRING.without(excludes),), python_words=False)
+def json_values(grammar: Grammar, guarded: Guard = lambda quoting: quoting) -> Literals:
+    return Literals(grammar, (guarded(JSON_STRING),), python_words=False)
 
 
-def python_values(grammar: Grammar, excludes: tuple[str, ...] = (), *, loose: bool = False) -> Literals:
+def python_values(grammar: Grammar, guarded: Guard = lambda quoting: quoting) -> Literals:
     """Python's literals. Templates mix them with JSON's, so those are allowed too."""
-    strings = tuple(python_string(quote, loose=loose).without(excludes) for quote in "\"'")
-    return Literals(grammar, strings, python_words=True)
+    return Literals(grammar, tuple(guarded(python_string(quote)) for quote in "\"'"), python_words=True)

@@ -62,7 +62,7 @@ class Walker:
         self._vocabulary = [*markup, *_PLAIN, *letters, "<stop>"]
         self._stop = len(self._vocabulary) - 1
         # Walks have to end, so what closes a string or a container is likelier than a letter.
-        self._weights = [4.0] * len(markup) + [8.0 if c in "\"'}])," else 1.0 for c in _PLAIN + letters] + [30.0]
+        self._weights = [4.0] * len(markup) + [8.0 if c in "\"'}]),=>:" else 1.0 for c in _PLAIN + letters] + [30.0]
         info = xgrammar.TokenizerInfo([token.encode() for token in self._vocabulary], stop_token_ids=[self._stop])
         compiler = xgrammar.GrammarCompiler(info, max_threads=1)
         self._compiled = compiler.compile_structural_tag(structural_tag(format, tools, **options))
@@ -71,7 +71,7 @@ class Walker:
     def walk(self, seed):
         """The tokens of one whole output."""
         generator, matcher, tokens = random.Random(seed), xgrammar.GrammarMatcher(self._compiled), []
-        while len(tokens) < 50_000:
+        while len(tokens) < 20_000:
             matcher.fill_next_token_bitmask(self._mask)
             bits = numpy.unpackbits(self._mask.numpy().view(numpy.uint8), bitorder="little")
             allowed = numpy.flatnonzero(bits[: len(self._vocabulary)]).tolist()
@@ -81,4 +81,4 @@ class Walker:
             if token == self._stop:
                 return tokens
             tokens.append(self._vocabulary[token])
-        raise AssertionError(f"the walk does not end: {''.join(tokens)[:2000]!r}")
+        raise AssertionError(f"the walk does not end: {''.join(tokens)[-500:]!r}")

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 import unbraid
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOKING, NOTE, SHORT, TOOLS, TREE, message, tool
+from tests.grammar.samples import BOOKING, NOTE, OWN_FORMATS, SHORT, TOOLS, TREE, message, tool
 
-FORMATS = [unbraid.get_format(name) for name in unbraid.list_formats()]
-pytestmark = pytest.mark.parametrize("format", FORMATS, ids=unbraid.list_formats())
+FORMATS = [*map(unbraid.get_format, unbraid.list_formats()), *OWN_FORMATS]
+pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 
 
 def thought(format):
