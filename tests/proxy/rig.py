@@ -10,6 +10,8 @@ import time
 from contextlib import closing, contextmanager
 
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 PATIENCE = 60
 CHATML = """\
@@ -106,12 +108,12 @@ class Client:
         if not stream:
             response = self.post(**fields)
             assert response.status == 200, response.text
-            return openai.types.chat.ChatCompletion.model_validate_json(response.text).model_dump()
+            return ChatCompletion.model_validate_json(response.text).model_dump()
         *chunks, last = self.events(stream_options={"include_usage": True}, **fields)
         assert last == "[DONE]"
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        state = ChatCompletionStreamState()
         for chunk in chunks:
-            state.handle_chunk(openai.types.chat.ChatCompletionChunk.model_validate(chunk))
+            state.handle_chunk(ChatCompletionChunk.model_validate(chunk))
         return state.current_completion_snapshot.model_dump()
 
     def choice(self, stream=False, **fields):

@@ -10,12 +10,14 @@ import unbraid
 from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
 from unbraid.detection.template import ChatTemplate
 from unbraid.proxy.conversation import Conversation
-from unbraid.proxy.dialects import GENERIC
+from unbraid.proxy.dialects import GENERIC, VLLM
+from unbraid.proxy.errors import ApiError
 from unbraid.proxy.request import read_request
 from unbraid.proxy.steering import plans
 
 VENDORS = Path(find_spec("trl").origin).parent / "chat_templates"
 FORMATS = {
+    "deepseek_r1_distill": "deepseek_v3",
     "deepseekv3": "deepseek_v3",
     "deepseekv4_1_flash": "deepseek_v41",
     "gemma": "hermes",
@@ -123,3 +125,30 @@ def test_parallel_calls_become_turns_where_the_template_takes_one():
 def test_absent_arguments_are_an_empty_object(arguments):
     message = {"role": "assistant", "tool_calls": [{"function": {"name": "ring_bell", "arguments": arguments}}]}
     assert '{"name": "ring_bell", "arguments": {}}' in rendered(CHATML, messages=[*QUESTION, message])[1]
+
+
+def with_one_value_replaced(document, value):
+    yield value
+    members = enumerate(document) if isinstance(document, list) else document.items() if type(document) is dict else ()
+    for key, child in members:
+        for changed in with_one_value_replaced(child, value):
+            copy = document.copy()
+            copy[key] = changed
+            yield copy
+
+
+@pytest.mark.parametrize("value", [None, 7, "", "\ud83d", [], [[]], {}, {"\ud83d": "\ud83d"}], ids=ascii)
+@pytest.mark.parametrize("vendor", ["gptoss", "gemma"])
+def test_a_wrong_value_anywhere_is_served_or_gets_a_400(vendor, value):
+    format = unbraid.get_format(FORMATS[vendor])
+    conversation = Conversation(ChatTemplate(source_of(vendor)), format)
+    body = {"messages": HISTORY[1:6], "tools": TOOLS[:1], "tool_choice": named("get_weather"), "stop": ["x"], "seed": 1}
+    statuses = set()
+    for changed in with_one_value_replaced(body, value):
+        try:
+            request = read_request(json.dumps(changed).encode())
+            plans(request, conversation.prompt(request), format, VLLM)
+            statuses.add(200)
+        except ApiError as error:
+            statuses.add(error.status)
+    assert statuses == {200, 400}

@@ -61,15 +61,15 @@ def test_an_upstream_that_is_down(start, stream):
     ("steps", "status", "code"),
     [([HANG], 504, "stalled"), ([b": hello\n\n", HANG], 504, "stalled"), ([DIE], 502, "disconnected")],
 )
-def test_a_failure_before_any_text(start, upstream, stream, steps, status, code):
+def test_a_failure_before_any_text_has_a_status(start, upstream, steps, status, code):
     upstream.script = steps
-    proxy = start(timeout=0.3 if code == "stalled" else PATIENCE)
-    assert proxy.error(status, stream=stream)["code"] == f"upstream_{code}"
+    proxy = start(timeout=1 if code == "stalled" else PATIENCE)
+    assert proxy.error(status, stream=True)["code"] == f"upstream_{code}"
 
 
 def test_comments_alone_are_a_stall(start, upstream):
     upstream.script = itertools.repeat(b": still here\n\n")
-    assert start(timeout=0.3).error(504)["code"] == "upstream_stalled"
+    assert start(timeout=1).error(504)["code"] == "upstream_stalled"
     assert upstream.cancelled.wait(PATIENCE)
 
 

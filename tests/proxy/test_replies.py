@@ -51,6 +51,13 @@ def test_choices_that_interleave_stay_apart(proxy, upstream, stream):
     assert (calls_of(second), second["finish_reason"]) == ([("get_weather", {"city": "Rome"})], "length")
 
 
+def test_choices_may_begin_in_any_order(proxy, upstream):
+    upstream.script = [piece("Two", "stop", 2), piece("", "stop", 0), piece("One", "stop", 1), DONE]
+    messages = [choice["message"] for choice in proxy.complete(True, n=3)["choices"]]
+    assert [message["content"] for message in messages] == [None, "One", "Two"]
+    assert {message["role"] for message in messages} == {"assistant"}
+
+
 def test_usage_that_comes_for_each_choice_is_added_up(proxy, upstream):
     ends = [{"choices": [{"index": index, "text": "Hi", "finish_reason": "stop"}], "usage": USAGE} for index in (1, 0)]
     upstream.script = [*map(event, ends), DONE]

@@ -92,6 +92,8 @@ def test_sampling_options_pass_through(proxy, upstream):
     options = {"temperature": 0, "top_p": 0.5, "top_k": 3, "seed": 1, "logit_bias": {"7": -100}, "stop": ["\n\n"]}
     proxy.complete(**options, max_completion_tokens=9)
     assert upstream.body.items() >= {**options, "max_tokens": 9, "skip_special_tokens": False}.items()
+    proxy.complete(stop="END")
+    assert upstream.body["stop"] == ["END"]
 
 
 def test_options_in_a_known_dialect(proxy, upstream):

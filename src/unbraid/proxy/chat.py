@@ -35,6 +35,8 @@ class ChatRoute:
         if eos_token.strip() and eos_token not in format.stop:
             format = replace(format, stop=(*format.stop, eos_token))  # `llama-server --special` prints it.
         self._settings, self._format, self._metrics = settings, format, metrics
+        if format.draft:
+            _logger.warning("the format is a draft, derived from the chat template; `unbraid detect` shows it")
         self._conversation = Conversation(template, format)
         if not self._conversation.shows_tools:
             _logger.warning("the chat template has no place for tools, so they are described in the system message")

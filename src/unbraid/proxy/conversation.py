@@ -35,7 +35,10 @@ class Conversation:
         self._shows_bare_tools = self._shows([_QUESTION], [bare_tool])
         self._shows_results = self._shows([_QUESTION, calling if self._style.renders_calls else answer, result])
         self._shows_system = self._shows([marked_system, _QUESTION])
-        self._shows_later_system = self._shows([system, _QUESTION, answer, marked_system, _QUESTION])
+        self._shows_every_system = all(
+            self._shows([first, _QUESTION, answer, later, _QUESTION])
+            for first, later in itertools.permutations([system, marked_system])
+        )
         # Many templates write any role's name into the prompt, but only a model that was trained on it knows this one.
         knows_developer = re.search("""["']developer["']""", template.source) is not None
         self._shows_developer = knows_developer and self._shows([{"role": "developer", "content": _MARK}, _QUESTION])
@@ -89,7 +92,7 @@ class Conversation:
         if not self._shows_developer:
             messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
         instructions = [message for message in messages if message["role"] in ("system", "developer")]
-        if not instructions or self._shows_later_system:
+        if not instructions or self._shows_every_system:
             return messages
         rest = [message for message in messages if message["role"] not in ("system", "developer")]
         if self._shows_system:

@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from aiohttp import web
 
 from unbraid.events import CallEnd, Event
@@ -14,26 +13,26 @@ from unbraid.message import collect
 from unbraid.proxy.choice import Choice
 from unbraid.proxy.completion import Completion
 from unbraid.proxy.errors import ApiError, broken_upstream
+from unbraid.proxy.outbox import Outbox
 from unbraid.proxy.request import Json
-from unbraid.surrogates import encodable_text
-from unbraid.wire import OpenAIStream, finish_reason
+from unbraid.surrogates import encodable_json, encodable_text
+from unbraid.wire import finish_reason
 
 _QUIET_SECONDS = 15
 # A transport takes this much without pausing, so the write needs no timer, which would cost more than the parsing.
 _NEVER_BLOCKS_BYTES = 16 * 1024
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-_encode = msgspec.json.Encoder().encode
 
 
 class Reply:
     def __init__(self, completion: Completion, choices: list[Choice], model: str) -> None:
         self._completion, self._choices = completion, dict(enumerate(choices))
         self._unfinished = dict(self._choices)
-        self._id, self._created, self._model = (
-            f"chatcmpl-{os.urandom(12).hex()}",
-            int(time.time()),
-            encodable_text(model),
-        )
+        self._identity: Json = {
+            "id": f"chatcmpl-{os.urandom(12).hex()}",
+            "created": int(time.time()),
+            "model": encodable_text(model),
+        }
         self.failure: ApiError | None = None
         """An error that came too late for a status, and went into the stream."""
 
@@ -53,16 +52,8 @@ class Reply:
         return web.Response(body=self._with_usage("chat.completion", choices), content_type="application/json")
 
     async def stream(self, client: web.Request, include_usage: bool, timeout: float) -> web.StreamResponse:
-        wires = [OpenAIStream(self._model, id=self._id, created=self._created, choice=index) for index in self._choices]
-        pending: list[bytes] = []
-
-        def add(index: int, events: list[Event], reason: str | None) -> None:
-            for chunk in wires[index].feed(events):
-                pending.append(_encode(chunk))
-            if reason is not None:
-                pending.extend(map(_encode, wires[index].finish(reason)))
-
-        response = web.StreamResponse(headers=_STREAM_HEADERS)
+        outbox = Outbox(self._identity, len(self._choices))
+        response, pending, add = web.StreamResponse(headers=_STREAM_HEADERS), outbox.pending, outbox.add
         try:
             more = await self._advance(add)
             await response.prepare(client)
@@ -70,12 +61,11 @@ class Reply:
             while more:
                 if pending or time.monotonic() - last_write > _QUIET_SECONDS:
                     # While a call is held back, a comment keeps balancers from taking the stream for dead.
-                    data = _framed(pending) if pending else b": waiting\n\n"
+                    data = outbox.take() if pending else b": waiting\n\n"
                     if transport is None or transport.get_write_buffer_size() + len(data) < _NEVER_BLOCKS_BYTES:
                         await response.write(data)
                     else:
                         await _within(timeout, response.write(data), client)
-                    pending.clear()
                     last_write = time.monotonic()
                 more = await self._advance(add)
             if include_usage and self._completion.usage:
@@ -88,7 +78,7 @@ class Reply:
             # No finish reason and no [DONE] follow, so a client that ignores errors cannot take this for an end.
             self.failure = error
             pending.append(error.body())
-        await _within(timeout, response.write_eof(_framed(pending)), client)
+        await _within(timeout, response.write_eof(outbox.take()), client)
         return response
 
     async def _advance(self, add: Callable[[int, list[Event], str | None], None]) -> bool:
@@ -119,12 +109,8 @@ class Reply:
         return bool(pieces)
 
     def _with_usage(self, kind: str, choices: list[Json]) -> bytes:
-        body = {"id": self._id, "object": kind, "created": self._created, "model": self._model, "choices": choices}
-        return _encode({**body, "usage": msgspec.Raw(json.dumps(self._completion.usage))})
-
-
-def _framed(events: list[bytes]) -> bytes:
-    return b"data: %b\n\n" % b"\n\ndata: ".join(events)
+        body = {**self._identity, "object": kind, "choices": choices, "usage": self._completion.usage}
+        return encodable_json(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
 async def _within(seconds: float, writing: Awaitable[None], client: web.Request) -> None:

@@ -117,7 +117,7 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     include_usage: bool
     n: int
     max_tokens: int | None
-    stop: str | list[str]
+    stop: list[str]
     options: Json
     """Sampling options, which the upstream checks."""
 
@@ -147,7 +147,8 @@ def read_request(body: bytes) -> ChatRequest:
         include_usage=bool(fields.stream_options.include_usage),
         n=fields.n,
         max_tokens=fields.max_completion_tokens or fields.max_tokens,
-        stop=fields.stop,
+        # llama-server ignores a stop string that is not in a list.
+        stop=[text for text in ([fields.stop] if isinstance(fields.stop, str) else fields.stop) if text],
         options={name: value for name, value in given.items() if name in GENERIC.options},
     )
 
@@ -156,8 +157,10 @@ def checked(value: Any, shape: type[_T], where: str = "") -> _T:
     """`value`, found in the request at `where`, as a `shape`."""
     try:
         return msgspec.convert(value, shape)
+    except UnicodeEncodeError:
+        raise invalid(where or "body", "has half a surrogate pair in a field's name or in a keyword") from None
     except msgspec.ValidationError as error:
-        complaint, _, path = str(error).rpartition(" - at `$") if " - at `$" in str(error) else (str(error), "", "")
+        complaint, _, path = str(error).partition(" - at `$")
         missing = re.fullmatch(r"Object missing required field `(\w+)`", complaint)
         param = (where + path.rstrip("`") + (f".{missing[1]}" if missing else "")).lstrip(".")
         if missing:

@@ -1,0 +1,73 @@
+"""The real llama-server with Granite 4.0 350M. Both are installed on first use, in `.venv-llama`."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from tests.engines.proxy.to_gguf import convert
+from tests.engines.rigs.model_folder import GRANITE
+
+BUILD = "9222"
+_CACHE = Path(__file__).parents[3] / ".venv-llama"
+_START_SECONDS = 300
+
+
+def program():
+    if "LLAMA_SERVER" in os.environ:
+        return os.environ["LLAMA_SERVER"]
+    prefix = _CACHE / f"llama.cpp-{BUILD}"
+    if not (prefix / "installed").exists():
+        if shutil.which("micromamba") is None:
+            raise RuntimeError(
+                "this test installs llama.cpp from conda-forge, and needs micromamba on PATH for that; "
+                "or set LLAMA_SERVER to the path of a llama-server that you have"
+            )
+        shutil.rmtree(prefix, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        package = f"llama.cpp={BUILD}=cpu*"
+        subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, package], check=True)
+        (prefix / "installed").touch()
+    return prefix / "bin" / "llama-server"
+
+
+def weights():
+    path = _CACHE / "granite-4.0-350m.gguf"
+    if not path.exists():
+        _CACHE.mkdir(exist_ok=True)
+        convert(Path(snapshot_download(GRANITE)), path.with_suffix(".part"))
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+@contextmanager
+def llama_server(log):
+    """Gives the server's URL. It is started without `--special`, so special tokens come only when asked for."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [program(), "--model", weights(), "--host", "127.0.0.1", "--port", str(port), "--offline"]
+    # One thread: on a busy machine, several spin waiting for each other and are far slower.
+    command += ["--ctx-size", "2048", "--parallel", "2", "--threads", "1"]
+    with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            deadline = time.monotonic() + _START_SECONDS
+            while not _is_healthy(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"llama-server did not start:\n{log.read_text(errors='replace')[-4000:]}")
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+def _is_healthy(port):
+    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=10):
+        return True
+    return False

@@ -1,0 +1,110 @@
+"""`unbraid serve` in front of the real `vllm serve`, which has no parser flags. Only its tokens are scripted."""
+
+import json
+
+import pytest
+import xgrammar
+from openai import OpenAI
+from xgrammar.testing import _is_grammar_accept_string as accepts
+
+from tests.engines.rigs.model_folder import model_folder
+from tests.engines.rigs.vllm_server import VllmServer
+from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, named, serve_command
+
+WEATHER = ("get_weather", {"city": "Zürich"})
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+@pytest.fixture(scope="module")
+def vllm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vllm")
+    # As special tokens, the markers are gone from the text unless the proxy asks for them.
+    model = model_folder(folder / "model", special_tokens=["<tool_call>", "</tool_call>", "<think>", "</think>"])
+    with VllmServer(folder, "--max-model-len", "2048", model=model) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def proxy(vllm, tmp_path_factory):
+    log = tmp_path_factory.mktemp("proxy") / "log"
+    with serve_command(log, "--upstream", vllm.url + "/v1", "--model", vllm.model, "--format", "hermes") as (client, _):
+        yield client
+
+
+@both_ways
+def test_a_tool_loop(vllm, proxy, stream):
+    vllm.say(f"<think>\nLook it up.\n</think>\n\nOne moment.\n{hermes_call()}")
+    completion = proxy.complete(stream, tools=TOOLS)
+    (choice,) = completion["choices"]
+    message = choice["message"]
+    assert (message["reasoning_content"], message["content"]) == ("Look it up.", "One moment.")
+    assert (calls_of(choice), choice["finish_reason"]) == ([WEATHER], "tool_calls")
+    assert completion["usage"]["completion_tokens"] > 16
+
+    vllm.say("It is sunny.")
+    result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "Sunny."}
+    choice = proxy.choice(stream, messages=[*QUESTION, message, result], tools=TOOLS)
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("It is sunny.", "stop")
+    assert hermes_call() in vllm.seen["prompt"]
+    assert "<tool_response>\nSunny.\n</tool_response>" in vllm.seen["prompt"]
+
+
+def test_the_prompt_is_the_one_that_vllm_renders(vllm, proxy):
+    call = {"id": "a", "type": "function", "function": {"name": "get_time", "arguments": '{"city":"Zürich"}'}}
+    messages = [*QUESTION, {"role": "assistant", "content": None, "tool_calls": [call]}]
+    messages.append({"role": "tool", "tool_call_id": "a", "content": [{"type": "text", "text": "14:05"}]})
+    vllm.say("Yes.")
+    own_route = OpenAI(base_url=vllm.url + "/v1", api_key="none").chat.completions
+    own_route.create(model=vllm.model, messages=messages, tools=TOOLS, tool_choice="none")
+    expected = vllm.seen["prompt"]
+    proxy.complete(messages=messages, tools=TOOLS)
+    assert vllm.seen["prompt"] == expected
+
+
+def seen_grammar(vllm):
+    return xgrammar.Grammar.from_structural_tag(vllm.seen["structural_tag"])
+
+
+@pytest.mark.parametrize(("choice", "other_tool"), [("required", True), (named("get_weather"), False)])
+def test_tool_choice_reaches_the_engine_as_a_grammar(vllm, proxy, choice, other_tool):
+    vllm.say(hermes_call())
+    assert calls_of(proxy.choice(tools=TOOLS, tool_choice=choice)) == [WEATHER]
+    texts = [hermes_call(), hermes_call("get_time"), "No."]
+    assert [accepts(seen_grammar(vllm), text) for text in texts] == [True, other_tool, False]
+
+
+def test_json_answers(vllm, proxy):
+    vllm.say('{"a": 1}')
+    assert json.loads(proxy.choice(response_format={"type": "json_object"})["message"]["content"]) == {"a": 1}
+    assert vllm.seen["json_schema"] == {"type": "object"}
+    proxy.complete(response_format={"type": "json_object"}, tools=TOOLS)
+    assert [accepts(seen_grammar(vllm), text) for text in ('{"a": 1}', hermes_call(), "No.")] == [True, True, False]
+
+
+@both_ways
+def test_several_choices(vllm, proxy, stream):
+    vllm.say(hermes_call(), "No need.")
+    first, second = proxy.complete(stream, tools=TOOLS, n=2)["choices"]
+    assert (calls_of(first), second["message"]["content"]) == ([WEATHER], "No need.")
+
+
+@pytest.mark.parametrize(("stop", "calls"), [("Wait", []), ("Never", [WEATHER])])
+def test_a_stop_string_is_told_from_the_models_own_stop(vllm, proxy, stop, calls):
+    """A call that ends open reasoning is real only if the model stopped there by itself."""
+    vllm.say(f"<think>\n{hermes_call()}" + "Wait, no." * (not calls))
+    assert calls_of(proxy.choice(tools=TOOLS, stop=stop)) == calls
+
+
+@both_ways
+def test_the_end_of_the_context_is_a_cut(vllm, proxy, stream):
+    vllm.say(hermes_call(city="a b " * 2000), step=50)
+    completion = proxy.complete(stream, tools=TOOLS)
+    assert completion["choices"][0]["finish_reason"] == "length"
+    assert completion["usage"]["total_tokens"] > 1900
+    assert stream or calls_of(completion["choices"][0]) == []
+
+
+def test_its_errors_are_passed_on(proxy):
+    error = proxy.error(400, messages=[{"role": "user", "content": "a " * 3000}])
+    assert "maximum context length is 2048" in error["message"]
+    assert "temperature" in proxy.error(400, temperature=-1)["message"]
