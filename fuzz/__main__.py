@@ -1,0 +1,71 @@
+"""Fuzz formats side by side, each in a process of its own, and report the findings."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+
+import unbraid
+from benchmarks.markup import SYNTAXES
+from fuzz.case import Case
+from fuzz.oracles import Violation, check
+
+FOLDER = Path("build/fuzz")
+
+
+def fuzz_format(format: str, seconds: int) -> tuple[int, list[str]]:
+    """How many inputs were tried, and what they found."""
+    folder = FOLDER / format
+    folder.mkdir(parents=True, exist_ok=True)
+    findings, log = folder / "findings.jsonl", folder / "log"
+    findings.write_bytes(b"")
+    with log.open("wb") as output:
+        command = [sys.executable, "-m", "fuzz.worker", format, str(seconds), str(folder)]
+        status = subprocess.run(command, stdout=output, stderr=output).returncode
+    reports = [_report(Case.from_json(line.decode())) for line in findings.read_bytes().splitlines()]
+    if status:
+        reports.append(f"The fuzzer hung, ran out of memory or failed: see {log}")
+    tried = re.search(rb"number_of_executed_units: (\d+)", log.read_bytes())
+    return int(tried[1]) if tried else 0, reports
+
+
+def _report(case: Case) -> str:
+    try:
+        check(case)
+    except Violation as violation:
+        return f"{case.to_json()}\n    {violation}"
+    return f"{case.to_json()}\n    failed in the fuzzer, but not when replayed"
+
+
+@click.command()
+@click.option("-f", "--format", "formats", multiple=True, help="Default: every format.")
+@click.option("--quick", is_flag=True, help="One format for each syntax.")
+@click.option("--seconds", type=click.IntRange(1), default=5, show_default=True, help="For each format.")
+@click.option("--jobs", type=click.IntRange(1), default=os.cpu_count() or 1, help="Default: one for each core.")
+def main(formats: Sequence[str], quick: bool, seconds: int, jobs: int) -> None:
+    """Fuzz the parser. The corpus is kept in build/fuzz, so each run goes on from the last.
+
+    A finding is printed as one line of JSON. Once it is fixed, add that line to tests/fuzz/findings.jsonl.
+    """
+    try:
+        names = [unbraid.get_format(name).name for name in formats or (SYNTAXES if quick else unbraid.list_formats())]
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    total = findings = 0
+    with ThreadPoolExecutor(jobs) as pool:
+        results = pool.map(functools.partial(fuzz_format, seconds=seconds), names)
+        for name, (tried, reports) in zip(names, results, strict=True):
+            click.echo("\n  ".join([f"{name}: {tried:,} inputs", *reports]))
+            total, findings = total + tried, findings + len(reports)
+    click.echo(f"{total:,} inputs in {len(names)} formats, {findings} findings")
+    sys.exit(bool(findings))
+
+
+if __name__ == "__main__":
+    main(prog_name="fuzz/run")

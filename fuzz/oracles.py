@@ -1,0 +1,123 @@
+"""What must hold for every output. `check` raises `Violation` where something does not."""
+
+import itertools
+import json
+import random
+import traceback
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import unbraid
+from fuzz.case import TRACER, Case
+from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Message, Problem, Reasoning
+
+
+class Violation(AssertionError):
+    def __init__(self, rule: str, detail: object) -> None:
+        super().__init__(f"{rule}: {detail!a}")
+        self.rule = rule
+
+
+def check(case: Case, *, every_cut: bool = True) -> None:
+    """The fuzzer tries one chunking and one prefix of each text, for speed. A finding is confirmed with every cut."""
+    text, rng = case.text, random.Random(len(case.text) + case.hold)
+    places, holds, density = range(1, len(text)), (0, case.hold, None), rng.choice((1, 0.3, 0.3, 0.05))
+    scattered = [0, *(place for place in places if rng.random() < density), len(text)]
+    chunkings = [([text[start:end] for start, end in itertools.pairwise(scattered)], rng.choice((0, *holds)))]
+    cuts = places if every_cut else rng.sample(places, min(1, len(places)))
+    if every_cut:
+        chunkings += [(["", *text, ""], hold) for hold in holds]
+        chunkings += [([text[:cut], text[cut:]], hold) for cut in cuts for hold in holds]
+
+    whole = _parse(case, text, case.finish_reason)
+    for call in whole.tool_calls:
+        if not isinstance(_strict_json(call.arguments), dict):
+            raise Violation("arguments are no strict JSON object", call.arguments)
+    # Whole calls and headers have fields, such as an id or a channel, in which any character is markup.
+    if not whole.tool_calls and unbraid.get_format(case.format).messages is None:
+        _check_nothing_lost(text, whole)
+    for deltas, hold in chunkings:
+        events = _stream(case, deltas, hold)
+        check_events(events, hold)
+        if (streamed := _outcome(unbraid.collect(events))) != _outcome(whole):
+            raise Violation("chunking or hold changed the result", (deltas, hold, streamed, "whole", _outcome(whole)))
+    for cut in cuts:
+        calls = _calls(_parse(case, text[:cut], "length"))
+        if calls != _calls(whole)[: len(calls)]:
+            raise Violation("a cut prefix has a call that the whole lacks", (text[:cut], calls, _calls(whole)))
+
+
+def _check_nothing_lost(text: str, message: Message) -> None:
+    places = [message.content, message.reasoning, *(problem.text for problem in message.problems)]
+    if "".join(places).count(TRACER) < text.count(TRACER):
+        raise Violation("text was lost", message)
+
+
+def check_events(events: Iterable[Event], hold: int | None) -> None:
+    started, open_call, arguments = 0, None, ""
+    for event in events:
+        match event:
+            case Content("") | Reasoning("") | CallArguments(_, ""):
+                raise Violation("an empty event", event)
+            case CallStart(index, id, name):
+                if open_call is not None or index != started:
+                    raise Violation("a call starts out of order", event)
+                if not id or not name:
+                    raise Violation("a call has no id or no name", event)
+                started, open_call, arguments = started + 1, index, ""
+            case CallArguments(index, _) | CallEnd(index) if index != open_call:
+                raise Violation("an event for a call that is not open", event)
+            case CallArguments(_, text):
+                arguments += text
+            case CallEnd():
+                open_call = None
+            case Problem(index=int(index)) if index >= started:
+                raise Violation("a problem names a call that never started", event)
+            case Problem(index=int(index)) if index == open_call:
+                if hold is None:
+                    raise Violation("a call was withdrawn although only whole calls were wanted", event)
+                if _strict_json(arguments) is not None:
+                    raise Violation("a withdrawn call's arguments parse", arguments)
+                open_call = None
+    if open_call is not None:
+        raise Violation("a call neither ended nor was withdrawn", open_call)
+
+
+def _strict_json(text: str) -> object:
+    """The value; `None` if RFC 8259 does not allow the text."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        return json.loads(text, parse_constant=refuse, parse_int=str)
+    except ValueError:
+        return None
+
+
+def _parse(case: Case, text: str, finish_reason: str) -> Message:
+    try:
+        return unbraid.parse(text, case.format, finish_reason=finish_reason, **case.options())
+    except Exception as error:
+        raise _raised(error, text) from error
+
+
+def _stream(case: Case, deltas: Sequence[str], hold: int | None) -> list[Event]:
+    try:
+        parser = unbraid.Parser(case.format, hold=hold, **case.options())
+        return [event for delta in deltas for event in parser.feed(delta)] + parser.finish(case.finish_reason)
+    except Exception as error:
+        raise _raised(error, deltas) from error
+
+
+def _raised(error: Exception, output: object) -> Violation:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return Violation(f"raised {type(error).__name__} in {Path(frame.filename).name}, {frame.name}", (error, output))
+
+
+def _calls(message: Message) -> list[tuple[str, str]]:
+    return [(call.name, call.arguments) for call in message.tool_calls]
+
+
+def _outcome(message: Message) -> tuple[object, ...]:
+    return message.content, message.reasoning, _calls(message)
