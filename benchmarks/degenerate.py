@@ -114,6 +114,7 @@ def _rare_runs(format: Format) -> dict[str, Run]:
         *('", ', "', ", "')", '""', "1,", "1e", '{"name": ', '{"a":1,', '"a":1,', "<a>", "<![CDATA["),
     )
     runs = {repr(unit): repeat(unit) for unit in units}
+    runs["a hexadecimal number"] = repeat("f", head="0x")
     runs["balanced brackets"] = then(repeat("["), repeat("]"))
     runs["longer and longer backticks"] = lambda size: " ".join("`" * n for n in range(1, int((2 * size) ** 0.5)))
     runs["whitespace, then <"] = then(repeat(" "), repeat("<"))

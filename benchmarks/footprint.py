@@ -3,9 +3,11 @@
 import functools
 import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -51,6 +53,10 @@ class LongArgument(Struct):
     def growth(self) -> float:
         return self.long / self.short
 
+    @property
+    def missed(self) -> bool:
+        return self.growth > self.MOST_GROWTH
+
 
 class Footprint(Struct):
     long_arguments: list[LongArgument]
@@ -71,8 +77,8 @@ def long_argument(format: str) -> LongArgument:
         if sum(isinstance(event, unbraid.CallArguments) for event in events) < tokens // 2:
             raise click.ClickException(f"{format} did not stream a file of {tokens} tokens")
     tasks = {tokens: functools.partial(_stream, format, pieces) for tokens, pieces in deltas.items()}
-    best = interleaved(tasks, rounds=7, sample_seconds=0.02)
-    return LongArgument(format, *(best[tokens] / len(deltas[tokens]) * 1e6 for tokens in deltas))
+    timed = interleaved(tasks, rounds=7, sample_seconds=0.02)
+    return LongArgument(format, *(timed[tokens] / len(deltas[tokens]) * 1e6 for tokens in deltas))
 
 
 def _events(format: str, deltas: list[str]) -> Iterator[unbraid.Event]:
@@ -89,13 +95,25 @@ def _stream(format: str, deltas: list[str]) -> None:
     parser.finish("stop")
 
 
-def start_up() -> Iterator[Figure]:
-    def milliseconds(setup: str, statement: str) -> float:
-        code = f"import time; {setup}; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-        return 1000 * statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9))
+_START_UP = """
+from time import process_time
+start = process_time()
+import msgspec
+dependency = process_time()
+import unbraid
+imported = process_time()
+unbraid.Parser("qwen3_coder").feed("Hello")
+print(dependency - start, imported - start, process_time() - imported)
+"""
 
-    yield Figure("`import unbraid`", milliseconds("pass", "import unbraid"), "ms", 50)
-    first = milliseconds("import unbraid", "unbraid.Parser('qwen3_coder')")
+
+def start_up() -> Iterator[Figure]:
+    # An installed package has its bytecode, which a checkout may lack. The first process writes it.
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [subprocess.check_output([sys.executable, "-c", _START_UP], env=environment).split() for _ in range(10)]
+    dependency, imported, first = (1000 * statistics.median(map(float, times)) for times in zip(*runs[1:], strict=True))
+    yield Figure("`import unbraid`", imported, "ms", 50, f"{dependency:.0f} ms of it for msgspec and its imports")
     yield Figure("A process's first parser, which loads the formats", first, "ms")
 
 
@@ -103,17 +121,19 @@ def construction() -> Iterator[Figure]:
     history = prose(2000) + "\n"
     prompts = {size: (history * (size // len(history) + 1))[-size:] for size in (16 << 10, 1 << 20)}
     small, large = ([tool("act", **{f"p{n}": {"type": "string"} for n in range(count)})] for count in (1, 10_000))
-    best = {}
+    timed = {}
     for name, family in FAMILIES.items():
         build = functools.partial(unbraid.Parser, name)
-        tasks = {size: functools.partial(build, tools=TOOLS, prompt=prompts[size] + family.prompt) for size in prompts}
-        tasks |= {"small": functools.partial(build, tools=small), "large": functools.partial(build, tools=large)}
-        best[name] = interleaved(tasks, rounds=25, sample_seconds=0.001)
-    times = {name: seconds[16 << 10] * 1e6 for name, seconds in best.items()}
+        prompted = {
+            size: functools.partial(build, tools=TOOLS, prompt=prompts[size] + family.prompt) for size in prompts
+        }
+        equipped = {"small": functools.partial(build, tools=small), "large": functools.partial(build, tools=large)}
+        timed[name] = interleaved(prompted, 25, 0.001) | interleaved(equipped, 25, 0.001)
+    times = {name: seconds[16 << 10] * 1e6 for name, seconds in timed.items()}
     yield _worst("Building a parser with three tools and a 16 KB prompt", times, "µs")
-    by_prompt = {name: seconds[1 << 20] / seconds[16 << 10] for name, seconds in best.items()}
+    by_prompt = {name: seconds[1 << 20] / seconds[16 << 10] for name, seconds in timed.items()}
     yield _worst("The same with a 1 MB prompt, against 16 KB", by_prompt, "×", TIMING_NOISE)
-    by_schema = {name: seconds["large"] / seconds["small"] for name, seconds in best.items()}
+    by_schema = {name: seconds["large"] / seconds["small"] for name, seconds in timed.items()}
     yield _worst("With a tool of 10,000 parameters, against a tool of one", by_schema, "×", TIMING_NOISE)
 
 
@@ -168,7 +188,7 @@ def main(output: Path | None) -> None:
     footprint = Footprint([], [])
     for format in SYNTAXES:
         footprint.long_arguments.append(row := long_argument(format))
-        missed = "!" if row.growth > row.MOST_GROWTH else ""
+        missed = "!" * row.missed
         click.echo(f"{format:13} µs per token: {row.short:.2f} at 2k, {row.long:.2f} at 32k: {row.growth:.2f}x{missed}")
     for part in (start_up, construction, memory):
         for figure in part():

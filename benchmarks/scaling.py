@@ -80,11 +80,11 @@ def measure(format: unbraid.Format, case: Case, mode: str, least_seconds: float)
             size = int(min(LARGEST, SMALLEST * max(1, least_seconds / trial)))
             texts = {"small": case.text(size), "large": case.text(10 * size)}
             tasks = {name: MODES[mode](format, text) for name, text in texts.items()}
-            # Noise can only add time, so a high ratio stands only if it survives more rounds.
-            for rounds in (1, 3, 7):
-                best = interleaved(tasks, rounds, sample_seconds=0)
-                growth.characters, growth.seconds = len(texts["large"]), best["large"]
-                growth.ratio = best["large"] / best["small"]
+            # One round is enough to clear most cases. A high ratio may be noise, so it is measured with more care.
+            for rounds in (1, 3, 9):
+                seconds = interleaved(tasks, rounds, sample_seconds=0)
+                growth.characters, growth.seconds = len(texts["large"]), seconds["large"]
+                growth.ratio = seconds["large"] / seconds["small"]
                 if growth.ratio <= 0.9 * MOST_GROWTH:
                     break
     except OverCap:

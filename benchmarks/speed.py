@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
@@ -18,16 +19,33 @@ from benchmarks.ours import Unbraid, stream_floor
 from benchmarks.peers import PEERS, load_peer
 from benchmarks.results import json_option, save
 from benchmarks.timing import OverCap, cpu_cap, cpu_seconds, interleaved
-from benchmarks.workloads import FILE_TOKENS, WORKLOADS, Workload, build
+from benchmarks.workloads import WORKLOADS, Workload, build
 
 OURS = "unbraid"
 CAP_SECONDS = 2.5
 ROUNDS = 7
 
-MOST_FLOORS = {"prose": 3, "reasoning": 3, **dict.fromkeys(FILE_TOKENS, 5)}
-"""Targets: our cost, in multiples of the floor's."""
-LEAST_LEAD = {**dict.fromkeys(WORKLOADS, 2), "prose": 10, "reasoning": 10, **dict.fromkeys(FILE_TOKENS, 4)}
-"""Targets: the fastest correct peer's cost, in multiples of ours."""
+
+class Target(Struct):
+    title: str
+    least_lead: float
+    """The fastest correct peer's cost, in multiples of ours."""
+    most_floors: float = math.inf
+    """Our cost, in multiples of the floor's."""
+
+
+TARGETS = {
+    "prose": Target("Prose", 10, 3),
+    "reasoning": Target("Reasoning", 10, 3),
+    "file_2k": Target("File, 2k", 4, 5),
+    "file_8k": Target("File, 8k", 4, 5),
+    "file_32k": Target("File, 32k", 4, 5),
+    "small_call": Target("Small call", 2),
+    "parallel": Target("8 calls", 2),
+    "objects": Target("200 objects", 2),
+}
+"""The other workloads are only for the chart."""
+_NO_TARGET = Target("", 0)
 
 
 class Cost(Struct):
@@ -80,7 +98,7 @@ def lead(costs: Mapping[str, Cost]) -> float | None:
 
 
 def whole_lead(rows: Sequence[Row]) -> float | None:
-    leads = [ratio for row in rows if (ratio := lead(row.whole)) is not None]
+    leads = [ratio for row in rows if row.workload in TARGETS and (ratio := lead(row.whole)) is not None]
     return geometric_mean(leads) if leads else None
 
 
@@ -105,22 +123,23 @@ def _measure_row(workload: Workload, drivers: Mapping[str, Driver], rounds: int)
     streamed, whole = {}, {}
     for name, driver in drivers.items():
         streamed[name], whole[name] = check(driver)
-    tasks: dict[Any, Callable[[], object]] = {"floor": functools.partial(stream_floor, workload.deltas)}
-    tasks |= {("stream", name): drivers[name].stream for name in _worth_repeating(streamed)}
-    tasks |= {("whole", name): drivers[name].whole for name in _worth_repeating(whole)}
-    best = interleaved(tasks, rounds)
-    floor = best.pop("floor")
-    for (mode, name), seconds in best.items():
-        (streamed if mode == "stream" else whole)[name].seconds = seconds
+    # Ours comes first, so that every ratio is taken against it within a round.
+    streams = {OURS: drivers[OURS].stream, "floor": functools.partial(stream_floor, workload.deltas)}
+    stream_times = interleaved(streams | {name: drivers[name].stream for name in _worth_repeating(streamed)}, rounds)
+    whole_times = interleaved({name: drivers[name].whole for name in (OURS, *_worth_repeating(whole))}, rounds)
+    floor = stream_times.pop("floor")
+    for costs, times in ((streamed, stream_times), (whole, whole_times)):
+        for name, seconds in times.items():
+            costs[name].seconds = seconds
     return Row(workload.family.name, workload.name, len(workload.deltas), floor, streamed, whole)
 
 
 def _worth_repeating(costs: Mapping[str, Cost]) -> list[str]:
-    """A long run that is far from being the fastest peer's keeps the time of its check."""
+    """The peers to time again. A long run that is far from being the fastest keeps the time of its check."""
     peer = fastest_peer(costs)
     longest = max(0.2, 1.5 * costs[peer].seconds if peer else 0)
     finished = {name: cost for name, cost in costs.items() if cost.capped_at is None and cost.fault is None}
-    return [name for name, cost in finished.items() if name == OURS or cost.seconds <= longest]
+    return [name for name, cost in finished.items() if name != OURS and cost.seconds <= longest]
 
 
 def check(driver: Driver) -> tuple[Cost, Cost]:
@@ -157,11 +176,12 @@ def _line(row: Row) -> str:
         cost, ratio = row.microseconds(costs[peer].seconds), lead(costs)
         return f"{peer:>13} {cost:7.2f} {ratio:6.1f}x{'!' if ratio < least else ' '}"
 
-    missed = "!" if row.floors > MOST_FLOORS.get(row.workload, row.floors) else " "
+    target = TARGETS.get(row.workload, _NO_TARGET)
+    missed = "!" if row.floors > target.most_floors else " "
     return (
         f"{row.family:13}{row.workload:11}{row.tokens:6}{row.microseconds(row.floor):7.3f}"
         f"{row.microseconds(row.streamed[OURS].seconds):9.3f}{row.floors:7.1f}x{missed}"
-        f"{against_peer(row.streamed, LEAST_LEAD[row.workload])}"
+        f"{against_peer(row.streamed, target.least_lead)}"
         f"{row.microseconds(row.whole[OURS].seconds):8.3f}{against_peer(row.whole, 0)} {row.fault or ''}"
     ).rstrip()
 

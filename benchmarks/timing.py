@@ -1,9 +1,10 @@
 """CPU time, measured so that the figures of one run can be compared with each other."""
 
 import contextlib
-import math
+import operator
 import signal
 from collections.abc import Callable, Iterator, Mapping
+from statistics import median
 from time import thread_time
 from typing import TypeVar
 
@@ -32,23 +33,27 @@ def cpu_cap(seconds: float) -> Iterator[None]:
 
 def cpu_seconds(task: Callable[[], object], repeats: int = 1) -> float:
     """The mean CPU time of one run."""
-    start = thread_time()
-    for _ in range(repeats):
-        task()
-    return (thread_time() - start) / repeats
+    elapsed = 0.0
+    while not elapsed:  # A virtual machine's CPU clock can stand still for a moment.
+        start = thread_time()
+        for _ in range(repeats):
+            task()
+        elapsed = thread_time() - start
+    return elapsed / repeats
 
 
 def interleaved(
     tasks: Mapping[Key, Callable[[], object]], rounds: int, sample_seconds: float = 0.005
 ) -> dict[Key, float]:
-    """Each task's best CPU time.
+    """Each task's typical CPU time.
 
-    The tasks take turns, so that a slow spell of the machine falls on all of them. A quick task is repeated to fill a
-    sample.
+    A machine's speed can halve from one moment to the next. So the tasks take turns, each is compared with the first
+    task in the same round, and the median of those ratios counts. A quick task is repeated to fill a sample.
     """
-    best = {key: cpu_seconds(task) for key, task in tasks.items()}
+    samples = {key: [cpu_seconds(task)] for key, task in tasks.items()}
     for _ in range(rounds - 1):
         for key, task in tasks.items():
-            repeats = math.ceil(sample_seconds / max(best[key], 1e-6))
-            best[key] = min(best[key], cpu_seconds(task, repeats))
-    return best
+            repeats = max(1, round(sample_seconds / median(samples[key])))
+            samples[key].append(cpu_seconds(task, repeats))
+    first = next(iter(samples.values()), [])
+    return {key: median(map(operator.truediv, own, first)) * median(first) for key, own in samples.items()}

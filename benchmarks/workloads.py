@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.families import FAMILIES, Family, load_tokenizer
 from benchmarks.markup import Call, object_schema, render, tool
 
-FILE_TOKENS = {"file_2k": 2000, "file_8k": 8000, "file_32k": 32000}
+FILE_TOKENS = {"file_500": 500, "file_2k": 2000, "file_8k": 8000, "file_32k": 32000}
 WORKLOADS = ("prose", "reasoning", *FILE_TOKENS, "small_call", "parallel", "objects")
 
 

@@ -1,0 +1,243 @@
+"""Write the performance page and its chart from saved figures: `python -m benchmarks.page FIGURES PAGE`."""
+
+import os
+import platform
+import re
+import statistics
+import string
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+from msgspec import Struct
+
+from benchmarks import chart, scaling, speed
+from benchmarks.footprint import Footprint, LongArgument
+from benchmarks.markup import SYNTAXES
+from benchmarks.peers import PEERS
+from benchmarks.results import load
+from benchmarks.speed import OURS, TARGETS, Cost, Row, lead, whole_lead
+
+_TITLES = {name: target.title for name, target in TARGETS.items()}
+_TARGET_GROUPS = {
+    "Prose, reasoning": ("prose", "reasoning"),
+    "File write, 2k to 32k tokens": ("file_2k", "file_8k", "file_32k"),
+    "One small call, eight parallel calls, 200 small objects": ("small_call", "parallel", "objects"),
+}
+
+
+class InsideVllm(Struct):
+    family: str
+    workload: str
+    builtin_us: float
+    unbraid_us: float
+    builtin_note: str | None = None
+
+
+def number(value: float) -> str:
+    """Three digits would claim more than a timing can tell, but two could hide which side of a target it is on."""
+    return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def times(ratio: float | None, missed: bool = False) -> str:
+    return "–" if ratio is None else f"**{number(ratio)}×**" if missed else f"{number(ratio)}×"
+
+
+def span(ratios: Sequence[float]) -> str:
+    return f"{number(min(ratios))} to {number(max(ratios))}×"
+
+
+def verdict(misses: Sequence[bool]) -> str:
+    if not any(misses):
+        return "met"
+    return "**missed**" if len(misses) == 1 else f"**missed** in {sum(misses)} of {len(misses)}"
+
+
+def table(header: Sequence[str], lines: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
+
+
+def by_family(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    return {family: [row for row in rows if row.family == family] for family in (row.family for row in rows)}
+
+
+def grid(rows: Sequence[Row], cell: Callable[[Row], str], summary: Callable[[list[Row]], str] | None = None) -> str:
+    """Families down, workloads across."""
+    workloads = [name for name in TARGETS if any(row.workload == name for row in rows)]
+    lines = []
+    for family, own in by_family(rows).items():
+        cells = {row.workload: cell(row) for row in own}
+        lines.append(
+            [f"`{family}`", *(cells.get(name, "–") for name in workloads), *([summary(own)] if summary else [])]
+        )
+    return table(["Family", *map(_TITLES.get, workloads), *(["Mean"] if summary else [])], lines)
+
+
+def misses_lead(row: Row) -> bool:
+    return (ratio := lead(row.streamed)) is not None and ratio < TARGETS[row.workload].least_lead
+
+
+def misses_floor(row: Row) -> bool:
+    return row.floors > TARGETS[row.workload].most_floors
+
+
+def targets(rows: Sequence[Row], footprint: Footprint, growths: Sequence[scaling.Growth]) -> Iterator[Sequence[str]]:
+    for title, workloads in _TARGET_GROUPS.items():
+        target, own = TARGETS[workloads[0]], [row for row in rows if row.workload in workloads]
+        if target.most_floors < float("inf"):
+            measured = span([row.floors for row in own])
+            yield title, f"at most {target.most_floors}× the floor", measured, verdict(list(map(misses_floor, own)))
+        led = [row for row in own if lead(row.streamed) is not None]
+        measured = span([lead(row.streamed) for row in led])
+        yield title, f"a lead of at least {target.least_lead}×", measured, verdict(list(map(misses_lead, led)))
+    means = [mean for own in by_family(rows).values() if (mean := whole_lead(own)) is not None]
+    yield "Whole outputs", "a lead in each family's geometric mean", span(means), verdict([mean <= 1 for mean in means])
+    ratios, most = [row.growth for row in footprint.long_arguments], LongArgument.MOST_GROWTH
+    title = "Cost per token of a 32k string argument"
+    yield title, f"at most {most}× that of a 2k one", span(ratios), verdict([ratio > most for ratio in ratios])
+    measured, misses = f"at most {times(max(growth.ratio for growth in growths))}", [g.failed for g in growths]
+    yield "Ten times a degenerate input", f"at most {scaling.MOST_GROWTH}× the time", measured, verdict(misses)
+
+
+def losses(rows: Sequence[Row], inside: Sequence[InsideVllm]) -> str:
+    def places(cases: Iterable[tuple[str, str, float]]) -> str:
+        found: dict[str, list[str]] = {}
+        for family, workload, ratio in cases:
+            found.setdefault(family, []).append(f"{_TITLES[workload].lower().replace(',', '')} {times(ratio)}")
+        return "".join(f"\n  - `{family}`: {', '.join(items)}" for family, items in found.items())
+
+    def slower(costs: Callable[[Row], dict[str, Cost]]) -> str:
+        leads = ((row, lead(costs(row))) for row in rows)
+        return places((row.family, row.workload, 1 / ratio) for row, ratio in leads if ratio is not None and ratio < 1)
+
+    dearer = [row for row in inside if row.unbraid_us > row.builtin_us and row.workload in TARGETS]
+    parts = {
+        "Streaming, the fastest correct peer is faster by these factors:": slower(lambda row: row.streamed),
+        "On whole outputs, the fastest correct peer is faster by these factors:": slower(lambda row: row.whole),
+        "Inside vLLM, its own parser is faster than the plugin by these factors:": places(
+            (row.family, row.workload, row.unbraid_us / row.builtin_us) for row in dearer
+        ),
+        "Streaming, unbraid leads, but by less than its target:": places(
+            (row.family, row.workload, lead(row.streamed))
+            for row in rows
+            if misses_lead(row) and lead(row.streamed) >= 1
+        ),
+        "Streaming, it costs more multiples of the floor than its target:": places(
+            (row.family, row.workload, row.floors) for row in rows if misses_floor(row)
+        ),
+    }
+    listed = [f"- {title}{items}" for title, items in parts.items() if items]
+    return (
+        "\n".join(listed) or "In this run no correct peer was faster on any workload, and no ratio missed its target."
+    )
+
+
+def inside_vllm(rows: Sequence[InsideVllm]) -> str:
+    def cell(row: InsideVllm) -> str:
+        note = f" ({row.builtin_note})" if row.builtin_note else ""
+        return f"{number(row.builtin_us)}{note} → {number(row.unbraid_us)}"
+
+    return grid(rows, cell)
+
+
+def scaling_table(growths: Sequence[scaling.Growth]) -> str:
+    lines = []
+    for run in dict.fromkeys(growth.run for growth in growths):
+        own = [growth for growth in growths if growth.run == run]
+        steepest, dearest = max(growth.ratio for growth in own), max(growth.microseconds for growth in own)
+        median = statistics.median(growth.ratio for growth in own)
+        label = f"`{run}`" if len(run) == 1 else run.capitalize()
+        lines.append((label, verdict([g.failed for g in own]), times(median), times(steepest), number(dearest)))
+    failures = "".join(f"\n- `{growth}`" for growth in growths if growth.failed)
+    header = ("Run", "Target", "Median growth", "Worst growth", "Worst µs per character")
+    return table(header, lines, 2) + (f"\n\nThe misses:\n{failures}" if failures else "")
+
+
+def all_figures(rows: Sequence[Row]) -> str:
+    def cell(row: Row, cost: Cost | None) -> str:
+        if cost is None or cost.fault is not None:
+            return "–" if cost is None else cost.fault
+        value = row.microseconds(cost.seconds)
+        text = number(value) if value >= 0.1 else f"{value:.3f}"
+        return "≥" * (cost.capped_at is not None) + text + "†" * (not cost.streamed)
+
+    names = {OURS: OURS, **PEERS}
+    header = ["Family", "Workload", "Tokens", *names.values(), *(f"{name}, whole" for name in names.values())]
+    lines = (
+        [f"`{row.family}`", _TITLES[row.workload], f"{row.tokens:,}"]
+        + [cell(row, costs.get(name)) for costs in (row.streamed, row.whole) for name in names]
+        for row in rows
+    )
+    return table(header, lines, 2)
+
+
+def machine() -> str:
+    cpu_info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
+    packages = {OURS: OURS, **PEERS, "trl": "TRL", "msgspec": "msgspec"}
+    return (
+        f"Measured on {model[1] if model else platform.processor()} ({platform.machine()}, {os.cpu_count()} cores), "
+        f"{platform.system()}, {platform.python_implementation()} {platform.python_version()}, with\n"
+        f"{', '.join(f'{name} {version(package)}' for package, name in packages.items())}."
+    )
+
+
+def page(rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growths: list[scaling.Growth]) -> str:
+    rows = [row for row in rows if row.workload in TARGETS]
+    sizes = [growth.characters for growth in growths if growth.characters]
+    long_arguments = (
+        (SYNTAXES[row.format], f"`{row.format}`", number(row.short), number(row.long), times(row.growth, row.missed))
+        for row in footprint.long_arguments
+    )
+    figures = (
+        (
+            f"{figure.what} ({figure.detail})" if figure.detail else figure.what,
+            f"{number(figure.value)} {figure.unit}".replace(" ×", "×"),
+            "" if figure.most is None else f"at most {figure.most:,g}: {verdict([figure.missed])}",
+        )
+        for figure in footprint.figures
+    )
+    return string.Template(Path(__file__).with_name("page.md.in").read_text(encoding="utf-8")).substitute(
+        targets=table(("Workload", "Target", "Measured", "Result"), targets(rows, footprint, growths), 4),
+        floor=number(statistics.median(row.microseconds(row.floor) for row in rows)),
+        losses=losses(rows, inside),
+        leads=grid(rows, lambda row: times(lead(row.streamed), misses_lead(row))),
+        floors=grid(rows, lambda row: times(row.floors, misses_floor(row))),
+        whole=grid(rows, lambda row: times(lead(row.whole)), lambda own: times(whole_lead(own), whole_lead(own) <= 1)),
+        inside_vllm=inside_vllm(inside),
+        long_arguments=table(("Syntax", "Format", "2k tokens", "32k tokens", "Growth"), long_arguments, 2),
+        footprint=table(("Figure", "Measured", "Target"), figures, 3),
+        formats=len({growth.format for growth in growths}),
+        delta_length=scaling.DELTA_LENGTH,
+        memory_cap=f"{scaling.MEMORY_CAP >> 30} GiB",
+        sizes=f"{min(sizes):,} to {max(sizes):,}",
+        most_growth=scaling.MOST_GROWTH,
+        scaling=scaling_table(growths),
+        machine=machine(),
+        rounds=speed.ROUNDS,
+        cap=speed.CAP_SECONDS,
+        all_figures=all_figures(rows),
+    )
+
+
+@click.command()
+@click.argument("figures", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("destination", metavar="PAGE", type=click.Path(dir_okay=False, path_type=Path))
+def main(figures: Path, destination: Path) -> None:
+    """Write PAGE, and performance.svg beside it, from the folder FIGURES that benchmarks/run filled."""
+    rows = load(figures / "speed.json", list[Row])
+    text = page(
+        rows,
+        load(figures / "inside_vllm.json", list[InsideVllm]),
+        load(figures / "footprint.json", Footprint),
+        load(figures / "scaling.json", list[scaling.Growth]),
+    )
+    chart.draw(rows, destination.with_name("performance.svg"))
+    destination.write_text(text, encoding="utf-8")
+    click.echo(f"Wrote {destination}")
+
+
+if __name__ == "__main__":
+    main()
