@@ -48,7 +48,7 @@ $(CORE): pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "unbraid needs Python 3.10 or later; set PYTHON")'
 	@echo "Installing unbraid in $(VENV)"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(PIP_INSTALL) --no-compile --editable .
+	@$(PIP_INSTALL) --editable .
 	@touch $@
 
 # The tests use only the chat templates that trl ships. They never import it, so they need none of its requirements.
