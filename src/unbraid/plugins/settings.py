@@ -112,7 +112,7 @@ def _reasoning_markers(format: Format, model: _Model) -> tuple[str, str] | None:
     pairs = format.reasoning if format.messages is None else (Tags(format.messages.reasoning, format.messages.end),)
     if not pairs:
         return None
-    added_tokens = getattr(model.tokenizer, "get_added_vocab", dict)()
+    added_tokens: dict[str, int] = getattr(model.tokenizer, "get_added_vocab", dict)()
     for text in (model.template, "\n".join(added_tokens)):
         for pair in pairs:
             for closer in spellings(pair.close):

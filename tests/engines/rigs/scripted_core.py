@@ -1,6 +1,6 @@
 """The real `vllm serve`, with a script in place of the engine core. `VllmServer` starts it and writes the script.
 
-    python -m tests.engines.rigs.scripted_core FOLDER serve MODEL ...
+python -m tests.engines.rigs.scripted_core FOLDER serve MODEL ...
 """
 
 import asyncio

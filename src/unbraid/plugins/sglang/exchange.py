@@ -23,6 +23,9 @@ class Exchange:
         self.joined = False
         """Our reasoning detector reads the calls too, and leaves them in `parsed` for our tool detector."""
         self.parsed: list[Fields] = []
+        self.repeats_steps = False
+        """The handler follows a step with an empty one for as long as `has_postponed` is set."""
+        self.has_postponed = False
 
     def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Choice:
         return Choice(self.settings, self.tools if with_tools else [], self.prompt, split_reasoning=split_reasoning)

@@ -6,7 +6,7 @@ so these hooks claim that preparation. They go through SGLang's hook registry, b
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
@@ -15,6 +15,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
 from unbraid.grammar import structural_tag
 from unbraid.plugins.answer_tag import answer_tag
+from unbraid.plugins.portable import make_portable
 from unbraid.plugins.prompts import decode, leaves_reasoning_open, past_reasoning, prompt_tail
 from unbraid.plugins.settings import Settings
 from unbraid.plugins.sglang import SUPPORTED
@@ -22,6 +23,7 @@ from unbraid.plugins.sglang.detector import Detector, settings_for
 from unbraid.plugins.sglang.exchange import Exchange
 
 _MODULE = "sglang.srt.entrypoints.openai.serving_chat"
+_MESSAGES_CONVERTER = "sglang.srt.entrypoints.anthropic.serving.AnthropicServing._convert_response"
 _hooked = False
 
 
@@ -33,7 +35,7 @@ def hook_handler() -> None:
     hooks: dict[str, tuple[Callable[..., Any], HookType]] = {
         "_requires_response_template_detokenization": (_claim_request, HookType.AFTER),
         "_set_response_parser_context": (_prepare_request, HookType.AROUND),
-        "_generate_stream_content": (_before_chat_piece, HookType.BEFORE),
+        "_generate_stream_content": (_chat_step, HookType.AROUND),
         "_settle_response_template_stop": (_before_last_piece, HookType.BEFORE),
         "_process_tool_call_id": (_own_id, HookType.AFTER),
     }
@@ -41,6 +43,7 @@ def hook_handler() -> None:
         raise RuntimeError(f"unbraid supports SGLang {SUPPORTED}. The installed one's chat handler lacks {missing[0]}.")
     for name, (hook, kind) in hooks.items():
         HookRegistry.register(f"{_MODULE}.OpenAIServingChat.{name}", hook, kind)
+    HookRegistry.register(_MESSAGES_CONVERTER, _before_conversion, HookType.BEFORE)
     HookRegistry.apply_hooks()
     _hooked = True
 
@@ -116,8 +119,22 @@ def _frame_answer(settings: Settings, sampling: dict[str, Any], prompt: str) -> 
         sampling["structural_tag"] = json.dumps(tag)
 
 
-def _before_chat_piece(handler: Any, *, request: Any, content: dict[str, Any], **_: Any) -> None:
+def _chat_step(original: Callable[..., AsyncIterator[str]], handler: Any, **given: Any) -> AsyncIterator[str]:
+    request, content = given["request"], given["content"]
+    if not isinstance(exchange := request._response_parser_prefix, Exchange):
+        return original(handler, **given)
     _note_finish(handler, request, content["meta_info"].get("finish_reason"))
+    exchange.repeats_steps = True
+
+    async def chunks() -> AsyncIterator[str]:
+        async for chunk in original(handler, **given):
+            yield chunk
+        while exchange.has_postponed:
+            nothing_new = {"content": {**content, "text": ""}, "stream_offsets": {}, "choice_logprobs": None}
+            async for chunk in original(handler, **given | nothing_new):
+                yield chunk
+
+    return chunks()
 
 
 def _before_last_piece(handler: Any, text: str, finish_reason: dict[str, Any] | None, request: Any, *_: Any) -> None:
@@ -132,7 +149,7 @@ def _note_finish(handler: Any, request: Any, finish: dict[str, Any] | None) -> N
     if not finish or finish["type"] != "stop":
         return
     tokenizer, matched = handler.tokenizer_manager.tokenizer, finish.get("matched")
-    if matched in (getattr(request, "stop_token_ids", None) or ()):
+    if isinstance(matched, int) and matched in (getattr(request, "stop_token_ids", None) or ()):
         matched = decode(tokenizer, [matched])
     if isinstance(matched, str) and matched not in (tokenizer.eos_token, *exchange.settings.format.stop):
         exchange.finish_reason = "length"
@@ -140,3 +157,7 @@ def _note_finish(handler: Any, request: Any, finish: dict[str, Any] | None) -> N
 
 def _own_id(_: str, handler: Any, call: Any, *__: Any, **___: Any) -> str | None:
     return getattr(call, "id", None)
+
+
+def _before_conversion(_: Any, response: Any) -> None:
+    make_portable(response)

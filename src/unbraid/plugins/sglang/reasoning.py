@@ -5,6 +5,7 @@ from typing import Any
 from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector, StreamingParseResult
 
 from unbraid.plugins.choice import Choice, Fields
+from unbraid.plugins.sglang import logger
 from unbraid.plugins.sglang.detector import Detector
 
 
@@ -24,6 +25,7 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
             self.exchange.prompt = opener  # SGLang's guess, which the real prompt replaces in a server.
         self._calls_follow = tool_call_parser_active
         self._unsent: list[str] = []
+        self._postponed: list[Fields] = []
 
     def get_self_opened_think_start_token_ids(self, tokenizer: Any) -> list[int] | None:
         return tokenizer.encode(self.think_start_token, add_special_tokens=False) or None
@@ -51,7 +53,7 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
     def _step(self, text: str, finish_reason: str | None) -> StreamingParseResult:
         if self._choice is None:
             self._choice = self._new_choice()
-        deltas = self._choice.feed(text, finish_reason)
+        deltas = self._due(self._choice.feed(text, finish_reason), last=finish_reason is not None)
         answer = [delta for delta in deltas if "reasoning" not in delta]
         reasoning = self._releasable(deltas, ended=bool(answer) or finish_reason is not None)
         if not self._joined:
@@ -59,6 +61,23 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
         # The tool detector ignores the text, but SGLang may not call it without any.
         self.exchange.parsed += answer
         return StreamingParseResult((text or " ") if answer else "", reasoning)
+
+    def _due(self, deltas: list[Fields], *, last: bool) -> list[Fields]:
+        """Postpone reasoning that follows the end of a streaming call.
+
+        SGLang sends a step's reasoning before its calls, and its Responses and Messages routes would cut the call.
+        """
+        deltas, self._postponed = self._postponed + deltas, []
+        first = next(iter(self.exchange.parsed or deltas), {})
+        if "tool_calls" in first and "id" not in first["tool_calls"][0]:
+            at = next((at for at, delta in enumerate(deltas) if "reasoning" in delta), len(deltas))
+            deltas, self._postponed = deltas[:at], deltas[at:]
+        if self._postponed and last and not self.exchange.repeats_steps:
+            logger.warning("reasoning after a call in the last step was left out, to keep the call whole")
+            deltas += (delta for delta in self._postponed if "reasoning" not in delta)
+            self._postponed = []
+        self.exchange.has_postponed = bool(self._postponed)
+        return deltas
 
     def _releasable(self, deltas: list[Fields], *, ended: bool) -> str:
         """A request with `stream_reasoning=false` gets its reasoning in one piece."""

@@ -15,6 +15,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 
 from unbraid.plugins.launch import parser_names
+from unbraid.plugins.vllm import SUPPORTED
 from unbraid.plugins.vllm.composed import AfterReasoningParser, BeforeToolParser, HarmonyChat, WholeOutput
 from unbraid.plugins.vllm.reasoning import UnbraidReasoningParser
 from unbraid.plugins.vllm.routes import repair_routes
@@ -62,7 +63,10 @@ def _joining(get_parser: Callable[..., Any]) -> Callable[..., Any]:
         joined = type("UnbraidParser", (role, composed), {"parser_names": tuple(filter(None, ours))})
         if (tokenizer := given.get("tokenizer")) is not None:
             joined(tokenizer)  # A bad setting or an unknown template stops the start, not the first request.
-        repair_routes()
+        try:
+            repair_routes()
+        except (ImportError, AttributeError) as error:
+            raise RuntimeError(f"unbraid supports vLLM {SUPPORTED}, and does not fit this one: {error}") from error
         return joined
 
     return get_joined_parser

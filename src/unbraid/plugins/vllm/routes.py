@@ -1,8 +1,8 @@
-"""Keep a call whole on the Responses and Messages routes.
+"""Keep calls intact on the Responses and Messages routes. Only a server that has selected unbraid gets these wrappers.
 
 A parser returns one message for a step, and these routes send its text before its calls. When a step of several tokens
-holds the end of a streaming call and the text after it, they close the call early and lose its last arguments. The
-wrappers here send those arguments first. They are installed only in a server that has selected unbraid.
+holds the end of a streaming call and the text after it, they close the call early and lose its last arguments. And the
+Messages route answers with an error if Python cannot decode and encode a call's arguments.
 """
 
 import functools
@@ -11,16 +11,23 @@ from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 
+from unbraid.plugins.portable import make_portable, portable_arguments
+
 
 @functools.cache
 def repair_routes() -> None:
     # Only the API server has a use for these modules, and they are slow to import.
-    from vllm.entrypoints.anthropic.serving import AnthropicServingMessages
+    from vllm.entrypoints.anthropic import serving as messages
     from vllm.entrypoints.openai.responses import serving as responses
 
-    split_delta, convert_stream = responses.split_delta, AnthropicServingMessages.message_stream_converter
+    handler = messages.AnthropicServingMessages
+    convert_stream, convert_whole = handler.message_stream_converter, handler.messages_full_converter
+    split_delta, is_json = responses.split_delta, messages._is_json
+
     responses.split_delta = lambda delta: [part for piece in _call_end_first(delta) for part in split_delta(piece)]
-    AnthropicServingMessages.message_stream_converter = lambda self, chunks: convert_stream(self, _in_order(chunks))
+    handler.message_stream_converter = lambda self, chunks: convert_stream(self, _in_order(chunks))
+    handler.messages_full_converter = lambda self, response: convert_whole(self, make_portable(response))
+    messages._is_json = lambda arguments: is_json(portable_arguments(arguments))
 
 
 def _call_end_first(delta: DeltaMessage) -> list[DeltaMessage]:
@@ -35,7 +42,7 @@ def _call_end_first(delta: DeltaMessage) -> list[DeltaMessage]:
 
 async def _in_order(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
     async for chunk in chunks:
-        choices = getattr(chunk, "choices", None)  # An error has none.
+        choices = getattr(chunk, "choices", [])  # An error has none.
         pieces = _call_end_first(choices[0].delta) if choices else ()
         if len(pieces) < 2:
             yield chunk

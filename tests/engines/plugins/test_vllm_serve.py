@@ -1,0 +1,100 @@
+"""The real `vllm serve`, driven by the official clients."""
+
+import pytest
+
+import unbraid
+from tests.engines.plugins import served
+from tests.engines.plugins.cases import OSLO, STEPS, SYNTAXES, Result, hermes, prefilling_model
+from tests.engines.plugins.clients import ROUTES, chat, chat_request, openai_client, question, responses
+from tests.engines.plugins.grammars import allows
+from tests.engines.plugins.served import CITY, OPEN, both_ways
+from tests.engines.rigs.vllm_server import VllmServer
+
+
+def flags(name):
+    return "--enable-auto-tool-choice", "--tool-call-parser", name, "--reasoning-parser", name
+
+
+@pytest.fixture(scope="class")
+def server(tmp_path_factory, hermes_model):
+    with VllmServer(tmp_path_factory.mktemp("vllm"), *flags("unbraid"), model=hermes_model) as server:
+        yield server
+
+
+@pytest.fixture(params=SYNTAXES)
+def syntax_server(request, tmp_path):
+    """The ways of choosing a format take turns, since each server is slow to start."""
+    format, name, env = request.param, "unbraid", {}
+    if format == "gemma4":
+        unbraid.get_format(format).save(tmp_path / "format.json")
+        env = {"UNBRAID_FORMAT": str(tmp_path / "format.json"), "UNBRAID_HOLD": "none"}
+    elif format == "kimi_k2":
+        env = {"UNBRAID_FORMAT": format}
+    else:
+        name = f"unbraid_{format}"
+    with VllmServer(tmp_path, *flags(name), model=prefilling_model(tmp_path / "model", format), env=env) as server:
+        yield format, server
+
+
+class TestHermes(served.BothParsers):
+    def test_the_detected_format_is_logged_once(self, server):
+        assert server.log.count("unbraid reads the format hermes, from the chat template") == 1
+
+    def test_problems_are_logged_without_the_text(self, server):
+        server.say('<tool_call>\n{"name": "weather", "arguments": {"city": "A secret', cut=True)
+        before = len(server.log)
+        chat(server, stream=True)
+        assert "truncated: " in server.log[before:]
+        assert "A secret" not in server.log
+
+    @both_ways
+    def test_hidden_reasoning(self, server, stream):
+        server.say(f"Hm.\n</think>\n\nNow.\n{hermes(OSLO)}")
+        found = chat(server, stream=stream, prefill=OPEN, extra_body={"include_reasoning": False})
+        assert found.stripped() == Result("", "Now.", (OSLO,))
+
+    @pytest.mark.parametrize(
+        ("options", "answer"),
+        [({"tool_choice": "required"}, hermes(OSLO)), ({"tools": [], "response_format": CITY}, '{"city": "Oslo"}')],
+    )
+    def test_with_hidden_reasoning_the_grammar_cannot_wait_and_so_closes_it(self, server, options, answer):
+        server.say(f"Hm.\n</think>\n\n{answer}")
+        chat(server, stream=False, prefill=OPEN, extra_body={"include_reasoning": False}, **options)
+        assert server.seen["reasoning_ended"] is True
+        assert allows(server.seen["structural_tag"], f"Hm.\n</think>\n\n{answer}")
+        assert not allows(server.seen["structural_tag"], answer)
+
+    @pytest.mark.parametrize(("prefill", "opener"), [("", "<think>"), ("<think>", "")])
+    def test_reasoning_tokens(self, server, prefill, opener):
+        for step in STEPS:
+            server.say(f"{opener}one two three four five</think>six seven", step=step)
+            whole = chat_request(server, prefill=prefill)
+            usage = {"include_usage": True, "continuous_usage_stats": True}
+            *_, last = chat_request(server, prefill=prefill, stream=True, stream_options=usage)
+            response = openai_client(server.url).responses.create(model=server.model, input=question(prefill))
+            assert whole.usage.completion_tokens_details.reasoning_tokens == 5
+            assert last.usage.completion_tokens_details.reasoning_tokens == 5
+            assert response.usage.output_tokens_details.reasoning_tokens == 5
+
+    def test_a_token_limit_is_a_cut(self, server):
+        server.say(hermes(OSLO))
+        for stream in (False, True):
+            assert chat(server, stream=stream, max_tokens=12) == Result()
+            assert responses(server, stream=stream, max_output_tokens=12) == Result()
+
+    @both_ways
+    def test_messages_with_a_forced_tool(self, server, stream):
+        server.say(hermes(OSLO))
+        assert ROUTES["messages"](server, stream=stream, tool_choice={"type": "any"}).calls == (OSLO,)
+        assert not allows(server.seen["structural_tag"], "No call.")
+
+    def test_other_routes_are_undisturbed(self, server):
+        server.say("<think>\nHm.\n</think>\n\nYes.")
+        client, conversation = openai_client(server.url), [{"role": "user", "content": "Go."}]
+        batch = client.post("/chat/completions/batch", body={"messages": [conversation]}, cast_to=object)
+        assert batch["choices"][0]["message"]["content"] == "Yes."
+        assert client.post(f"{server.url}/tokenize", body={"messages": conversation}, cast_to=object)["count"] > 0
+
+
+class TestEachSyntax(served.EachSyntax):
+    pass

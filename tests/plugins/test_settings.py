@@ -1,0 +1,114 @@
+"""How parser names, the environment and a tokenizer become settings, and how a prompt is read from its tokens."""
+
+import logging
+from importlib.metadata import distribution
+
+import pytest
+
+import unbraid
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.prompts import past_reasoning, prompt_tail
+from unbraid.plugins.settings import forget_settings, load_settings
+
+LOGGER = logging.getLogger("test")
+TURN = "<|im_start|>assistant\n"
+
+
+class Tokenizer:
+    """A token for each character."""
+
+    name_or_path = ""
+
+    def __init__(self, chat_template=None, added=()):
+        self.chat_template, self.added, self.decoded = chat_template, added, 0
+
+    def get_added_vocab(self):
+        return dict.fromkeys(self.added, 0)
+
+    def decode(self, ids, skip_special_tokens):
+        self.decoded += len(ids)
+        return "".join(map(chr, ids))
+
+
+def template(name):
+    return distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text(encoding="utf-8")
+
+
+def settings(*names, tokenizer=None, given=None):
+    return load_settings(names, tokenizer or Tokenizer(), given, LOGGER)
+
+
+@pytest.fixture(autouse=True)
+def fresh(monkeypatch):
+    for name in ("UNBRAID_FORMAT", "UNBRAID_HOLD", "UNBRAID_LOG_TEXT"):
+        monkeypatch.delenv(name, raising=False)
+    forget_settings()
+    yield
+    forget_settings()
+
+
+def test_the_format_is_detected_and_logged_once(caplog):
+    caplog.set_level(logging.INFO)
+    for names in (("unbraid",), ("unbraid", "unbraid")):
+        assert settings(*names, tokenizer=Tokenizer(template("qwen3"))).format.name == "hermes"
+    assert caplog.messages == ["unbraid reads the format hermes, from the chat template"]
+
+
+def test_the_operators_template_wins_over_the_tokenizers():
+    found = settings("unbraid", tokenizer=Tokenizer(template("qwen3")), given=template("gptoss"))
+    assert found.format.name == "openai"
+
+
+@pytest.mark.parametrize("source", [None, "{{ messages[0].content }}"])
+def test_an_undetectable_format_says_how_to_name_one(source):
+    with pytest.raises(ValueError, match="UNBRAID_FORMAT, or select the parsers as unbraid_NAME"):
+        settings("unbraid", tokenizer=Tokenizer(source))
+
+
+def test_the_environment_names_a_format_or_a_file_and_a_parser_name_wins(monkeypatch, tmp_path):
+    unbraid.get_format("gemma4").save(tmp_path / "mine.json")
+    for value, expected in (("kimi_k2", "kimi_k2"), (str(tmp_path / "mine.json"), "gemma4")):
+        monkeypatch.setenv("UNBRAID_FORMAT", value)
+        forget_settings()
+        assert settings("unbraid").format.name == expected
+        assert settings("unbraid_qwen3_xml").format.name == "qwen3_coder"
+
+
+def test_a_missing_format_file_names_the_variable(monkeypatch, tmp_path):
+    monkeypatch.setenv("UNBRAID_FORMAT", str(tmp_path / "none.json"))
+    with pytest.raises(ValueError, match=r"UNBRAID_FORMAT: .*none\.json"):
+        settings("unbraid")
+
+
+def test_reasoning_markers_are_spelled_as_the_model_spells_them():
+    assert settings("unbraid_mistral", tokenizer=Tokenizer("a </think>")).reasoning == ("<think>", "</think>")
+    assert settings("unbraid_mistral", tokenizer=Tokenizer("a [/THINK]")).reasoning == ("[THINK]", "[/THINK]")
+    suffixed = Tokenizer(added=["</think:v2>"])
+    assert settings("unbraid_hy_v3", tokenizer=suffixed).reasoning == ("<think:v2>", "</think:v2>")
+
+
+def test_only_a_template_that_knows_the_markers_may_reason():
+    assert settings("unbraid_hermes", tokenizer=Tokenizer(template("qwen3"))).may_reason
+    assert not settings("unbraid_hermes", tokenizer=Tokenizer(template("qwen2_5"))).may_reason
+
+
+@pytest.mark.parametrize(("asked", "shown"), [("", False), ("0", False), ("1", True)])
+def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked, shown):
+    monkeypatch.setenv("UNBRAID_LOG_TEXT", asked)
+    Choice(settings("unbraid_hermes"), None, "", split_reasoning=True).feed('<tool_call>{"name": "secret', "length")
+    assert "truncated" in caplog.text
+    assert ("secret" in caplog.text) == shown
+
+
+@pytest.mark.parametrize("prefill", ["", "<think>\n", "<think>\n" + "So. " * 2000])
+def test_the_prompts_tail_reaches_back_to_the_open_turn_and_little_further(prefill):
+    tokenizer, prompt = Tokenizer(), "history " * 50_000 + TURN + prefill
+    tail = prompt_tail(unbraid.get_format("hermes"), tokenizer, [-1, *map(ord, prompt)])
+    assert tail.endswith(TURN + prefill)
+    assert tokenizer.decoded <= 32 + 3 * len(prefill)
+
+
+def test_past_reasoning():
+    hermes = settings("unbraid_hermes")
+    assert past_reasoning(hermes, f"{TURN}<think>\n") == f"{TURN}<think>\n</think>"
+    assert past_reasoning(hermes, TURN) == TURN
