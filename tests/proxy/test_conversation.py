@@ -1,12 +1,11 @@
 """Histories as clients send them, through the vendors' own templates."""
 
 import json
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 import unbraid
+from tests.detection.vendors import FOLDER
 from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
 from unbraid.detection.template import ChatTemplate
 from unbraid.proxy.conversation import Conversation
@@ -15,7 +14,6 @@ from unbraid.proxy.errors import ApiError
 from unbraid.proxy.request import read_request
 from unbraid.proxy.steering import plans
 
-VENDORS = Path(find_spec("trl").origin).parent / "chat_templates"
 FORMATS = {
     "deepseek_r1_distill": "deepseek_v3",
     "deepseekv3": "deepseek_v3",
@@ -62,7 +60,7 @@ def rendered(source, format="hermes", **fields):
 
 
 def source_of(vendor):
-    return (VENDORS / f"{vendor}.jinja").read_text(encoding="utf-8")
+    return (FOLDER / f"{vendor}.jinja").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("vendor", FORMATS)

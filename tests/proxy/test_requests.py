@@ -171,6 +171,12 @@ def test_a_field_of_ours_that_is_refused_is_left_out_from_then_on(proxy, upstrea
     assert "top_k" in proxy.error(400, top_k=3)["message"]
 
 
+def test_an_error_that_quotes_the_request_drops_no_field(proxy, upstream):
+    upstream.script = lambda body: refusal(400, f"Unsupported: {body}") if body["max_tokens"] > 20_000 else "Hello."
+    proxy.complete()
+    assert upstream.body["skip_special_tokens"] is False
+
+
 @pytest.mark.parametrize(
     ("owner", "tokens", "sent"),
     [("vllm", None, 1), ("llamacpp", [1], 1), ("llamacpp", [1, 1], 0), ("sglang", [1, 1], 0), ("someone", None, 0)],

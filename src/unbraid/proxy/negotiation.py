@@ -8,7 +8,7 @@ import re
 
 from unbraid.declaration import Format
 from unbraid.proxy.completion import Completion
-from unbraid.proxy.dialects import marker_tokens
+from unbraid.proxy.dialects import GENERIC, marker_tokens
 from unbraid.proxy.discovery import Profile
 from unbraid.proxy.errors import UpstreamError, invalid
 from unbraid.proxy.request import ChatRequest, Json
@@ -36,7 +36,7 @@ class Negotiator:
         plan, *fallbacks = plans
         asked = _asked_for(request, profile)
         budget = None if request.max_tokens else self._budget(plan.prompt, profile)
-        refused = set(self._refused_fields)
+        refused = set(self._refused_fields if profile.dialect is GENERIC else ())
         while True:
             added = {name: value for name, value in self._additions(profile).items() if name not in refused}
             prompt = plan.prompt.removeprefix(self._bos_token) if profile.adds_bos else plan.prompt
@@ -47,7 +47,7 @@ class Negotiator:
                 if error.status not in (400, 422):
                     raise
                 complaint = f"{error.param} {error.message}"
-                if _UNKNOWN_FIELD.search(complaint) and (named := {name for name in added if name in complaint}):
+                if profile.dialect is GENERIC and (named := _unknown_fields(complaint, added)):
                     refused |= named
                 elif budget and budget > _SMALLEST_BUDGET and re.search(rf"max_tokens|\b{budget}\b", complaint):
                     budget //= 2
@@ -85,6 +85,13 @@ class Negotiator:
         if warning not in self._warnings:
             self._warnings.add(warning)
             _logger.warning(warning)
+
+
+def _unknown_fields(complaint: str, added: Json) -> set[str]:
+    quotes_the_request = re.search("""["']prompt["']: """, complaint)  # Then it names every field, at fault or not.
+    if quotes_the_request or not _UNKNOWN_FIELD.search(complaint):
+        return set()
+    return {name for name in added if name in complaint}
 
 
 def _asked_for(request: ChatRequest, profile: Profile) -> Json:
