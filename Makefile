@@ -16,7 +16,7 @@ demo: $(CORE) ## Replay recordings of a real model through the live view
 	@$(BIN)/python scripts/demo.py
 
 test: $(DEV) ## Run the tests that need no engine or model; ARGS goes to pytest
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --timeout 300 $(ARGS)
 
 lint: $(DEV) ## Check style, formatting and types
 	$(BIN)/ruff check .
