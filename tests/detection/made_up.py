@@ -31,8 +31,8 @@ def chat_template(
         "{% if m.reasoning_content %}" + reasoning + "{% endif %}"
         "{% if m.content %}" + _text(answer[0]) + "{{ m.content }}" + _text(answer[1]) + "{% endif %}"
         "{% if m.tool_calls %}" + _text(before) + "{% for c in m.tool_calls %}{% set f = c.function %}"
-        "{% if not loop.first %}" + _text(between) + "{% endif %}" + call + "{% endfor %}" + _text(after) + "{% endif %}"
-        + _text(stop + "\n") + "{% endif %}{% endfor %}" + ending
+        "{% if not loop.first %}" + _text(between) + "{% endif %}" + call + "{% endfor %}"
+        + _text(after) + "{% endif %}" + _text(stop + "\n") + "{% endif %}{% endfor %}" + ending
     )  # fmt: skip
 
 

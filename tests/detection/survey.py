@@ -32,7 +32,7 @@ def main(renamings=5):
     print(
         "as shipped:", dict(Counter(outcome(name, vendors.source(name), name, 100, seconds) for name in vendors.NAMES))
     )
-    print(f"CPU seconds: first {seconds[0]:.2f}, median {statistics.median(seconds):.2f}, most {max(seconds):.2f}")
+    print(f"CPU seconds: median {statistics.median(seconds):.2f}, most {max(seconds):.2f}")
     for format in sorted(set(vendors.FORMAT_OF.values())):
         trials = [
             (name, f"{name} {n}") for name, of in vendors.FORMAT_OF.items() if of == format for n in range(renamings)

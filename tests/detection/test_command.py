@@ -23,7 +23,7 @@ def test_the_name_comes_first_and_then_the_evidence():
     rows = {line[:11].strip(): line[11:] for line in evidence}
     assert name == "qwen3_coder"
     assert "<function=" in rows["A call"]
-    assert rows["Read back"].startswith("20 of 20 probes")
+    assert rows["Read back"].startswith("21 of 21 probes")
     assert "qwen4" in rows["Also fit"]
 
 

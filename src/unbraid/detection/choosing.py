@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from unbraid.declaration import Format, written
 from unbraid.detection import probes
 from unbraid.detection.drafting import propose
-from unbraid.detection.judging import Reading, count, finds_calls, has_plausible_markers, read_back
+from unbraid.detection.judging import Reading, count, finds_calls, read_back
 from unbraid.detection.template import ChatTemplate
 from unbraid.detection.transcripts import Transcriber, Transcript
 from unbraid.detection.turns import study_turn
@@ -68,8 +68,7 @@ class _Examination:
             # A format that must repair even the simplest call only tolerates this template.
             if known.readings[0].outcome == "exact":
                 return known
-        proposals = propose(self._transcriber, self._turn, self._basic)
-        drafts = [self._judge(proposal) for proposal in proposals if has_plausible_markers(proposal)]
+        drafts = [self._judge(proposal) for proposal in propose(self._transcriber, self._turn, self._basic)]
         sound = [draft for draft in drafts if not count(draft.readings, "misread", "unescaped")]
         if best := min([*filter(None, [known]), *sound], key=lambda finding: finding.flaws, default=None):
             return best
@@ -101,7 +100,7 @@ class _Examination:
         call = self._basic[probes.ONE_CALL.about]
         if not any(finds_calls(format, call, output) for output in {call.output, self._turn.body(call)}):
             return None
-        findings = (self._judge(*amended) for amended in self._amendments(format) if has_plausible_markers(amended[0]))
+        findings = (self._judge(*amended) for amended in self._amendments(format))
         return next((finding for finding in findings if not count(finding.readings, "misread")), None)
 
     def _amendments(self, format: Format) -> Iterator[tuple[Format, tuple[str, ...]]]:

@@ -80,7 +80,7 @@ def propose(transcriber: Transcriber, turn: Turn, basic: Mapping[str, Transcript
                     stop=tuple(dict.fromkeys(filter(None, (*turn.stop, end_of_text)))),
                     turn=(turn.marker,) if turn.marker else (),
                 )
-        except ValueError:  # The pieces make no valid declaration: a marker that is needed is blank.
+        except ValueError:  # The pieces make no valid declaration: a marker is blank, or far too long.
             continue
 
 

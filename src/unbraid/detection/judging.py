@@ -4,16 +4,13 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, JsonCall, PythonCall
 from unbraid.detection.probes import Call
 from unbraid.detection.transcripts import Transcriber, Transcript
 from unbraid.parser import parse
-
-# Anything longer is prose that the template writes beside the turn.
-_MAX_MARKER_CHARACTERS = 200
 
 Outcome = Literal["exact", "repaired", "ambiguous", "unescaped", "misread"]
 
@@ -52,10 +49,6 @@ def read_back(format: Format, transcript: Transcript, transcriber: Transcriber |
     return Reading(transcript, "misread", fault)
 
 
-def has_plausible_markers(format: Format) -> bool:
-    return _longest_text(to_builtins(replace(format, models=""))) <= _MAX_MARKER_CHARACTERS
-
-
 def finds_calls(format: Format, transcript: Transcript, output: str) -> bool:
     """A quick first test, which does not mind what else is in the output."""
     message = parse(output, format, tools=transcript.reply.tools())
@@ -64,12 +57,6 @@ def finds_calls(format: Format, transcript: Transcript, output: str) -> bool:
 
 def count(readings: Iterable[Reading], *outcomes: Outcome) -> int:
     return sum(reading.outcome in outcomes for reading in readings)
-
-
-def _longest_text(value: Any) -> int:
-    if isinstance(value, (dict, list, tuple)):
-        return max(map(_longest_text, value.values() if isinstance(value, dict) else value), default=0)
-    return len(value) if isinstance(value, str) else 0
 
 
 def _canonical(calls: Iterable[Call]) -> str:

@@ -11,13 +11,14 @@ _MARKER = re.compile(
     r"""
       <+ [^<>\n]{1,80} >+
     | \[+ [^\[\]\s"'{(]{1,80} \]+
+    | \(\( [\w/|:.-]{1,80} \)\)
     | \{\{? [\w/|:.-]{1,80} \}\}?
     | [⟦⟨〈《【「«‹◁◀⌈]+ [^\s⟧⟩〉》】」»›▷▶⌉]{1,80} [⟧⟩〉》】」»›▷▶⌉]+
     | (?P<fence>[^\w\s<>\[\]{}()"',:./]{1,4}) /? \w[\w/:.-]{0,80} (?P=fence)
     """,
     re.VERBOSE,
 )
-_WORD_OR_CHARACTER = re.compile(r"[^\w\s\]>]{0,4}\w+|.", re.DOTALL)
+_WORD_OR_CHARACTER = re.compile(r"(?:(?<![^\s])[^\w\s\]>]{1,4})?\w+|.", re.DOTALL)
 
 
 def _tokens(text: str) -> list[str]:

@@ -77,6 +77,8 @@ HARD = (
     Reply("parallel calls", (("add", {"x": 1}), ("add", {"x": 2}))),
     Reply("parallel calls, one without arguments", (("get_time", {}), ("add", {"x": 1}))),
     Reply("reasoning, text and a call", (("add", {"x": 1}),), "First, a sum.\n\nThen more.", "Is 1 < 2?\nIt is."),
+    # A marker that was cut too short, down to its punctuation, shows here.
+    Reply("punctuation in an answer", content="Note:\n1. (a) [b] {c} <d> #e *f* @g; h|i, 'j' = k/l.\n\nEnd:\nYes."),
     _call_with("scalars", -3, 2.5, True, False, None),
     _call_with("nested values", {"a": [1, 2], "b": {"c": "d e", "f": True}}, [{"g": "h"}, {"g": "i"}], [], {}),
     _call_with("strings that look like other types", "007", "true", "null", '{"a": 1}', ""),

@@ -61,7 +61,7 @@ class Transcriber:
         content, reasoning = (
             words if words.partition("\n")[0] in text else "" for words in (reply.content, reply.reasoning)
         )
-        if content and not reasoning and text == self._render(Reply(reply.about, reply.calls, "", content)):
+        if reply.calls and content and not reasoning and text == self._render(Reply("", reply.calls, "", content)):
             # The template takes text beside a call for reasoning.
             content, reasoning = "", content
         shown = Reply(reply.about, reply.calls, content, reasoning)

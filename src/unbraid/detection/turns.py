@@ -14,6 +14,8 @@ from unbraid.detection.transcripts import Transcriber, Transcript
 
 _SPLIT_ARGUMENT = re.compile(r"""\.r?(?:split|partition)\(\s*(['"])([^'"\\\n]{2,80})\1""")
 _REASONING_WORD = re.compile("think|thought|reason", re.IGNORECASE)
+# Anything longer is prose that the template writes beside the turn.
+_MAX_MARKER_CHARACTERS = 120
 
 
 class Turn(Struct, frozen=True):
@@ -34,7 +36,8 @@ class Turn(Struct, frozen=True):
         """Undo what history has and a model's turn does not. `None` if the template made two turns of the reply."""
         packed = "".join(transcript.output.split())
         new_turns = ("".join((stop + self.marker).split()) for stop in self.stop)
-        if self.marker and transcript.reply.content and not self.has_messages and any(map(packed.count, new_turns)):
+        has_both = transcript.reply.content and transcript.reply.calls
+        if has_both and self.marker and not self.has_messages and any(joint in packed for joint in new_turns):
             return None
         if self.reasoning and not transcript.reply.reasoning:
             prompt, opener, _ = transcript.prompt.rpartition(written(self.reasoning.open).strip())
@@ -66,14 +69,16 @@ def study_turn(transcriber: Transcriber, basic: Mapping[str, Transcript]) -> Tur
     )
     if reasoning is not None:
         opening = opening.partition(written(reasoning.open).strip())[0]
-    turn = Turn(opening, opening.removeprefix(transcriber.user_end).strip() or opening.strip(), reasoning)
+    marker = opening.removeprefix(transcriber.user_end).strip() or opening.strip()
+    turn = Turn(opening, marker if _are_markers(marker) else "", reasoning)
 
     before, _, ending = turn.body(answer).partition(ANSWER)
     wrapper = None
     if before and ending.strip():
         stop = shared_end(ending, calls.output) if calls else ""
         close = ending.removesuffix(stop) if ending.removesuffix(stop).strip() else _through_first_marker(ending)
-        wrapper, ending = Answer(before, close), ending.removeprefix(close)
+        if _are_markers(before, close):
+            wrapper, ending = Answer(before, close), ending.removeprefix(close)
     return replace(turn, answer=wrapper, stop=_stop_tokens(transcriber, ending.strip(), calls))
 
 
@@ -89,7 +94,7 @@ def _rendered_reasoning(opening: str, basic: Mapping[str, Transcript]) -> Tags |
         opener = before[before.rindex(markers_in(before)[-1]) :]
     afters = [re.split(f"{ANSWER}|{NAME}", text.partition(THOUGHT)[2])[0] for text in texts]
     closer = shared_start(*afters) if len(afters) > 1 else _through_first_marker(afters[0])
-    return Tags(opener, closer) if opener and closer.strip() else None
+    return Tags(opener, closer) if _are_markers(opener, closer) else None
 
 
 def _implied_reasoning(transcriber: Transcriber, thinking: str, not_thinking: str, answering: str) -> Tags | None:
@@ -108,7 +113,7 @@ def _implied_reasoning(transcriber: Transcriber, thinking: str, not_thinking: st
     if openers and not closers:
         closer = re.sub(r"(?=\w)", "/", openers[0].strip(), count=1)
         closers = [closer] if closer in source or _REASONING_WORD.search(closer) else []
-    return Tags(openers[0], closers[0]) if openers and closers and openers[0].strip() else None
+    return Tags(openers[0], closers[0]) if openers and closers and _are_markers(openers[0], closers[0]) else None
 
 
 def _cuts_history(transcriber: Transcriber, marker: str) -> bool:
@@ -120,7 +125,7 @@ def _stop_tokens(transcriber: Transcriber, ending: str, calls: Transcript | None
     tokens = markers_in(ending)
     if "".join(tokens) != "".join(ending.split()):
         tokens = [ending]
-    if ending and calls and not calls.output.endswith(tokens[-1]):
+    if ending and calls and calls.output and not calls.output.endswith(tokens[-1]):
         # A turn with calls may have a stop token of its own. A marker that also occurs earlier closes a call.
         last = markers_in(calls.output)[-1]
         if calls.output.endswith(last) and calls.output.count(last) == 1 and probes.OTHER_VALUE not in last:
@@ -128,7 +133,11 @@ def _stop_tokens(transcriber: Transcriber, ending: str, calls: Transcript | None
     if not ending and "eos_token" not in transcriber.template.source:
         # With no stop token in the template, the model stops by opening the user's turn.
         tokens = markers_in(transcriber.earlier_turn(ANSWER).partition(ANSWER)[2])[:1]
-    return tuple(dict.fromkeys(tokens))
+    return tuple(dict.fromkeys(filter(_are_markers, tokens)))
+
+
+def _are_markers(*texts: str) -> bool:
+    return all(text.strip() and len(text) <= _MAX_MARKER_CHARACTERS for text in texts)
 
 
 def _through_first_marker(text: str) -> str:
