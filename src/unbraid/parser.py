@@ -1,14 +1,15 @@
 """The public parser: options in, events out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from unbraid.declaration import Format
 from unbraid.engine.builder import CallBuilder
+from unbraid.engine.lanes import Doze, StringLane, TextLane
 from unbraid.engine.messages import MessageTurn
 from unbraid.engine.plan import Plan
 from unbraid.engine.prompt import current_turn
-from unbraid.engine.prose import Channel
+from unbraid.engine.prose import Channel, Prose
 from unbraid.engine.scanner import NEVER, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE
 from unbraid.engine.turn import Turn
@@ -19,6 +20,7 @@ from unbraid.registry import get_format
 from unbraid.tools import as_sequence
 
 _DEFAULT_LIMITS = Limits()
+_lstrip = str.lstrip  # Called so, it refuses bytes.
 
 
 class Parser:
@@ -34,8 +36,8 @@ class Parser:
     """
 
     __slots__ = (
-        *("_call", "_events", "_index", "_last", "_reader", "_scan", "_target", "_text_event", "_turn", "_wake"),
-        "__weakref__",
+        *("__weakref__", "_call", "_doze", "_events", "_index", "_reader", "_room", "_scan", "_string", "_text"),
+        *("_passed", "_turn"),
     )
 
     def __init__(
@@ -64,19 +66,21 @@ class Parser:
         reasoning = Channel(Reasoning, self._events, format.messages is None) if split_reasoning else content
         self._turn = (MessageTurn if format.messages else Turn)(plan, call, reasoning)
         self._reader: Steps[None] | None = self._turn.read()
-        # The reader's lane: see `scanner.Lane`.
-        self._wake: frozenset[str] | None = None
-        self._text_event: Callable[[str], Event] | None = None
-        self._target: list[str] = call.out
-        self._index: int | None = None
-        self._last = 0
-        if prompt and (begun := current_turn(format, prompt)):
-            scan.origin = len(begun)
+        # The reader's lane is in one of these.
+        self._text: TextLane | None = None
+        self._string: StringLane | None = None
+        self._doze: Doze | None = None
+        self._passed = scan.passed
+        self._room = 0  # characters that the lane may still take
+        self._index: int | None = None  # of the call that the string streams to
+        if prompt and not self._turn.resume_after_marker(prompt) and (begun := current_turn(format, prompt)):
+            scan.origin = NEVER
             scan.run(self._reader, begun)
+            scan.origin = len(begun)
             self._events.clear()
             call.events.clear()
-            content.forget_prompt()
-            reasoning.forget_prompt()
+            content.forget_prompt(self._turn.prose.has_text)
+            reasoning.forget_prompt(self._turn.prose.has_text)
 
     @property
     def in_reasoning(self) -> bool:
@@ -85,18 +89,29 @@ class Parser:
 
     def feed(self, delta: str) -> list[Event]:
         """Read the next piece of the output, and return the events that it settles."""
-        wake = self._wake
-        if wake is not None and wake.isdisjoint(delta):
-            if (event := self._text_event) is not None:
-                if delta[-1:] not in WHITESPACE:
-                    return [event(delta)]
-            elif (scan := self._scan).base < (offset := scan.base + len(delta)) <= self._last:
-                scan.base = offset
-                scan.kept.append(delta)
-                if self._index is not None:
-                    return [CallArguments(self._index, delta)]
-                self._target.append(delta)
-                return []
+        if (text := self._text) is not None:
+            if text.takes_words and _lstrip(delta).isalpha():
+                return [text.event(delta)]  # type: ignore[misc]
+            if text.wake.isdisjoint(delta):
+                if text.event is not None and delta and delta[-1] not in WHITESPACE:
+                    return [text.event(delta)]
+                text.pass_on(delta)
+                events = self._events[:]
+                self._events.clear()
+                return events
+        elif (string := self._string) is not None and (room := self._room - len(delta)) >= 0:
+            is_plain = delta.isprintable() and string.marker not in delta and '"' not in delta and "\\" not in delta
+            if (piece := delta if is_plain else string.translate(delta)) is not None:
+                self._room = room
+                self._passed.append(delta)
+                if self._index is None:
+                    string.out.append(piece)
+                    return []
+                return [CallArguments(self._index, piece)] if piece else []
+        elif (doze := self._doze) is not None and doze.wake.isdisjoint(delta) and len(delta) <= self._room:
+            self._room -= len(delta)
+            self._scan.waiting.append(delta)
+            return []
         return self._read(delta)
 
     def finish(self, reason: str = "stop") -> list[Event]:
@@ -108,7 +123,7 @@ class Parser:
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
         self._scan.ended, self._scan.cut = True, reason != "stop"
         events = self._read(delta)
-        self._reader = self._wake = None
+        self._reader = self._text = self._string = self._doze = None
         return events
 
     def _read(self, delta: str) -> list[Event]:
@@ -116,21 +131,26 @@ class Parser:
             raise RuntimeError("this parser has finished; use a new one for each output")
         if not isinstance(delta, str):
             raise TypeError(f"the output must be text, not {type(delta).__name__}")
-        call = self._call
-        lane = self._scan.run(self._reader, delta)
+        call, scan = self._call, self._scan
+        lane = scan.run(self._reader, delta)
         if call.ready:
             call.flush()
+        self._text = self._string = self._doze = None
         if lane is None:
-            self._wake = None
+            pass
+        elif type(lane) is Prose:
+            self._text = lane
         else:
-            self._wake, target, last = lane
-            if isinstance(target, list):
-                self._text_event, self._target = None, target
-                self._index = call.index if target is call.out else None
-                held_until = call.start + call.hold if call.ready and call.index is None else NEVER
-                self._last = min(last, self._scan.ceiling, NEVER if call.on_trial else held_until)
-            else:
-                self._text_event = target
+            # The reader is woken at the limit on a call's length, and when the call outgrows `hold`.
+            last = scan.ceiling
+            if call.index is None and call.ready and not call.on_trial:
+                last = min(last, call.start + call.hold)
+            room = last - scan.base - len(scan.buffer)
+            if type(lane) is Doze:
+                self._doze, self._room = lane, lane.room if lane.room < room else room
+            elif not scan.buffer:
+                self._string, self._room = lane, room  # type: ignore[assignment]
+                self._index = call.index if lane.out is call.out else None  # type: ignore[union-attr]
         events = self._events[:]
         self._events.clear()
         return events

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
@@ -45,24 +46,30 @@ class OpenAIStream:
         self._role_sent = self._called = self._finished = False
         self._half_pairs: dict[str | int, str] = {}  # by text field or call index
 
+    def start(self) -> list[Chunk]:
+        """A chunk with only the role, unless one has been sent. Optional: with several choices, clients need to meet
+        them in order."""
+        return [] if self._role_sent else [self._chunk({})]
+
     def feed(self, events: Iterable[Event]) -> list[Chunk]:
         """The chunks for these events, in order. Problems have no place on the wire and give none."""
         if self._finished:
             raise RuntimeError("this stream has finished")
         deltas: list[Chunk] = []
-        for event in events:
-            if type(event) is Content:
-                self._add_text(deltas, "content", event.text)
-            elif type(event) is CallArguments:
-                self._add_arguments(deltas, event.index, event.text)
-            elif type(event) is Reasoning:
-                self._add_text(deltas, self._reasoning_field, event.text)
-            elif type(event) is CallStart:
-                function = {"name": encodable_text(event.name), "arguments": ""}
-                call = {"index": event.index, "id": encodable_text(event.id), "type": "function", "function": function}
-                deltas.append({"tool_calls": [call]})
-            elif type(event) is CallEnd:
-                self._called = True
+        for kind, run in groupby(events, type):
+            if kind is Content or kind is Reasoning:
+                field = "content" if kind is Content else self._reasoning_field
+                self._add_text(deltas, field, "".join([event.text for event in run]))  # type: ignore[union-attr]
+                continue
+            for event in run:
+                if type(event) is CallArguments:
+                    self._add_arguments(deltas, event.index, event.text)
+                elif type(event) is CallStart:
+                    function = {"name": encodable_text(event.name), "arguments": ""}
+                    call = {"index": event.index, "id": encodable_text(event.id), "type": "function"}
+                    deltas.append({"tool_calls": [{**call, "function": function}]})
+                elif type(event) is CallEnd:
+                    self._called = True
         return [self._chunk(delta) for delta in deltas]
 
     def finish(self, reason: str = "stop") -> list[Chunk]:

@@ -47,7 +47,7 @@ class Blocks:
         if isinstance(first, Dialect):
             return self._dialect(first)
         if self.plan.format.section is not None:
-            return self._section(opened=first is SECTION)
+            return self._section(first)
         return self._call(first)
 
     def _call(self, opener: Opener) -> Steps[None]:
@@ -93,15 +93,17 @@ class Blocks:
             self.call.mark()
         return bool(brackets)
 
-    def _section(self, opened: bool) -> Steps[None]:
+    def _section(self, first: Token) -> Steps[None]:
         scan, call, plan = self.scan, self.call, self.plan
         section = plan.format.section
         assert section is not None
-        if opened:
+        made_before, any_broken, token = call.made, False, None
+        if opened := first is SECTION:
             scan.take()
         else:
             call.repairs["the opening tag around the call was missing"] = None
-        made_before, any_broken, token = call.made, False, None
+            token = first
+            scan.back()  # as if `expect` had found it
         while True:
             any_whole = call.made > made_before
             try:
@@ -136,13 +138,13 @@ class Blocks:
                     raise
                 any_broken = True
                 token = yield from self.recover(error)
+                call.mark()
                 if token is END:
                     return
-                call.mark()
                 if token is CLOSE:
                     token = None
                 else:  # As if `expect` had found it: a tight limit must not hide the way forward.
-                    scan.pos, scan.marker_edge = scan.marker_edge, scan.pos
+                    scan.back()
 
     def _stray_text(self, after_call: bool) -> Steps[Token]:
         """Skip text that stands between the markers of a section. Returns what `expect` finds after it."""
@@ -166,12 +168,11 @@ class Blocks:
         Returns the token at which it ends. Only the call's own closer is consumed.
         """
         scan, call, stops = self.scan, self.call, self.plan.broken_end
-        if call.ready:
-            call.flush()  # So that whether it started depends on the text alone.
+        call.flush()  # So that whether it started depends on the text alone.
         was_named, call.ready = call.ready, False
         raw = [scan.since(call.start)]
         scan.release()
-        if scan.offset < scan.origin:  # The prompt only mentions a marker.
+        if scan.origin == NEVER:  # The prompt only mentions a marker.
             call.clear()
             return END
         last = scan.offset + (0 if error.kind == "limit" else _LOOKAHEAD)
@@ -206,8 +207,7 @@ class Blocks:
     def truncate(self) -> None:
         """Report the call in which the output was cut."""
         scan, call = self.scan, self.call
-        if call.ready:
-            call.flush()
+        call.flush()
         scan.pos = scan.end
         raw = scan.since(call.start)
         if call.index is not None or not _is_blank(raw):

@@ -87,7 +87,7 @@ class CallBuilder:
             if half in tools and name == f"{half}.{half}":
                 name = half
                 self.repairs["the tool's name was written twice"] = None
-            elif self.bare or self.on_trial:
+            elif self.bare:
                 raise Broken("the tool was not offered")
         self.name, self.id = name, id
         if not self.bare:
@@ -102,7 +102,11 @@ class CallBuilder:
     def flush(self) -> None:
         """Send what has been read, once the call has outgrown `hold`."""
         if self.index is None:
-            if self.on_trial or not self.name or self.scan.base + self.scan.pos - self.start <= self.hold:
+            if (
+                self.on_trial
+                or not (self.ready and self.name)
+                or self.scan.base + self.scan.pos - self.start <= self.hold
+            ):
                 return
             self._send_start()
         if self.out:
@@ -142,7 +146,7 @@ class CallBuilder:
 
     def _send_start(self) -> int:
         self.index = index = self.started
-        self.started += self.scan.base + self.scan.pos > self.scan.origin  # Whole calls in the prompt do not count.
+        self.started += self.scan.origin != NEVER  # Whole calls in the prompt do not count.
         self.events.append(CallStart(index, self._valid_id(), self.name))
         return index
 

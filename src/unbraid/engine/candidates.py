@@ -7,7 +7,7 @@ from unbraid.engine.blocks import Blocks
 from unbraid.engine.plan import ANSWER_END, ESCAPE, QUOTE, SECTION, Opener
 from unbraid.engine.scanner import END, NEVER, Broken, Cut, Steps
 from unbraid.engine.stops import WHITESPACE, RunEnd
-from unbraid.events import Event
+from unbraid.events import Event, Problem
 
 _TICKS_END = RunEnd("`~")
 _LANGUAGE_END = RunEnd(r"\w")
@@ -31,7 +31,7 @@ class Candidates:
         try:
             yield from blocks.attempt(opener)
         except Broken as error:
-            if call.ready:
+            if call.ready or error.kind == "limit":
                 call.flush()
                 call.withdraw(error.kind, error.message, scan.since(call.start))
             self.no_call_before = max(scan.offset, start + 1)
@@ -56,8 +56,11 @@ class Candidates:
         first_end: list[int] = []
         try:
             real = (yield from self._calls_to_the_end(fenced, first_end)) and not scan.cut and call.made > counts[1]
+            real = real and not any(type(event) is Problem and event.kind == "unknown_tool" for event in held)
         except Broken:
             real = False
+            if prose.ticks:  # The rest of a broken example is no call either, though the line may have ended.
+                self.no_call_before = max(self.no_call_before, scan.offset)
         except Cut:
             # Had the output gone on, what looks like a call in the rest might have proved to be inside a string.
             real, self.no_call_before = False, NEVER

@@ -43,6 +43,7 @@ class Routes:
                     self._by_channel.setdefault(channel, kind)
                 else:
                     self._by_body.setdefault(body.strip(WHITESPACE), kind)
+        self.start = layout.start
         self._role = re.split("[<>|]", layout.start)[-1].strip()
         self.name_leads = any(header.startswith("{name}") for header in spellings(layout.call))
 
@@ -95,6 +96,10 @@ class MessageTurn:
         self.prose = Prose(self.scan, self.content, plan.stop_tokens)
         self.blocks = Blocks(plan, call, self.prose)
         self.in_reasoning = False
+
+    def resume_after_marker(self, prompt: str) -> bool:
+        """Whether the prompt ends where a header begins, which is the starting state."""
+        return prompt.endswith(self.routes.start)
 
     def read(self) -> Steps[None]:
         scan, routes, content = self.scan, self.routes, self.content

@@ -3,13 +3,10 @@
 import re
 from functools import cached_property
 
-from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, NamedCall, PythonCall, spellings, written
+from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall, spellings, written
 from unbraid.engine.prose import STOP, TICKS
 from unbraid.engine.stops import WHITESPACE, Stops, Token, any_of, cores
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame, Reader
-from unbraid.syntax.json_call import JsonCallReader
-from unbraid.syntax.named import NamedCallReader, arguments_reader
-from unbraid.syntax.python_call import PythonCallReader
 
 SECTION, SECTION_END = "section", "section end"
 THOUGHT_END, ANSWER, ANSWER_END = "thought end", "answer", "answer end"
@@ -25,16 +22,22 @@ class Dialect:
         frame = Frame(format, syntax)
         self.is_json = isinstance(syntax, JsonCall)
         self.closer = Stops((CLOSE, frame.closers)) if frame.closers else None
-        self.reader: Reader
-        match syntax:
-            case JsonCall():
-                self.reader = JsonCallReader(syntax, frame)
-            case PythonCall():
-                self.reader = PythonCallReader(syntax, frame)
-            case NamedCall():
-                self.reader = NamedCallReader(syntax, frame)
-            case BodyCall():
-                self.reader = arguments_reader(syntax.arguments, frame)
+        self.reader = _reader(syntax, frame)
+
+
+def _reader(syntax: CallSyntax, frame: Frame) -> Reader:
+    # Each syntax compiles its patterns when it is imported, and a process seldom needs more than one.
+    if isinstance(syntax, JsonCall):
+        from unbraid.syntax.json_call import JsonCallReader
+
+        return JsonCallReader(syntax, frame)
+    if isinstance(syntax, PythonCall):
+        from unbraid.syntax.python_call import PythonCallReader
+
+        return PythonCallReader(syntax, frame)
+    from unbraid.syntax.named import NamedCallReader, arguments_reader
+
+    return arguments_reader(syntax.arguments, frame) if isinstance(syntax, BodyCall) else NamedCallReader(syntax, frame)
 
 
 class Opener:
@@ -80,6 +83,14 @@ class Plan:
         self.answer_end = Stops((ANSWER_END, cores(format.answer.close) if format.answer else ()))
         self.after_answer = Stops(*self._block_openers, self.stop_entry)
         self.answer_is_padded = format.answer is not None and written(format.answer.close).startswith("\n")
+        self.reasoning_markers = {
+            marker: thought
+            for number, pair in enumerate(format.reasoning)
+            for thought, markers in ((number, pair.open), (None, pair.close))
+            for marker in cores(markers)
+            if not format.answer or marker not in cores(format.answer.open)
+        }
+        """By spelling, which pair a marker leaves open."""
         self._text_stops: dict[tuple[int | None, bool, bool], Stops] = {}
 
     @staticmethod

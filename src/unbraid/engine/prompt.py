@@ -30,7 +30,7 @@ def current_turn(format: Format, prompt: str) -> str:
 
 def _patterns(format: Format) -> tuple[re.Pattern[str], re.Pattern[str]]:
     markup = msgspec.json.encode([format.calls, format.section, format.reasoning, format.answer, format.messages])
-    own_tokens = set(re.findall(_SPECIAL_TOKEN, markup.decode()))
+    own_tokens = set(re.findall(_SPECIAL_TOKEN, markup.decode().replace('\\"', '"')))
     turns = cores(format.turn, format.stop, *((format.messages.start, format.messages.end) if format.messages else ()))
     foreign_token = f"(?!{any_of(own_tokens)}){_SPECIAL_TOKEN}"
     boundary = f"(?:{any_of(turns)}|(?:{foreign_token}|{_PLAIN_TURNS}){_ROLE})[{WHITESPACE}]*"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from unbraid.engine.scanner import END, NEVER, Scanner, Steps
+from unbraid.engine.scanner import END, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE, RunEnd, Stops, Token
 from unbraid.events import Content, Event, Reasoning
 
@@ -68,17 +68,21 @@ class Channel:
             self.events.append(self.event("".join(self.gap)))
         self.gap.clear()
 
-    def forget_prompt(self) -> None:
+    def forget_prompt(self, in_text: bool) -> None:
         """What the prompt held was never sent, and an answer with no markup of its own stays as it is."""
         self.gap.clear()
-        self.trims = self.trims and self.blank and self.event is Reasoning
+        self.trims = self.trims and not in_text and self.event is Reasoning
         self.started, self.blank, self.touched, self.joiner = False, True, self.trims, ""
 
 
 class Prose:
-    """Streams text into a channel, and follows its code fences and inline backticks."""
+    """Streams text into a channel, and follows its code fences and inline backticks. It is its own `TextLane`."""
 
-    __slots__ = ("channel", "fence", "has_text", "line_is_blank", "opening", "scan", "stop_tokens", "ticks")
+    __slots__ = (
+        *("_stops", "channel", "event", "fence", "has_text", "line_is_blank", "opening", "scan", "stop_tokens"),
+        *("takes_words", "ticks", "wake"),
+    )
+    event: Callable[[str], Event] | None
 
     def __init__(self, scan: Scanner, channel: Channel, stop_tokens: Stops) -> None:
         self.scan = scan
@@ -107,11 +111,10 @@ class Prose:
             if pieces:
                 self.write(pieces.pop())
             if token is None:
-                channel = self.channel
-                if channel.gap or channel.blank or self.line_is_blank:
-                    yield None
-                else:
-                    yield stops.wake_or_newline if self.ticks else stops.wake, channel.event, NEVER  # type: ignore[misc]
+                self._stops = stops
+                self.wake = stops.wake | {"\n"} if self.ticks else stops.wake
+                self._update_lane()
+                yield self if scan.pos == scan.end else None
             elif token is TICK:
                 if wants_fence and self.line_is_blank and not self.quoted and wants_fence():
                     return FENCE
@@ -123,6 +126,18 @@ class Prose:
                 scan.release()
             else:
                 return token
+
+    def pass_on(self, chunk: str) -> None:
+        self.scan.base += len(chunk)
+        self.write(chunk)
+        self._update_lane()
+
+    def _update_lane(self) -> None:
+        channel = self.channel
+        if channel.gap or channel.blank or self.line_is_blank:
+            self.event, self.takes_words = None, False
+        else:
+            self.event, self.takes_words = channel.event, self._stops.ignores_words and not self.ticks
 
     def only_stop_tokens_remain(self) -> Steps[bool]:
         while True:
@@ -141,14 +156,14 @@ class Prose:
             self.line_is_blank = not text[text.rindex("\n") :].strip(WHITESPACE)
         elif self.line_is_blank:
             self.line_is_blank = not text.strip(WHITESPACE)
-        if text := self.without_prompt(text):
+        if self.scan.origin:
+            text = self.without_prompt(text)
+        if text:
             self.channel.write(text)
 
     def without_prompt(self, text: str) -> str:
         """Of text that ends where the scanner stands, the part that the model wrote."""
         scan = self.scan
-        if not scan.origin:
-            return text
         written = scan.base + scan.pos - scan.origin
         return text if written >= len(text) else text[len(text) - max(written, 0) :]
 

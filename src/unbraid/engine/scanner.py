@@ -17,9 +17,11 @@ may `rewind` over text that it has looked ahead at, but never over the same text
 
 import re
 import sys
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Generator
+from contextlib import suppress
+from typing import TypeVar
 
+from unbraid.engine.lanes import Doze, Lane
 from unbraid.engine.stops import WHITESPACE, Stops, Token
 from unbraid.events import ProblemKind
 
@@ -32,16 +34,10 @@ TOO_LONG = "too long"
 
 NEVER = sys.maxsize
 
-Lane = tuple[frozenset[str], "list[str] | Callable[[str], Any]", int]
-"""What a reader may yield to stay asleep: (wake, target, last).
-
-A chunk that has no character of `wake` and ends by the offset `last` is plain data. It is appended to `target`, or
-wrapped in it if that is an event, exactly as the reader would have done.
-"""
-
 _Result = TypeVar("_Result")
 Steps = Generator[Lane | None, None, _Result]
 
+_DONE = Doze(frozenset(), 0)
 _skip_whitespace = re.compile(f"[{WHITESPACE}]*").match
 
 
@@ -58,35 +54,70 @@ class Cut(Exception):
 
 
 class Scanner:
-    __slots__ = ("base", "buffer", "ceiling", "cut", "end", "ended", "keeping", "kept", "marker_edge", "origin", "pos")
+    __slots__ = (
+        *("base", "buffer", "ceiling", "cut", "end", "ended", "inner", "keeping", "kept", "marker_edge", "origin"),
+        *("dangling", "passed", "pos", "slow_until", "waiting"),
+    )
 
     def __init__(self, text: str = "", ended: bool = False) -> None:
         self.buffer = text
         self.pos = 0
         self.end = len(text)  # of what readers may see: the buffer's end, or the ceiling
         self.base = 0  # the offset of the buffer in the whole text
-        self.origin = 0  # the offset at which the prompt ends and the output begins
+        self.origin = 0  # the offset at which the output begins; `NEVER` while the prompt is being read
         self.ceiling = NEVER  # set only inside a call
         self.marker_edge = 0  # the far side of the marker found last
         self.kept: list[str] = []  # the text just before the buffer, while `keeping`
         self.keeping = False
         self.ended = ended
         self.cut = False
+        self.passed: list[str] = []  # chunks that a string's lane has taken since the last run
+        self.dangling = False  # they end in a backslash that the lane could not yet translate
+        self.waiting: list[str] = []  # chunks that have come while dozing
+        self.inner: Steps[None] | None = None  # see `directly`
+        self.slow_until = 0  # a shortcut that scans far ahead has failed, and is not tried again before this offset
 
     def run(self, reader: Steps[None], chunk: str) -> Lane | None:
-        """Give a reader one more chunk. Returns its lane, if it has one and no text is waiting."""
+        """Give a reader one more chunk. Returns its lane, if it has one."""
+        if self.passed:
+            passed = "".join(self.passed)
+            if self.dangling:
+                passed, chunk, self.dangling = passed[:-1], passed[-1] + chunk, False
+            self.kept.append(passed)
+            self.base += len(passed)
+            self.passed.clear()
+        elif self.waiting:
+            chunk = "".join(self.waiting) + chunk
+            self.waiting.clear()
         self.buffer = buffer = self.buffer + chunk
         size, room = len(buffer), self.ceiling - self.base
         self.end = size if size < room else room
-        lane = next(reader, None)
-        buffer, pos = self.buffer, self.pos
-        if pos:
+        if self.inner is None:
+            lane = next(reader, None)
+        else:
+            try:
+                lane = next(self.inner, _DONE)
+            except (Broken, Cut) as error:
+                self.inner, lane = None, None
+                with suppress(StopIteration):
+                    lane = reader.throw(error)
+            if lane is _DONE:
+                self.inner = None
+                lane = next(reader, None)
+        if pos := self.pos:
+            buffer = self.buffer
             if self.keeping:
                 self.kept.append(buffer[:pos])
-            self.buffer = buffer = buffer[pos:]
+            self.buffer = buffer[pos:]
             self.base += pos
             self.pos = 0
-        return None if buffer else lane
+        return lane
+
+    def directly(self, steps: Steps[None]) -> Steps[None]:
+        """Like `yield from steps`, but each chunk resumes them directly and not through every caller above them."""
+        if (lane := next(steps, _DONE)) is not _DONE:
+            self.inner = steps
+            yield lane
 
     # Reading
 
@@ -96,7 +127,8 @@ class Scanner:
         if pos >= end:
             return None if self.more_may_come() else END
         last -= self.base
-        found = stops.pattern.search(buffer, pos, end if end <= last else min(end, last + stops.longest))
+        far = end if end <= last else min(end, last + stops.longest)
+        found = stops.pattern.search(buffer, pos if far - pos < 256 else stops.skip(buffer, pos, far), far)
         if found and self.ended and not found.lastindex and self._ends_naturally():
             found = stops.final_pattern.search(buffer, found.start(), end)
         stop = found.start() if found else end
@@ -122,8 +154,12 @@ class Scanner:
         pieces: list[str] = []
         last = self.base + self.pos + limit
         while (token := self.until(stops, pieces, last)) is None:
-            yield (stops.wake and (stops.wake, pieces, last)) or None
+            yield self.doze(stops, last - self.base - self.pos)
         return "".join(pieces), token
+
+    def doze(self, stops: Stops, room: int = NEVER) -> Doze | None:
+        """The lane for a reader that `until` has left waiting, and that sends nothing before it finds a marker."""
+        return Doze(stops.wake, room) if stops.wake and self.pos == self.end else None
 
     def expect(self, stops: Stops) -> Token | None:
         """Consume whitespace, and then one of the markers if it stands there."""
@@ -149,7 +185,9 @@ class Scanner:
         if pos < end:
             char = buffer[pos]
             if char in WHITESPACE:
-                start, pos = pos, _skip_whitespace(buffer, pos, end).end()  # type: ignore[union-attr]
+                start, pos = pos, pos + 1
+                if pos < end and buffer[pos] in WHITESPACE:
+                    pos = _skip_whitespace(buffer, pos, end).end()  # type: ignore[union-attr]
                 if whitespace is not None:
                     whitespace.append(buffer[start:pos])
                 char = buffer[pos] if pos < end else END
@@ -220,7 +258,8 @@ class Scanner:
     def set_ceiling(self, offset: int) -> None:
         """Hide the text past an offset. A reader that needs it gets `Broken`, at the same place in every chunking."""
         self.ceiling = offset
-        self.end = min(len(self.buffer), offset - self.base)
+        size, room = len(self.buffer), offset - self.base
+        self.end = size if size < room else room
 
     def since(self, offset: int) -> str:
         """The text from a remembered offset to here."""

@@ -16,6 +16,8 @@ _GAP = f"[{WHITESPACE}]{{0,{_LONGEST_GAP}}}"
 _SUFFIX = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
 _PIECE = re.compile(r"(\{suffix\})|((?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|(.)", re.DOTALL)
 
+_WINDOW = 4096  # so that a character that never comes is not searched for to the end, again and again
+
 Token = Any
 
 
@@ -55,11 +57,26 @@ class Stops:
         for token, options in entries:
             for spelling in options:
                 self._meanings.setdefault(spelling, token)
-        self.wake: frozenset[str] | None = frozenset(spelling[0] for spelling in self._meanings)
-        """The characters that can begin a marker."""
-        self.wake_or_escape = self.wake | NEEDS_JSON_ESCAPE
-        self.wake_or_newline = self.wake | {"\n"}
+        self.wake = frozenset(spelling[0] for spelling in self._meanings)
+        """The characters that can begin a marker. Empty where nearly any can."""
+        self.ignores_words = not any(char.isalpha() or char.isspace() for char in self.wake)
+        unescaped = self.wake - NEEDS_JSON_ESCAPE
+        self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
+        """A `StringLane`'s marker."""
+        self.last_characters = frozenset(spelling[-1] for spelling in self._meanings)
         self.longest = _LONGEST_GAP * 2 * max(map(len, self._meanings), default=1)
+
+    def skip(self, text: str, start: int, end: int) -> int:
+        """The first place where a marker may begin. On long text `str.find` is many times faster than `re`."""
+        while self.wake and start < end:
+            nearest = window_end = min(start + _WINDOW, end)
+            for char in self.wake:
+                if (found := text.find(char, start, nearest)) >= 0:
+                    nearest = found
+            if nearest < window_end:
+                return nearest
+            start = window_end
+        return start
 
     @cached_property
     def _alternatives(self) -> tuple[str, str, list[Token]]:
@@ -92,7 +109,6 @@ class RunEnd(Stops):
 
     def __init__(self, inside: str) -> None:
         super().__init__()
-        self.wake = None
         outside = f"[{inside[1:]}]" if inside.startswith("^") else f"[^{inside}]"
         self._alternatives = (outside + "()", outside + "()", [None, CHARACTER])
 

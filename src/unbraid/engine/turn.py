@@ -6,9 +6,10 @@ from unbraid.engine.candidates import Candidates
 from unbraid.engine.plan import ANSWER, ANSWER_END, SECTION, SECTION_END, THOUGHT_END, Opener, Plan
 from unbraid.engine.prose import FENCE, Channel, Prose
 from unbraid.engine.scanner import END, OTHER, Steps
-from unbraid.engine.stops import Token
+from unbraid.engine.stops import WHITESPACE, Token
 from unbraid.events import Problem
 
+_LONGEST_PROMPT_END = 256
 _NEEDS_PROMPT = (
     "reasoning was closed but never opened, so the text before it was read as the answer; "
     "if the prompt opens the reasoning, pass `prompt`"
@@ -36,6 +37,19 @@ class Turn:
     @property
     def in_reasoning(self) -> bool:
         return self.thought is not None
+
+    def resume_after_marker(self, prompt: str) -> bool:
+        """Take the starting state from the reasoning marker that ends a prompt, if one does."""
+        tail = prompt[-_LONGEST_PROMPT_END:].rstrip(WHITESPACE)
+        for marker, thought in self.plan.reasoning_markers.items():
+            if tail.endswith(marker):
+                self.thought, self.has_reasoned = thought, thought is None
+                if thought is not None:
+                    self.prose.enter(self.reasoning)
+                    if self.reasoning is not self.content:
+                        self.reasoning.markup(trims=True)
+                return True
+        return False
 
     def read(self) -> Steps[None]:
         plan, call, prose = self.plan, self.call, self.prose

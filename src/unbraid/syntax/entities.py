@@ -4,7 +4,7 @@ import re
 
 from unbraid.engine.scanner import END, Broken, Scanner, Steps
 from unbraid.engine.stops import Stops, Token
-from unbraid.syntax.raw_value import RawValue
+from unbraid.syntax.raw_string import RawString
 
 CDATA, ENTITY = "cdata", "entity"
 STOPS = ((CDATA, ("<![CDATA[",)), (ENTITY, ("&",)))
@@ -19,25 +19,17 @@ def decode_attribute(text: str) -> str:
     return text.replace("&quot;", '"').replace("&amp;", "&")
 
 
-def read(scan: Scanner, token: Token, value: RawValue) -> Steps[None]:
+def read(scan: Scanner, token: Token, value: RawString) -> Steps[None]:
     """Add the text of the entity or CDATA section at which the scanner has stopped."""
     if token is ENTITY:
         while scan.waits_for(_UNFINISHED):
             yield None
-        value.pieces.append(_character(scan.consume(_ENTITY)))
+        value.write(_character(scan.consume(_ENTITY)))
         return
     scan.take()
-    while True:
-        try:
-            token = scan.until(_CDATA_END, value.pieces)
-        finally:
-            value.flush()
-        if token is END:
-            raise Broken("a CDATA section never ends")
-        if token is not None:
-            scan.take()
-            return
-        yield value.lane(_CDATA_END)
+    if (yield from value.read(scan, _CDATA_END)) is END:
+        raise Broken("a CDATA section never ends")
+    scan.take()
 
 
 def _character(entity: str) -> str:

@@ -4,14 +4,16 @@ import json
 
 from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
+from unbraid.engine.lanes import Doze
 from unbraid.engine.scanner import OTHER, Broken, Steps
 from unbraid.engine.stops import Stops, Token
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.json_values import JSON, decode, read_arguments, read_string
-from unbraid.syntax.listing import ListedCalls
+from unbraid.syntax.listing import ListedCalls, read_name
 from unbraid.syntax.literals import unexpected
 
 _NAME, _ARGUMENTS, _ID, _IGNORED, _OBJECT_END = "name", "arguments", "id", "ignored", "object end"
+_IN_KEY = Doze(frozenset('"}<'), 16)
 
 
 class JsonCallReader(ListedCalls):
@@ -34,7 +36,7 @@ class JsonCallReader(ListedCalls):
         scan, id, has_arguments, char = call.scan, "", False, "{"
         while char != "}":
             while (role := scan.expect(self._members)) is None:
-                yield None
+                yield None if call.bare and not call.ready else _IN_KEY
             if role is _OBJECT_END:
                 if char == ",":
                     call.repairs["there was a trailing comma"] = None
@@ -105,9 +107,13 @@ class JsonCallReader(ListedCalls):
 
 
 def _read_name(call: CallBuilder, first: str) -> Steps[str]:
-    scan = call.scan
     if first != '"':
-        raise unexpected(scan, first, "the tool's name, as a string")
+        raise unexpected(call.scan, first, "the tool's name, as a string")
+    return read_name(call, _read_bounded_string(call))
+
+
+def _read_bounded_string(call: CallBuilder) -> Steps[str]:
+    scan = call.scan
     pieces: list[str] = []
     ceiling, own_ceiling = scan.ceiling, scan.base + scan.pos + call.limits.name_length + 1
     scan.set_ceiling(min(ceiling, own_ceiling))

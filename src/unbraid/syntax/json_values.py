@@ -1,17 +1,20 @@
 """JSON, passed through as written, with the few mistakes that have one possible reading mended."""
 
+import functools
 import json
 import re
 
 from unbraid.engine.builder import CallBuilder, Repairs
-from unbraid.engine.scanner import END, NEVER, OTHER, Broken, Scanner, Steps
-from unbraid.engine.stops import NEEDS_JSON_ESCAPE, Stops
+from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
+from unbraid.engine.stops import WHITESPACE, Stops
+from unbraid.syntax.escaped_string import EscapedString
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
-from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word, read_word, unexpected
+from unbraid.syntax.literals import NUMBER, PYTHON_CONSTANTS, Literals, escape, is_json_word, read_word, unexpected
 
 NEVER_ENDS = "a string never ends"
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
+_LONG = 256
 _HEX = "[0-9a-fA-F]"
 _HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
 _BEGUN = rf"\\(?:u{_HEX}{{0,3}})?"
@@ -21,17 +24,23 @@ _UNFINISHED_ESCAPE = re.compile(rf"{_BEGUN}|\\{_HIGH}(?:{_BEGUN})?")
 _ESCAPE = re.compile(rf'\\(?:["\\/bfnrt]|u{_HEX}{{4}})')
 
 
-def read_string(scan: Scanner, out: list[str], repairs: Repairs, streams: bool = True) -> Steps[None]:
+def read_string(scan: Scanner, out: list[str], repairs: Repairs, closing: str = "") -> Steps[None]:
     """Read from after a string's opening quote to after its closing one. `out` gets what lies between, valid."""
+    if scan.end - scan.pos > _LONG and scan.base + scan.pos >= scan.slow_until:
+        _pass_long_string(scan, out)
+    lane = None
     while True:
-        if run := scan.consume(_VALID_RUN):
+        if scan.pos < scan.end and (run := scan.consume(_VALID_RUN)):
             out.append(run)
         char = scan.peek()
         if char == '"':
             scan.pos += 1
+            out.append(closing)
             return
         if char is None:
-            yield (NEEDS_JSON_ESCAPE, out, NEVER) if streams else None
+            lane = lane or EscapedString(scan, out, '"', _VALID_RUN)
+            lane.marker = '"'
+            yield lane
         elif char is END:
             raise Broken(NEVER_ENDS)
         elif char != "\\":
@@ -48,6 +57,32 @@ def read_string(scan: Scanner, out: list[str], repairs: Repairs, streams: bool =
             repairs["a string held an invalid escape"] = None
 
 
+def _pass_long_string(scan: Scanner, out: list[str]) -> None:
+    """The standard library finds the end of a valid string that has come whole three times as fast as `re`."""
+    try:
+        end = json.decoder.scanstring(scan.buffer, scan.pos)[1]  # type: ignore[attr-defined]
+    except ValueError:
+        end = scan.end + 1
+    if end > scan.end:
+        scan.slow_until = scan.base + len(scan.buffer)
+    else:
+        out.append(scan.buffer[scan.pos : end - 1])
+        scan.pos = end - 1
+
+
+@functools.cache
+def _shallow_container() -> re.Pattern[str]:
+    """Valid JSON of two levels and short strings. The bounds keep the work that a failure wastes small."""
+    space, short = f"[{WHITESPACE}]*", _PLAIN.replace("*", f"{{0,{_LONG}}}")
+    string = rf'"{short}(?:"|(?:{_ESCAPE.pattern}{short}){{1,16}}")'
+    value = scalar = f"{string}|{NUMBER}|true|false|null"
+    for _ in range(2):
+        members = rf'\{{{space}(?:{string}{space}:{space}(?:{value}){space}(?:,{space}(?=")|(?=\}}))){{0,1000}}\}}'
+        items = rf"\[{space}(?:(?:{value}){space}(?:,{space}(?![{WHITESPACE}\]])|(?=\]))){{0,1000}}\]"
+        value = f"{scalar}|{members}|{items}"
+    return re.compile(f"{members}|{items}")
+
+
 def decode(pieces: list[str]) -> str:
     """The value of what `read_string` gave."""
     text = "".join(pieces)
@@ -56,17 +91,22 @@ def decode(pieces: list[str]) -> str:
 
 class JsonLiterals(Literals):
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
-        return self._string(scan, out, repairs) if char == '"' else read_json_word(scan, out, repairs)
+        if char != '"':
+            return read_json_word(scan, out, repairs)
+        out.append(char)
+        return read_string(scan, out, repairs, char)
 
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         if char != '"':
             raise unexpected(scan, char, "a key in double quotes")
-        return self._string(scan, out, repairs)
+        out.append(char)
+        return read_string(scan, out, repairs, char)
 
-    def _string(self, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
-        out.append('"')
-        yield from read_string(scan, out, repairs)
-        out.append('"')
+    def whole_container(self, scan: Scanner) -> str:
+        scan.back()
+        if not (whole := scan.consume(_shallow_container())):
+            scan.take()
+        return whole
 
 
 def read_json_word(scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
@@ -89,7 +129,7 @@ def read_arguments(call: CallBuilder, char: str) -> Steps[None]:
     scan, out = call.scan, call.out
     if char == "{":
         scan.back()
-        yield from JSON.read_value(scan, out, call.repairs, call.limits.depth)
+        yield from scan.directly(JSON.read_value(scan, out, call.repairs, call.limits.depth))
         out.pop()
     elif char == '"':
         yield from _read_encoded(call)
@@ -108,7 +148,7 @@ def _read_encoded(call: CallBuilder) -> Steps[None]:
     reader = _read_decoded(inner, call)
     pieces: list[str] = []
     fault: Broken | None = None
-    outer = read_string(call.scan, pieces, call.repairs, streams=False)
+    outer = read_string(call.scan, pieces, call.repairs)
     while not inner.ended:
         try:
             inner.ended = next(outer, END) is END

@@ -1,10 +1,42 @@
 """Calls that end by themselves, and so can follow one another under one opener, with or without brackets."""
 
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.scanner import OTHER, Steps
+from unbraid.engine.scanner import OTHER, Broken, Cut, Steps
 from unbraid.engine.stops import Stops
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
 from unbraid.syntax.literals import unexpected
+
+_TELLING_PREFIX = 3
+
+
+def read_name(call: CallBuilder, steps: Steps[str]) -> Steps[str]:
+    """Run the steps that read a name. A bare call is given up as soon as no offered tool's name begins so."""
+    scan, tools = call.scan, call.tools
+    if not call.bare or tools is None:
+        return (yield from steps)
+    start = scan.offset
+
+    def check(is_offered: bool) -> None:
+        if not is_offered:
+            scan.rewind(start)  # the same place for every chunking
+            raise Broken("the tool was not offered")
+
+    def check_beginning() -> None:
+        beginning = scan.since(start).partition("\\")[0]
+        check(any(name.startswith(beginning) for name in tools))
+
+    try:
+        while True:
+            next(steps)
+            check_beginning()
+            yield None
+    except StopIteration as done:
+        check(done.value in tools)
+        return str(done.value)
+    except (Broken, Cut) as error:
+        check_beginning()
+        call.ready = isinstance(error, Cut) and scan.offset - start >= _TELLING_PREFIX
+        raise
 
 
 class ListedCalls:

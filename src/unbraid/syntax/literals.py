@@ -5,6 +5,7 @@ from json.encoder import encode_basestring
 from typing import ClassVar
 
 from unbraid.engine.builder import Repairs
+from unbraid.engine.lanes import Doze
 from unbraid.engine.scanner import END, Broken, Scanner, Steps
 from unbraid.engine.stops import RunEnd
 
@@ -13,7 +14,12 @@ is_json_word = re.compile(f"true|false|null|{NUMBER}").fullmatch
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 TOO_DEEP = "the arguments are nested deeper than the limit"
 
-_WORD_END = RunEnd(r"A-Za-z0-9_.+\-")
+BETWEEN_STRINGS = Doze(frozenset("\"'<{}[]()"), 12)
+"""Numbers, constants and punctuation wait for the next quote or bracket, but never for long."""
+
+_IN_WORD = r"A-Za-z0-9_.+\-"
+_WORD_END = RunEnd(_IN_WORD)
+_whole_word = re.compile(f"(?:{NUMBER}|true|false|null)(?=[^{_IN_WORD}])").match
 
 # What may come next.
 _VALUE, _ITEM, _KEY, _COLON, _COMMA = range(5)
@@ -34,7 +40,7 @@ def read_word(scan: Scanner) -> Steps[str]:
     """A number or a constant, or whatever else stands where one should."""
     pieces: list[str] = []
     while scan.until(_WORD_END, pieces) is None:
-        yield None
+        yield BETWEEN_STRINGS
     return "".join(pieces)
 
 
@@ -51,6 +57,10 @@ class Literals:
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         raise NotImplementedError
 
+    def whole_container(self, scan: Scanner) -> str:
+        """The container just opened, in one step, if it has come whole, is JSON and is at most two levels deep."""
+        return ""
+
     def read_value(self, scan: Scanner, out: list[str], repairs: Repairs, depth: int) -> Steps[None]:
         """Read one value of at most `depth` levels. The last piece of a container is its closing bracket alone."""
         stack: list[str] = []
@@ -60,7 +70,7 @@ class Literals:
         wanted = _VALUE
         while True:
             while (char := scan.next_char(comma or out)) is None:
-                yield None
+                yield BETWEEN_STRINGS
             if wanted == _COLON:
                 if char != ":":
                     raise unexpected(scan, char, "a colon")
@@ -96,10 +106,18 @@ class Literals:
                     yield from self.key(char, scan, out, repairs)
                     wanted = _COLON
                     continue
-                if char in self.closers:
-                    if len(stack) >= depth:
-                        scan.back()
-                        raise Broken(TOO_DEEP, "limit")
+                if char not in self.closers:
+                    if char != '"' and (word := _whole_word(scan.buffer, scan.pos - 1, scan.end)):
+                        out.append(word[0])
+                        scan.pos = word.end()
+                    else:
+                        yield from self.scalar(char, scan, out, repairs)
+                elif scan.end - scan.pos > 8 and len(stack) + 2 <= depth and (whole := self.whole_container(scan)):
+                    out += whole[:-1], whole[-1]
+                elif len(stack) >= depth:
+                    scan.back()
+                    raise Broken(TOO_DEEP, "limit")
+                else:
                     stack.append(self.closers[char])
                     if char == "(":
                         undecided[len(stack)], out = out, []
@@ -107,7 +125,6 @@ class Literals:
                         out.append(char)
                     wanted = _KEY if char == "{" else _ITEM
                     continue
-                yield from self.scalar(char, scan, out, repairs)
             if not stack:
                 return
             wanted = _COMMA

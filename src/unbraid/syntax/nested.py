@@ -9,7 +9,8 @@ from unbraid.engine.stops import WHITESPACE, Stops, Token
 from unbraid.schema import STRING, Schema
 from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
 from unbraid.syntax.literals import TOO_DEEP
-from unbraid.syntax.raw_value import UNCLOSED_VALUE, RawValue
+from unbraid.syntax.raw_string import RawString
+from unbraid.syntax.raw_value import UNCLOSED_VALUE, raw_value
 
 _OPEN, _SHUT, _TAG_END = "open", "shut", "tag end"
 
@@ -80,24 +81,17 @@ class NestedArguments:
                 opener = "[" if "array" in types else "{" if "object" in types else ""
             scan.rewind(start)
         if not opener:
-            yield from self._read_leaf(call, name, RawValue(call, schema, call.limits.depth - len(stack)))
+            yield from self._read_leaf(call, name, raw_value(call, schema, call.limits.depth - len(stack)))
             return
         if len(stack) >= call.limits.depth:
             raise Broken(TOO_DEEP, "limit")
         out.append(opener)
         stack.append(_Element(name, schema, is_list=opener == "["))
 
-    def _read_leaf(self, call: CallBuilder, name: str, value: RawValue) -> Steps[None]:
+    def _read_leaf(self, call: CallBuilder, name: str, value: RawString) -> Steps[None]:
         scan = call.scan
         while True:
-            try:
-                token = scan.until(self._in_leaf, value.pieces)
-            finally:
-                value.flush()
-            if token is None:
-                yield value.lane(self._in_leaf)
-                continue
-            if token is END:
+            if (yield from value.read(scan, self._in_leaf)) is END:
                 raise Broken("a value never ends")
             start, opening = scan.offset, scan.take()
             if (yield from self._read_name(call, in_value=True)) == name:
@@ -112,7 +106,7 @@ class NestedArguments:
                 scan.rewind(start)
                 break
             scan.rewind(start + len(opening))
-            value.pieces.append(opening)
+            value.write(opening)
         value.finish()
 
     def _next(self, call: CallBuilder, stops: Stops) -> Steps[Token]:

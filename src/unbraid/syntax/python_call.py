@@ -7,7 +7,7 @@ from unbraid.engine.builder import CallBuilder
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, RunEnd
 from unbraid.syntax.frame import Frame
-from unbraid.syntax.listing import ListedCalls
+from unbraid.syntax.listing import ListedCalls, read_name
 from unbraid.syntax.literals import escape, unexpected
 from unbraid.syntax.python_values import PYTHON, QUOTES, read_to_quote
 
@@ -28,9 +28,7 @@ class PythonCallReader(ListedCalls):
     def read_call(self, call: CallBuilder) -> Steps[None]:
         scan, out, limits = call.scan, call.out, call.limits
         scan.back()
-        name, token = yield from scan.field(_NAME_END, limits.name_length)
-        if token is TOO_LONG:
-            raise Broken("the tool's name is longer than the limit", "limit")
+        name = yield from read_name(call, self._read_name(call))
         if scan.peek() != "(":
             raise Broken("expected a parenthesis after the tool's name")
         scan.pos += 1
@@ -60,7 +58,7 @@ class PythonCallReader(ListedCalls):
             if self._loose_quotes and char in QUOTES:
                 yield from self._read_loose_string(call, char)
             else:
-                yield from PYTHON.read_value(scan, out, call.repairs, limits.depth - 1)
+                yield from scan.directly(PYTHON.read_value(scan, out, call.repairs, limits.depth - 1))
             while (char := scan.next_char()) is None:
                 yield None
             if char == ")":
@@ -68,6 +66,14 @@ class PythonCallReader(ListedCalls):
             if char != ",":
                 raise unexpected(scan, char, "a comma or a closing parenthesis")
         call.commit()
+
+    def _read_name(self, call: CallBuilder) -> Steps[str]:
+        if call.bare and call.tools is None and (call.scan.peek() or END).isdigit():
+            raise Broken("expected a tool's name")
+        name, token = yield from call.scan.field(_NAME_END, call.limits.name_length)
+        if token is TOO_LONG:
+            raise Broken("the tool's name is longer than the limit", "limit")
+        return name
 
     def _read_loose_string(self, call: CallBuilder, quote: str) -> Steps[None]:
         scan, out = call.scan, call.out

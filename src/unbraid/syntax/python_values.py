@@ -5,8 +5,9 @@ import unicodedata
 from typing import ClassVar
 
 from unbraid.engine.builder import Repairs
-from unbraid.engine.scanner import END, NEVER, Broken, Scanner, Steps
-from unbraid.engine.stops import NEEDS_JSON_ESCAPE, Stops
+from unbraid.engine.scanner import END, Broken, Scanner, Steps
+from unbraid.engine.stops import Stops
+from unbraid.syntax.escaped_string import EscapedString
 from unbraid.syntax.json_values import NEVER_ENDS, decode
 from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word, read_word
 
@@ -16,7 +17,6 @@ _HEX = "[0-9a-fA-F]"
 _COMMON_ESCAPE = rf"""\\(?:[\\'"abfnrtv\n]|x{_HEX}{{2}}|u(?![dD][89a-fA-F]){_HEX}{{4}})"""
 _RUN = {quote: re.compile(rf"[^\\{quote}]*(?:{_COMMON_ESCAPE}[^\\{quote}]*){{0,1000}}") for quote in QUOTES}
 _RAW_RUN = {quote: re.compile(rf"[^\\{quote}]*(?:\\.[^\\{quote}]*){{0,1000}}", re.DOTALL) for quote in QUOTES}
-_WAKE = {quote: NEEDS_JSON_ESCAPE | {quote} for quote in QUOTES}
 _TRIPLE = {quote: Stops((quote * 3, [quote * 3]), (quote, quote)) for quote in QUOTES}
 _HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
 _CHARACTER_NAME = r"[A-Za-z0-9 \-]{0,100}"
@@ -86,18 +86,21 @@ def read_to_quote(
     quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw: bool = False, multiline: bool = False
 ) -> Steps[None]:
     """Read a string's text, and the next quote that no backslash escapes."""
-    pattern = (_RAW_RUN if raw else _RUN)[quote]
+    pattern, to_json = (_RAW_RUN[quote], escape) if raw else (_RUN[quote], _run_as_json)
+    lane = None
     while True:
         if run := scan.consume(pattern):
             if not multiline and "\n" in run and _has_raw_newline(run):
                 repairs["a string held raw newlines"] = None
-            out.append(escape(_unescape(run) if "\\" in run and not raw else run))
+            out.append(to_json(run))
         char = scan.peek()
         if char == quote:
             scan.pos += 1
             return
         if char is None:
-            yield _WAKE[quote], out, NEVER
+            lane = lane or EscapedString(scan, out, quote, pattern, to_json)
+            lane.marker = quote
+            yield lane
         elif char is END:
             raise Broken(NEVER_ENDS)
         elif scan.waits_for(_LONE_BACKSLASH if raw else _UNFINISHED_ESCAPE):
@@ -112,8 +115,8 @@ _LONE_BACKSLASH = re.compile(r"\\")
 _RAW_PAIR = re.compile(r"\\.?", re.DOTALL)
 
 
-def _unescape(text: str) -> str:
-    return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
+def _run_as_json(run: str) -> str:
+    return escape(run.encode("latin-1", "backslashreplace").decode("unicode_escape") if "\\" in run else run)
 
 
 def _rare_escape(text: str) -> str:
@@ -127,7 +130,7 @@ def _rare_escape(text: str) -> str:
             return escape(text)
     if text[1:2].isdigit():
         return escape(chr(int(text[1:], 8)))
-    return escape(_unescape(text) if len(text) > 1 else text)
+    return _run_as_json(text) if len(text) > 1 else escape(text)
 
 
 def _word_as_json(word: str) -> str:

@@ -4,11 +4,12 @@ from json.encoder import encode_basestring
 
 from unbraid.declaration import Quoted
 from unbraid.engine.builder import CallBuilder, Repairs
-from unbraid.engine.scanner import END, NEVER, OTHER, Broken, Scanner, Steps
+from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, cores
 from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
 from unbraid.syntax.json_values import NEVER_ENDS, read_json_word
-from unbraid.syntax.literals import Literals, escape
+from unbraid.syntax.literals import Literals
+from unbraid.syntax.raw_string import RawString
 
 _QUOTE, _COLON = "quote", "colon"
 
@@ -28,7 +29,7 @@ class QuotedArguments(Literals):
             yield None
         scan.back()
         if char == "{":
-            yield from self.read_value(scan, call.out, call.repairs, call.limits.depth)
+            yield from scan.directly(self.read_value(scan, call.out, call.repairs, call.limits.depth))
             call.out.pop()
         else:
             call.out.append("{")
@@ -64,17 +65,8 @@ class QuotedArguments(Literals):
             yield None
         if token is not _QUOTE:
             raise Broken("expected a value")
-        out.append('"')
-        pieces: list[str] = []
-        while True:
-            token = scan.until(self._quote, pieces)
-            if pieces:
-                out.append(escape(pieces.pop()))
-            if token is None:
-                yield self._quote.wake_or_escape, out, NEVER
-            elif token is END:
-                raise Broken(NEVER_ENDS)
-            else:
-                break
+        string = RawString(out)
+        if (yield from string.read(scan, self._quote)) is END:
+            raise Broken(NEVER_ENDS)
         scan.take()
-        out.append('"')
+        string.finish()

@@ -4,12 +4,14 @@ import re
 from json.encoder import encode_basestring
 
 from unbraid.engine.builder import CallBuilder, Repairs
-from unbraid.engine.scanner import END, NEVER, Broken, Lane, Scanner
-from unbraid.engine.stops import WHITESPACE, Stops
+from unbraid.engine.lanes import Lane
+from unbraid.engine.scanner import END, Broken, Scanner
+from unbraid.engine.stops import WHITESPACE
 from unbraid.schema import STRING, Schema, Types
 from unbraid.syntax.json_values import JSON
-from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word
+from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, is_json_word
 from unbraid.syntax.python_values import PYTHON
+from unbraid.syntax.raw_string import RawString
 
 UNCLOSED_VALUE = "a value's closing tag was missing"
 
@@ -19,44 +21,45 @@ _TYPE_BY_FIRST_CHARACTER = {"t": "boolean", "f": "boolean", "n": "null", "{": "o
 _is_whole_number = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch
 
 
-class RawValue:
-    """Collects a value's `pieces`. A string streams as it arrives; anything else waits for `finish`."""
+def raw_value(call: CallBuilder, schema: Schema, depth: int, is_string: bool | None = None) -> RawString:
+    """Where a value's text goes. `is_string` is what its flag says, if it has one."""
+    if is_string or (is_string is None and schema.types == STRING):
+        return RawString(call.out)
+    return _TypedValue(call, schema, depth, is_json=is_string is False)
 
-    __slots__ = ("_call", "_depth", "_is_json", "_may_be_null", "_schema", "padding", "pieces", "streams")
 
-    def __init__(self, call: CallBuilder, schema: Schema, depth: int, is_string: bool | None = None) -> None:
+class _TypedValue(RawString):
+    """A value that may not be a string waits for its end. An optional string waits only while it could be null."""
+
+    __slots__ = ("_call", "_depth", "_held", "_is_json", "_may_stream", "_schema")
+
+    def __init__(self, call: CallBuilder, schema: Schema, depth: int, is_json: bool) -> None:
+        super().__init__([])
         self._call = call
         self._schema = schema
         self._depth = depth
-        self._is_json = is_string is False
-        self._may_be_null = is_string is None and schema.types == _OPTIONAL_STRING
-        self.pieces: list[str] = []
-        self.padding = 0
-        """Characters at the start that are markup."""
-        self.streams = schema.types == STRING if is_string is None else is_string
-        if self.streams:
-            call.out.append('"')
+        self._is_json = is_json
+        self._may_stream = not is_json and schema.types == _OPTIONAL_STRING
+        self._held: list[str] | None = []
 
-    def flush(self) -> None:
-        pieces = self.pieces
-        if self.padding and pieces:
-            text = "".join(pieces)
-            pieces[:], self.padding = [text[self.padding :]], max(self.padding - len(text), 0)
-        if self._may_be_null and not any(null.startswith("".join(pieces)) for null in _NULLS):
-            self._may_be_null, self.streams = False, True
-            self._call.out.append('"')
-        if self.streams and pieces:
-            self._call.out.append(escape("".join(pieces)))
-            pieces.clear()
+    def _add(self, text: str) -> None:
+        if self._held is not None:
+            self._held.append(text)
+            if not self._may_stream or any(null.startswith("".join(self._held)) for null in _NULLS):
+                return
+            text, self._held, self.out = "".join(self._held), None, self._call.out
+            self.out.append('"')
+        super()._add(text)
 
-    def lane(self, stops: Stops) -> Lane | None:
-        if self.padding or self._may_be_null:
-            return None
-        return (stops.wake_or_escape, self._call.out, NEVER) if self.streams else (stops.wake, self.pieces, NEVER)  # type: ignore[return-value]
+    def _lane(self, scan: Scanner) -> Lane | None:
+        if self._held is None:
+            return super()._lane(scan)
+        return None if self._may_stream else scan.doze(self._stops)
 
     def finish(self) -> None:
-        self.flush()
-        self._call.out.append('"' if self.streams else self._as_json("".join(self.pieces)))
+        super().finish()
+        if self._held is not None:
+            self._call.out.append(self._as_json("".join(self._held)))
 
     def _as_json(self, text: str) -> str:
         types, word = self._schema.types, text.strip(WHITESPACE)

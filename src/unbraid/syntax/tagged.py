@@ -1,21 +1,24 @@
 """`<parameter=s>x</parameter>`, and every other way of putting a raw value between tags."""
 
 import re
-from functools import cached_property
 from json.encoder import encode_basestring
 
 from unbraid.declaration import Tagged, written
 from unbraid.engine.builder import CallBuilder
+from unbraid.engine.lanes import Doze
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.schema import UNKNOWN
 from unbraid.syntax import entities
 from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
 from unbraid.syntax.json_values import read_arguments
-from unbraid.syntax.raw_value import UNCLOSED_VALUE, RawValue
+from unbraid.syntax.raw_string import RawString
+from unbraid.syntax.raw_value import UNCLOSED_VALUE, raw_value
 
 _KEY, _FLAG, _VALUE, _VALUE_END = "key", "flag", "value", "value end"
 _OUTER_CLOSE, _LINE_OPENER, _OBJECT = "outer close", "line opener", "object"
+_LONGEST_DOZE = 32
+_NEWLINE = re.compile("\r?\n")
 _HALF_A_NEWLINE = re.compile("\r?")
 
 
@@ -39,25 +42,22 @@ class TaggedArguments:
             CLOSE: Stops((BOUNDARY, (*frame.outer_closers, *after_section))),
             _OUTER_CLOSE: Stops((BOUNDARY, after_section)),
         }
-        self._in_value = self._value_stops("\n")
-
-    @cached_property
-    def _in_value_crlf(self) -> Stops:
-        return self._value_stops("\r\n", "\n")
-
-    def _value_stops(self, *newlines: str) -> Stops:
-        syntax, frame = self._syntax, self._frame
-        closers = (_VALUE_END, cores(syntax.value_close)), (CLOSE, frame.closers), (_OUTER_CLOSE, frame.outer_closers)
-        entries: list[tuple[Token, tuple[str, ...]]] = [] if syntax.whole_lines and self._padded else [*closers]
-        if self._padded:
-            for token, options in (*closers, (_LINE_OPENER, (*cores(syntax.key_open), *frame.next_calls))):
-                entries.append((token, tuple(newline + option for newline in newlines for option in options)))
-        return Stops(*entries, *(entities.STOPS if syntax.xml_escapes else ()))
+        self._in_value = Stops(
+            (_VALUE_END, cores(syntax.value_close)),
+            (CLOSE, frame.closers),
+            (_OUTER_CLOSE, [closer for closer in frame.outer_closers if closer not in frame.turn_markers]),
+            (_LINE_OPENER, (*keys, *frame.next_calls) if self._padded else ()),
+            *(entities.STOPS if syntax.xml_escapes else ()),
+        )
+        # Between values nothing can be sent before a value begins or the call ends.
+        value_openers = cores(syntax.value_open, flag.close if flag else ())
+        ends = Stops((OTHER, (*value_openers, *frame.closers, *frame.outer_closers, *frame.turn_markers, "{")))
+        self._in_tag = Doze(ends.last_characters, _LONGEST_DOZE)
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan, out = call.scan, call.out
         while (token := scan.expect(self._first)) is None:
-            yield None
+            yield self._in_tag
         if token is _OBJECT:
             yield from read_arguments(call, "{")
             call.end()
@@ -71,7 +71,7 @@ class TaggedArguments:
             if is_string is None:
                 schema = schema or call.schema()
             member = schema.member(key) if schema and is_string is None else UNKNOWN
-            token = yield from self._read_value(call, RawValue(call, member, call.limits.depth - 1, is_string))
+            token = yield from self._read_value(call, raw_value(call, member, call.limits.depth - 1, is_string))
         if token is OTHER:
             raise Broken("expected an argument or the call's closing tag")
         if token is not CLOSE:
@@ -99,37 +99,30 @@ class TaggedArguments:
         scan.take()
         return entities.decode_attribute(key) if self._escaped_names else key, is_string
 
-    def _read_value(self, call: CallBuilder, value: RawValue) -> Steps[Token]:
+    def _read_value(self, call: CallBuilder, value: RawString) -> Steps[Token]:
         """Read a value, and return what `expect` finds after it."""
-        scan, stops = call.scan, self._in_value
+        scan = call.scan
         if self._padded:
-            # The newline stays in the text, because it is also the start of the line for a tag that follows at once.
             while scan.waits_for(_HALF_A_NEWLINE):
                 yield None
-            if scan.buffer.startswith("\r\n", scan.pos, scan.end):
-                value.padding, stops = 2, self._in_value_crlf
-            elif scan.peek() == "\n":
-                value.padding = 1
+            value.pad(scan.consume(_NEWLINE))
         while True:
-            try:
-                token = scan.until(stops, value.pieces)
-            finally:
-                value.flush()
-            if token is None:
-                yield value.lane(stops)
-            elif token is END:
+            token = yield from value.read(scan, self._in_value)
+            if token is END:
                 raise Broken("a value never ends")
-            elif token is entities.CDATA or token is entities.ENTITY:
+            if token is entities.CDATA or token is entities.ENTITY:
                 yield from entities.read(scan, token, value)
+            elif not value.starts_line and (token is _LINE_OPENER or (self._syntax.whole_lines and self._padded)):
+                value.write(scan.take())
             elif token is _LINE_OPENER:
                 break
             else:
                 start, closer = scan.offset, scan.take()
                 while (follower := scan.expect(self._followers[token])) is None:
-                    yield None
+                    yield self._in_tag if scan.pos < scan.end else None
                 if follower is OTHER:
                     scan.rewind(start + len(closer))
-                    value.pieces.append(closer)
+                    value.write(closer)
                 elif token is _VALUE_END:
                     value.finish()
                     return follower

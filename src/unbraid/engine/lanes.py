@@ -1,0 +1,48 @@
+"""Lanes: what a reader may yield so that it is not woken for chunks that hold nothing new to it.
+
+Most chunks are a word of prose or of a long string. Resuming a reader costs ten times what passing one on does, so the
+parser does it on the reader's terms. A lane lasts until the first chunk that it does not take.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from unbraid.events import Event
+
+MOST_REMEMBERED = 512
+"""The few tokens that need escaping come again and again, so a string remembers this many translations."""
+
+
+class TextLane(Protocol):
+    """A chunk of prose that has no character of `wake` goes to `pass_on`."""
+
+    wake: frozenset[str]
+    event: Callable[[str], Event] | None
+    """Set while no whitespace is held. Such a chunk that does not end in whitespace is then simply this event."""
+    takes_words: bool
+    """`event` is set, and `wake` has no letter and no whitespace, which allows a cheaper test."""
+
+    def pass_on(self, chunk: str, /) -> None: ...
+
+
+class StringLane(Protocol):
+    """A chunk in the middle of a string is appended to `out`, as JSON."""
+
+    out: list[str]
+    marker: str
+    """A chunk without this, which needs no escaping in JSON, is appended as it is."""
+
+    def translate(self, chunk: str, /) -> str | None:
+        """The JSON for any other chunk, or `None` if the reader has to see it."""
+
+
+class Doze(Struct, gc=False):
+    """Chunks that have no character of `wake` can end nothing, so up to `room` characters of them wait for the next."""
+
+    wake: frozenset[str]
+    room: int
+
+
+Lane = TextLane | StringLane | Doze
