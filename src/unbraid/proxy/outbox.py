@@ -4,7 +4,7 @@ import msgspec
 
 from unbraid.events import Event
 from unbraid.proxy.request import Json
-from unbraid.wire import Chunk, OpenAIStream
+from unbraid.wire import OpenAIStream
 
 _encode = msgspec.json.Encoder().encode
 
@@ -15,28 +15,20 @@ class Outbox:
     def __init__(self, identity: Json, choices: int) -> None:
         self.pending: list[bytes] = []
         self._wires = [OpenAIStream(**identity, choice=index) for index in range(choices)]
-        self._silent = set(range(choices)) if choices > 1 else set()
+        self._unannounced = choices > 1
 
     def add(self, index: int, events: list[Event], reason: str | None) -> None:
         """Add a choice's events, and its end if there is a `reason`."""
-        chunks = self._wires[index].feed(events)
-        if reason is not None:
-            chunks += self._wires[index].finish(reason)
-        if chunks and index in self._silent:
-            self._announce(index, chunks[0])
-        for chunk in chunks:
+        if self._unannounced and (events or reason is not None):
+            # The official client fails unless choices first appear in order, so the first to speak opens them all.
+            self._unannounced = False
+            self.pending += [_encode(chunk) for wire in self._wires for chunk in wire.start()]
+        for chunk in self._wires[index].feed(events):
             self.pending.append(_encode(chunk))
+        if reason is not None:
+            self.pending += map(_encode, self._wires[index].finish(reason))
 
     def take(self) -> bytes:
         data = b"data: %b\n\n" % b"\n\ndata: ".join(self.pending)
         self.pending.clear()
         return data
-
-    def _announce(self, index: int, first: Chunk) -> None:
-        """The official client fails unless choices first appear in order, so the first to speak opens them all."""
-        if len(self._silent) == len(self._wires):
-            for each in range(len(self._wires)):
-                opening = {"index": each, "delta": {"role": "assistant"}, "finish_reason": None}
-                self.pending.append(_encode({**first, "choices": [opening]}))
-        self._silent.remove(index)
-        del first["choices"][0]["delta"]["role"]
