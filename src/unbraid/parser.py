@@ -1,6 +1,6 @@
 """The public parser: options in, events out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from unbraid.declaration import Format
@@ -37,7 +37,7 @@ class Parser:
 
     __slots__ = (
         *("__weakref__", "_call", "_doze", "_events", "_index", "_reader", "_room", "_scan", "_string", "_text"),
-        *("_passed", "_turn"),
+        *("_passed", "_quotes", "_turn", "_word_event"),
     )
 
     def __init__(
@@ -70,8 +70,9 @@ class Parser:
         self._text: TextLane | None = None
         self._string: StringLane | None = None
         self._doze: Doze | None = None
+        self._word_event: Callable[[str], Event] | None = None
         self._passed = scan.passed
-        self._room = 0  # characters that the lane may still take
+        self._room = self._quotes = 0  # how many more the lane may take
         self._index: int | None = None  # of the call that the string streams to
         if prompt and not self._turn.resume_after_marker(prompt) and (begun := current_turn(format, prompt)):
             scan.origin = NEVER
@@ -89,13 +90,13 @@ class Parser:
 
     def feed(self, delta: str) -> list[Event]:
         """Read the next piece of the output, and return the events that it settles."""
+        if (event := self._word_event) is not None and _lstrip(delta).isalpha():
+            return [event(delta)]
         if (text := self._text) is not None:
-            if text.takes_words and _lstrip(delta).isalpha():
-                return [text.event(delta)]  # type: ignore[misc]
             if text.wake.isdisjoint(delta):
                 if text.event is not None and delta and delta[-1] not in WHITESPACE:
                     return [text.event(delta)]
-                text.pass_on(delta)
+                self._word_event = text.pass_on(delta)
                 events = self._events[:]
                 self._events.clear()
                 return events
@@ -108,10 +109,12 @@ class Parser:
                     string.out.append(piece)
                     return []
                 return [CallArguments(self._index, piece)] if piece else []
-        elif (doze := self._doze) is not None and doze.wake.isdisjoint(delta) and len(delta) <= self._room:
+        elif (doze := self._doze) is not None and doze.wake.isdisjoint(delta):
             self._room -= len(delta)
-            self._scan.waiting.append(delta)
-            return []
+            self._quotes -= delta.count('"')
+            if self._room >= 0 and self._quotes >= 0:
+                self._scan.waiting.append(delta)
+                return []
         return self._read(delta)
 
     def finish(self, reason: str = "stop") -> list[Event]:
@@ -123,7 +126,7 @@ class Parser:
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
         self._scan.ended, self._scan.cut = True, reason != "stop"
         events = self._read(delta)
-        self._reader = self._text = self._string = self._doze = None
+        self._reader = self._text = self._word_event = self._string = self._doze = None
         return events
 
     def _read(self, delta: str) -> list[Event]:
@@ -135,11 +138,11 @@ class Parser:
         lane = scan.run(self._reader, delta)
         if call.ready:
             call.flush()
-        self._text = self._string = self._doze = None
+        self._text = self._word_event = self._string = self._doze = None
         if lane is None:
             pass
         elif type(lane) is Prose:
-            self._text = lane
+            self._text, self._word_event = lane, lane.pass_on("")
         else:
             # The reader is woken at the limit on a call's length, and when the call outgrows `hold`.
             last = scan.ceiling
@@ -147,7 +150,8 @@ class Parser:
                 last = min(last, call.start + call.hold)
             room = last - scan.base - len(scan.buffer)
             if type(lane) is Doze:
-                self._doze, self._room = lane, lane.room if lane.room < room else room
+                self._doze, self._quotes = lane, lane.quotes
+                self._room = lane.room if lane.room < room else room
             elif not scan.buffer:
                 self._string, self._room = lane, room  # type: ignore[assignment]
                 self._index = call.index if lane.out is call.out else None  # type: ignore[union-attr]

@@ -67,8 +67,9 @@ def _registered() -> dict[str, Format]:
 
 
 def _as_formats(loaded: object) -> list[Format]:
-    formats = list(loaded) if isinstance(loaded, Iterable) else [loaded]
-    if not all(isinstance(format, Format) for format in formats):
+    entries = list(loaded) if isinstance(loaded, Iterable) else [loaded]
+    formats = [entry for entry in entries if isinstance(entry, Format)]
+    if len(formats) < len(entries):
         raise TypeError("it is neither a Format nor a list of them")
     return formats
 

@@ -52,6 +52,8 @@ class Schema:
         return Schema([root], root) if isinstance(root, dict) else UNKNOWN
 
     def member(self, key: str) -> "Schema":
+        if len(self._nodes) == 1 and isinstance(only := _mapping(self._nodes[0], "properties").get(key), dict):
+            return Schema([only], self._root)
         found = [child for node in self._nodes if isinstance(child := _mapping(node, "properties").get(key), dict)]
         return self._child(found or [child for node in self._nodes for child in _unlisted_member(node, key)])
 

@@ -19,8 +19,11 @@ def index_tools(tools: Iterable[Any]) -> dict[str, Any]:
     """Each tool's definition by its name. No schema is looked at."""
     definitions: dict[str, Any] = {}
     for position, tool in enumerate(as_sequence(tools) or ()):
-        definition = field(tool, "function") or field(tool, "custom") or tool
-        name = field(definition, "name")
+        if type(tool) is dict and type(definition := tool.get("function")) is dict:  # the usual shape, quickly
+            name = definition.get("name")
+        else:
+            definition = field(tool, "function") or field(tool, "custom") or tool
+            name = field(definition, "name")
         if isinstance(name, str) and name:
             definitions.setdefault(name, definition)
         elif field(tool, "type") in (None, "function"):

@@ -4,6 +4,7 @@ Most chunks are a word of prose or of a long string. Resuming a reader costs ten
 parser does it on the reader's terms. A lane lasts until the first chunk that it does not take.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Protocol
 
@@ -21,10 +22,9 @@ class TextLane(Protocol):
     wake: frozenset[str]
     event: Callable[[str], Event] | None
     """Set while no whitespace is held. Such a chunk that does not end in whitespace is then simply this event."""
-    takes_words: bool
-    """`event` is set, and `wake` has no letter and no whitespace, which allows a cheaper test."""
 
-    def pass_on(self, chunk: str, /) -> None: ...
+    def pass_on(self, chunk: str, /) -> Callable[[str], Event] | None:
+        """Returns `event` if `wake` has no letter and no whitespace, so that a word needs no further test."""
 
 
 class StringLane(Protocol):
@@ -43,6 +43,8 @@ class Doze(Struct, gc=False):
 
     wake: frozenset[str]
     room: int
+    quotes: int = sys.maxsize
+    """How many double quotes may pass. Those around a key begin no string that has to stream."""
 
 
 Lane = TextLane | StringLane | Doze

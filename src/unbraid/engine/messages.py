@@ -8,7 +8,7 @@ from unbraid.engine.builder import CallBuilder
 from unbraid.engine.plan import SECTION, Opener, Plan
 from unbraid.engine.prose import STOP, TICKS, Channel, Prose
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Cut, Steps
-from unbraid.engine.stops import WHITESPACE, RunEnd, Stops, cores
+from unbraid.engine.stops import WHITESPACE, RunEnd, Stops, Token, cores
 from unbraid.events import Content, Problem
 
 _START, _MESSAGE_END, _FIELD, _BODY = "start", "message end", "field", "body"
@@ -127,7 +127,7 @@ class MessageTurn:
         scan = self.scan
         start = scan.offset
         word, _ = yield from scan.field(_WORD_END, self.call.limits.name_length + _ROOM_FOR_FIELDS)
-        token = OTHER
+        token: Token = OTHER
         if word and scan.peek() not in (" ", "\n"):
             while (token := scan.expect(self.routes.header_begins)) is None:
                 yield None

@@ -31,13 +31,14 @@ class Channel:
         self.trims = False  # that markup takes the whitespace after it
 
     def write(self, text: str) -> None:
-        body = text.rstrip(WHITESPACE) if self.holds_trailing or self.blank else text
-        if not body:
-            self.gap.append(text)
-            return
-        if not self.holds_trailing:
-            body = text
-        trailing = text[len(body) :]
+        body, trailing = text, ""
+        if text[-1] in WHITESPACE and (self.holds_trailing or self.blank):
+            words = text.rstrip(WHITESPACE)
+            if not words:
+                self.gap.append(text)
+                return
+            if self.holds_trailing:
+                body, trailing = words, text[len(words) :]
         if self.gap:
             body = "".join(self.gap) + body
             self.gap.clear()
@@ -79,8 +80,8 @@ class Prose:
     """Streams text into a channel, and follows its code fences and inline backticks. It is its own `TextLane`."""
 
     __slots__ = (
-        *("_stops", "channel", "event", "fence", "has_text", "line_is_blank", "opening", "scan", "stop_tokens"),
-        *("takes_words", "ticks", "wake"),
+        *("channel", "event", "fence", "has_text", "line_is_blank", "opening", "scan", "stop_tokens"),
+        *("ignores_words", "ticks", "wake"),
     )
     event: Callable[[str], Event] | None
 
@@ -111,9 +112,8 @@ class Prose:
             if pieces:
                 self.write(pieces.pop())
             if token is None:
-                self._stops = stops
+                self.ignores_words = stops.ignores_words and not self.ticks
                 self.wake = stops.wake | {"\n"} if self.ticks else stops.wake
-                self._update_lane()
                 yield self if scan.pos == scan.end else None
             elif token is TICK:
                 if wants_fence and self.line_is_blank and not self.quoted and wants_fence():
@@ -127,17 +127,13 @@ class Prose:
             else:
                 return token
 
-    def pass_on(self, chunk: str) -> None:
-        self.scan.base += len(chunk)
-        self.write(chunk)
-        self._update_lane()
-
-    def _update_lane(self) -> None:
+    def pass_on(self, chunk: str) -> Callable[[str], Event] | None:
+        if chunk:
+            self.scan.base += len(chunk)
+            self.write(chunk)
         channel = self.channel
-        if channel.gap or channel.blank or self.line_is_blank:
-            self.event, self.takes_words = None, False
-        else:
-            self.event, self.takes_words = channel.event, self._stops.ignores_words and not self.ticks
+        self.event = event = None if channel.gap or channel.blank or self.line_is_blank else channel.event
+        return event if self.ignores_words else None
 
     def only_stop_tokens_remain(self) -> Steps[bool]:
         while True:
@@ -151,9 +147,9 @@ class Prose:
         if not self.has_text:
             self.has_text = bool(text.strip(WHITESPACE))
         if "\n" in text:
-            self.fence = self.fence or self.opening
-            self.ticks, self.opening = 0, None
-            self.line_is_blank = not text[text.rindex("\n") :].strip(WHITESPACE)
+            if self.ticks:
+                self.fence, self.ticks, self.opening = self.opening, 0, None
+            self.line_is_blank = text.rstrip(" \t\r")[-1] == "\n"
         elif self.line_is_blank:
             self.line_is_blank = not text.strip(WHITESPACE)
         if self.scan.origin:

@@ -26,6 +26,8 @@ class EscapedString:
         # Tokenizers often cut right after a backslash, which then waits for the next chunk.
         text = "\\" + chunk if self._scan.dangling else chunk
         if (step := self._known.get(text)) is None:
+            if text[:1] == self._quote:
+                return None
             run = self._run.match(text)[0]  # type: ignore[index]
             dangling = run != text
             if (dangling and run + "\\" != text) or "\n" in run:

@@ -4,16 +4,14 @@ import json
 
 from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.lanes import Doze
 from unbraid.engine.scanner import OTHER, Broken, Steps
 from unbraid.engine.stops import Stops, Token
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.json_values import JSON, decode, read_arguments, read_string
 from unbraid.syntax.listing import ListedCalls, read_name
-from unbraid.syntax.literals import unexpected
+from unbraid.syntax.literals import BEFORE_KEY, IN_KEY, unexpected
 
 _NAME, _ARGUMENTS, _ID, _IGNORED, _OBJECT_END = "name", "arguments", "id", "ignored", "object end"
-_IN_KEY = Doze(frozenset('"}<'), 16)
 
 
 class JsonCallReader(ListedCalls):
@@ -36,7 +34,7 @@ class JsonCallReader(ListedCalls):
         scan, id, has_arguments, char = call.scan, "", False, "{"
         while char != "}":
             while (role := scan.expect(self._members)) is None:
-                yield None if call.bare and not call.ready else _IN_KEY
+                yield None if call.bare and not call.ready else IN_KEY if scan.pos < scan.end else BEFORE_KEY
             if role is _OBJECT_END:
                 if char == ",":
                     call.repairs["there was a trailing comma"] = None

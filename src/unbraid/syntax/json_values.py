@@ -21,6 +21,8 @@ _BEGUN = rf"\\(?:u{_HEX}{{0,3}})?"
 # A high surrogate waits for what follows it, so that no piece ends in half a pair. The bound keeps `re`'s stack small.
 _VALID_RUN = re.compile(rf'{_PLAIN}(?:\\(?:["\\/bfnrt]|(?!{_HIGH}(?:{_BEGUN})?\Z)u{_HEX}{{4}}){_PLAIN}){{0,1000}}')
 _UNFINISHED_ESCAPE = re.compile(rf"{_BEGUN}|\\{_HIGH}(?:{_BEGUN})?")
+_SIMPLE_KEY, _SIMPLE_KEY_BEGUN = re.compile(r'"\w{1,32}": ?'), re.compile(r'"\w{0,32}"?')
+_SIMPLE_MEMBERS = re.compile(rf'(?:{_SIMPLE_KEY.pattern}(?:{NUMBER}|true|false|null), ?(?=")){{1,100}}')
 _ESCAPE = re.compile(rf'\\(?:["\\/bfnrt]|u{_HEX}{{4}})')
 
 
@@ -101,6 +103,10 @@ class JsonLiterals(Literals):
             raise unexpected(scan, char, "a key in double quotes")
         out.append(char)
         return read_string(scan, out, repairs, char)
+
+    def simple_key(self, scan: Scanner, out: list[str]) -> str | None:
+        out.append(scan.consume(_SIMPLE_MEMBERS))
+        return scan.consume(_SIMPLE_KEY) or (None if scan.waits_for(_SIMPLE_KEY_BEGUN) else "")
 
     def whole_container(self, scan: Scanner) -> str:
         scan.back()

@@ -14,8 +14,8 @@ is_json_word = re.compile(f"true|false|null|{NUMBER}").fullmatch
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 TOO_DEEP = "the arguments are nested deeper than the limit"
 
-BETWEEN_STRINGS = Doze(frozenset("\"'<{}[]()"), 12)
-"""Numbers, constants and punctuation wait for the next quote or bracket, but never for long."""
+BEFORE_STRING, IN_KEY, BEFORE_KEY = (Doze(frozenset("'<{}[]()"), 24, quotes) for quotes in range(3))
+"""Keys, numbers, constants and punctuation wait for the next string or bracket, but never for long."""
 
 _IN_WORD = r"A-Za-z0-9_.+\-"
 _WORD_END = RunEnd(_IN_WORD)
@@ -40,7 +40,7 @@ def read_word(scan: Scanner) -> Steps[str]:
     """A number or a constant, or whatever else stands where one should."""
     pieces: list[str] = []
     while scan.until(_WORD_END, pieces) is None:
-        yield BETWEEN_STRINGS
+        yield BEFORE_STRING
     return "".join(pieces)
 
 
@@ -57,6 +57,13 @@ class Literals:
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         raise NotImplementedError
 
+    def simple_key(self, scan: Scanner, out: list[str]) -> str | None:
+        """A key and its colon, as JSON, in one step. Empty if it is not that simple; `None` if it may yet be.
+
+        Whole members that are as simple may be passed to `out` first.
+        """
+        return ""
+
     def whole_container(self, scan: Scanner) -> str:
         """The container just opened, in one step, if it has come whole, is JSON and is at most two levels deep."""
         return ""
@@ -70,7 +77,7 @@ class Literals:
         wanted = _VALUE
         while True:
             while (char := scan.next_char(comma or out)) is None:
-                yield BETWEEN_STRINGS
+                yield BEFORE_KEY if wanted == _KEY else BEFORE_STRING
             if wanted == _COLON:
                 if char != ":":
                     raise unexpected(scan, char, "a colon")
@@ -103,8 +110,14 @@ class Literals:
                     out += comma
                     comma.clear()
                 if wanted == _KEY:
-                    yield from self.key(char, scan, out, repairs)
-                    wanted = _COLON
+                    scan.back()
+                    while (head := self.simple_key(scan, out)) is None:
+                        yield IN_KEY
+                    if head:
+                        out.append(head)
+                    else:
+                        yield from self.key(scan.next_char() or END, scan, out, repairs)
+                    wanted = _VALUE if head else _COLON
                     continue
                 if char not in self.closers:
                     if char != '"' and (word := _whole_word(scan.buffer, scan.pos - 1, scan.end)):

@@ -1,5 +1,6 @@
 """`{s:<|"|>x<|"|>,n:2}`: bare keys, and raw strings between quote tokens."""
 
+import re
 from json.encoder import encode_basestring
 
 from unbraid.declaration import Quoted
@@ -12,6 +13,7 @@ from unbraid.syntax.literals import Literals
 from unbraid.syntax.raw_string import RawString
 
 _QUOTE, _COLON = "quote", "colon"
+_SIMPLE_KEY = re.compile(r"\w{1,32}:")
 
 
 class QuotedArguments(Literals):
@@ -48,6 +50,10 @@ class QuotedArguments(Literals):
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         # Templates print null as `None`, so that is no repair.
         return self._string(scan, out) if char == self._first else read_json_word(scan, out, {})
+
+    def simple_key(self, scan: Scanner, out: list[str]) -> str | None:
+        key = scan.consume(_SIMPLE_KEY)
+        return key and f'"{key[:-1]}":'
 
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         if char == self._first:

@@ -53,6 +53,8 @@ class RawString:
         self.out.append('"')
 
     def translate(self, chunk: str) -> str | None:
+        if not self._newlines:
+            return encode_basestring(chunk)[1:-1] if self._stops.wake.isdisjoint(chunk) else None
         if (step := self._known.get(text := self._newline + chunk)) is None:
             if not chunk or not self._stops.wake.isdisjoint(chunk):
                 return None
