@@ -1,6 +1,14 @@
 """Structural tags: the grammar with which xgrammar keeps a model from writing a broken call.
 
 A tag is derived from the same declaration that drives the parser. It is plain data, and xgrammar is not imported.
+
+    choice, start               what the request asks for, and where the prompt leaves the model
+    turn, marked, routed        a whole output: reasoning, text and calls
+    calls, arguments, markers   the declaration's syntaxes, in the order in which `unbraid.rendering` writes them
+    validity, shapes            a JSON Schema, checked and flattened
+    values, members, strings,
+    patterns, numbers           the values that satisfy it
+    ebnf, remainder             expressions, their text, and what is left of one after a prefilled beginning
 """
 
 import functools
@@ -9,9 +17,9 @@ from typing import Any
 
 from unbraid.declaration import BodyCall, Format, NamedCall, Nested
 from unbraid.grammar.choice import Policy, policy_of
-from unbraid.grammar.ebnf import Grammar
+from unbraid.grammar.marked import MarkedTurn
+from unbraid.grammar.routed import RoutedTurn
 from unbraid.grammar.start import Start, start_of
-from unbraid.grammar.turn import output
 from unbraid.registry import get_format
 
 __all__ = ["constraint_note", "structural_tag"]
@@ -40,8 +48,7 @@ def structural_tag(
 
 @functools.lru_cache(maxsize=32)  # An agent sends the same tools with every request.
 def _source(format: Format, policy: Policy, start: Start) -> str:
-    grammar = Grammar()
-    return grammar.source(output(grammar, format, policy, start))
+    return (MarkedTurn if format.messages is None else RoutedTurn)(format, policy, start).source()
 
 
 def constraint_note(format: str | Format) -> str:

@@ -9,15 +9,7 @@ from unbraid.grammar.ebnf import Characters, Expression, Grammar, choice, option
 from unbraid.grammar.markers import Markers, triggers
 from unbraid.grammar.shapes import Schema, Shape
 from unbraid.grammar.strings import ENTITIES, Quoting, raw, unescaped_string
-from unbraid.grammar.values import (
-    SPACE,
-    Literals,
-    Values,
-    array_items,
-    json_values,
-    object_members,
-    python_values,
-)
+from unbraid.grammar.values import SPACE, Literals, Values, array_items, json_values, object_members, python_values
 
 ArgumentsOf = Callable[[Shape], Expression]
 """From the shape of a tool's arguments, which is an object, to their text."""

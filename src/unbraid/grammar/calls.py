@@ -36,6 +36,10 @@ def is_bare(format: Format, syntax: CallSyntax) -> bool:
     return unmarked and format.section is None and format.messages is None
 
 
+def has_bare_calls(format: Format) -> bool:
+    return any(is_bare(format, syntax) for syntax in format.calls)
+
+
 def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
     """Text that has none of these has no call. A bare call counts only if it names a tool, so those are per tool."""
     found = triggers(format.section.open) if format.section is not None else []
@@ -80,25 +84,28 @@ class Calls:
 
     def _delimited(self, syntax: CallSyntax, names: list[str]) -> Expression:
         markers = self._markers
-        calls: Expression = self._grammar.named("call", choice(*(self._call(syntax, name) for name in names)))
+        call = self._grammar.named("call", choice(*(self._call(syntax, name) for name in names)))
         if isinstance(syntax, BodyCall):
-            return calls
+            return call
         if isinstance(syntax, NamedCall):
-            opened = sequence(markers.first(syntax.open, exact_end=True), calls)
+            opened = sequence(markers.first(syntax.open, exact_end=True), call)
             return markers.spaced(opened, markers.first(syntax.close))
+        calls: Expression = call
         if syntax.separator is not None:
             mark = syntax.separator.strip()
-            calls = self._several(calls, sequence(mark, SPACE) if mark else syntax.separator)
+            calls = self._several(call, sequence(mark, SPACE) if mark else syntax.separator)
         if syntax.brackets is not None:
             opener, closer = markers.first(syntax.brackets.open), markers.first(syntax.brackets.close)
             calls = sequence(opener, SPACE, calls, SPACE, closer)
+            if isinstance(syntax, JsonCall) and not is_bare(self._format, syntax):
+                calls = choice(calls, call)  # Some checkpoints write a single call without the list.
         return markers.spaced(markers.any(syntax.open or ""), calls, markers.first(syntax.close))
 
     def _call(self, syntax: CallSyntax, name: str) -> Expression:
         arguments = self._arguments(syntax, name)
         match syntax:
             case JsonCall():
-                return _json_call(syntax, name, arguments, bare=is_bare(self._format, syntax))
+                return _json_call(syntax, name, arguments, typed=has_bare_calls(self._format))
             case PythonCall():
                 return sequence(name, arguments)
             case NamedCall():
@@ -170,7 +177,7 @@ def _notation(syntax: CallSyntax) -> Hashable:
     return Json() if isinstance(syntax, JsonCall) or isinstance(syntax.arguments, Json) else syntax
 
 
-def _json_call(syntax: JsonCall, name: str, arguments: Expression, *, bare: bool) -> Expression:
+def _json_call(syntax: JsonCall, name: str, arguments: Expression, *, typed: bool) -> Expression:
     if syntax.name_key is None:
         members = [sequence(JSON_STRING.constant(name), _COLON, arguments)]
     else:
@@ -179,7 +186,7 @@ def _json_call(syntax: JsonCall, name: str, arguments: Expression, *, bare: bool
             sequence(_json(syntax.name_key), _COLON, JSON_STRING.constant(name)),
             sequence(_COMMA, arguments_key, _COLON, arguments),
         ]
-        if bare:
+        if typed:
             # Llama often begins so. That much would pass as text, and then the model would be refused the name.
             members.insert(0, optional('"type"', _COLON, '"function"', _COMMA))
     if syntax.id_key is not None:

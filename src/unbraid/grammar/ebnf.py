@@ -117,7 +117,7 @@ class Grammar:
 
     def __init__(self) -> None:
         self.rules: dict[str, Expression] = {}
-        self._budgets: dict[str, int] = {}
+        self._budgets: dict[str, str] = {}
         self._possible: set[str] = set()
         self._references: dict[Hashable, Reference] = {}
         self._pending: list[tuple[str, Callable[[], Expression]]] = []
@@ -129,11 +129,14 @@ class Grammar:
             self._pending.append((reference.rule, build))
         return self._references[label, key]
 
-    def named(self, label: str, body: Expression, *, max_chars: int | None = None) -> Reference:
-        """A rule shared by equal bodies. After `max_chars` characters it has to end as soon as it can."""
-        reference = self.lazy(label, (body, max_chars), lambda: body)
-        if max_chars is not None:
-            self._budgets[reference.rule] = max_chars
+    def named(self, label: str, body: Expression, **budget: int) -> Reference:
+        """A rule shared by equal bodies. With `max_tokens` or `max_chars`, it then has to end as soon as it can.
+
+        One `max_chars` makes the whole grammar ten times slower to compile, so it is for limits that a schema sets.
+        """
+        attributes = "".join(f"[{unit}={amount}]" for unit, amount in budget.items())
+        reference = self.lazy(label, (body, attributes), lambda: body)
+        self._budgets[reference.rule] = attributes
         return reference
 
     def settle(self) -> None:
@@ -175,10 +178,8 @@ class Grammar:
 
         for name in order:
             body = self.rules[name]
-            budget = f"[max_chars={self._budgets[name]}]" if name in self._budgets else ""
-            lines.append(
-                f"{name}{budget} ::= {_macro(body) if isinstance(body, (Regex, Text)) else _source(body, refer)}\n"
-            )
+            text = _macro(body) if isinstance(body, (Regex, Text)) else _source(body, refer)
+            lines.append(f"{name}{self._budgets.get(name, '')} ::= {text}\n")
         return "".join(lines)
 
     def _build_pending(self) -> list[str]:

@@ -24,7 +24,8 @@ class Markers:
         # Checkpoints of one format differ in their newlines between tags.
         layouts = {"", " ", "\n", "\n\n"}.union(*(re.findall(r"^\s+|\s+$", text) for text in declared))
         self.gap = grammar.named("gap", choice(*sorted(layouts)))
-        special = {*map(chr, range(128)), *(text.strip()[0] for text in declared if text.strip())}
+        initials = {text.strip()[0] for text in declared if text.strip()}
+        special = {*map(chr, range(128))}.difference("/@$#+") | initials
         self.made_up_name = raw(sorted(character for character in special if not re.match(r"[\w.-]", character)))
         """A name that the model chooses, where names have no quotes."""
         self.blank = optional(Regex(r"[ \n]{1,4}"))
@@ -39,7 +40,7 @@ class Markers:
         joints = [found[0] for found in _JOINT.finditer(text)]
         parts = [self.exactly(first)]
         for joint, piece in zip(joints, others, strict=True):
-            parts += [choice(*dict.fromkeys((joint, "", "\n"))), self.exactly(piece)]
+            parts += [choice(joint, "", " ", "\n"), self.exactly(piece)]
         return sequence(*parts)
 
     def any(self, marker: Marker) -> Expression:

@@ -11,7 +11,7 @@ from unbraid.grammar.ebnf import NEVER, Characters, Expression, Grammar, choice,
 
 _MAX_REMEMBERED = 6
 _MAX_DETOUR = 3
-_LONGEST_NAME = 256
+_NAME_TOKENS = 48
 
 
 def members(
@@ -74,4 +74,4 @@ def other_name(grammar: Grammar, taken: Collection[str], barred: Collection[str]
     def rule(prefix: str) -> Expression:
         return grammar.lazy("name", (identity, prefix), lambda: after(prefix))
 
-    return grammar.named("made_up", rule(""), max_chars=_LONGEST_NAME)
+    return grammar.named("made_up", rule(""), max_tokens=_NAME_TOKENS)

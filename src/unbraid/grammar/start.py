@@ -5,7 +5,7 @@ from msgspec import Struct
 from unbraid.declaration import BodyCall, Format, Marker, Messages, Tags, written
 from unbraid.engine.prompt import LONGEST_TAIL, current_turn
 from unbraid.events import Problem
-from unbraid.grammar.calls import is_bare
+from unbraid.grammar.calls import has_bare_calls
 from unbraid.grammar.markers import suffix_in, triggers
 from unbraid.parser import Parser
 
@@ -39,7 +39,7 @@ def start_of(format: Format, prompt: str) -> Start:
     in_call = any(isinstance(event, Problem) and event.kind == "truncated" for event in parser.finish("length"))
     if in_call and (opened := _last_block(format, turn)) >= 0:
         return Start(suffix, answering=answering, unfinished=turn[opened:], in_call=True)
-    if turn.startswith(("{", "[")) and any(is_bare(format, syntax) for syntax in format.calls):
+    if turn.startswith(("{", "[")) and has_bare_calls(format):
         return Start(suffix, answering=answering, unfinished=turn, in_call=in_call)
     return Start(suffix, answering=answering)
 

@@ -75,9 +75,7 @@ class Quoting(Struct, frozen=True):
         if shape.constants is not None:
             return choice(*map(self.constant, shape.constants))
         patterns = shape.all("pattern") + [FORMATS[name] for name in shape.all("format") if name in FORMATS]
-        pattern, (least, most) = (
-            with_length(patterns[0], shape.count("Length")) if patterns else ("", shape.count("Length"))
-        )
+        pattern, (least, most) = with_length(next(iter(patterns), ""), shape.count("Length"))
         if most is not None and most < max(least, 1):
             return self.constant("") if most == least else NEVER
         if pattern and (regex := rewrite(pattern, self.character)) is not None:
@@ -100,9 +98,8 @@ class Quoting(Struct, frozen=True):
         if all(len(exclude) == 1 for exclude in self.excludes):
             one = f"({'|'.join([plain, *escapes, *self.other_escapes])})"
             return sequence(Regex(f"{one}{{{least},}}" if least else f"{one}*"), ending)
-        counted = (
-            Regex(f"({'|'.join([plain, *escapes, *_harmless_starts(self.excludes)])}){{{least}}}") if least else ""
-        )
+        one = "|".join([plain, *escapes, *_harmless_starts(self.excludes)])
+        counted = Regex(f"({one}){{{least}}}") if least else ""
         escapes += self.other_escapes
         run = text_without(self.excludes)
         return sequence(counted, run, repeat(sequence(Regex("|".join(escapes)), run)) if escapes else "", ending)
@@ -112,10 +109,10 @@ class Quoting(Struct, frozen=True):
         barred = {exclude for exclude in self.excludes if len(exclude) == 1}
         if len(ascii) > 1 or beyond_ascii:
             # A class could spell out markup, so it loses the character that markup begins with.
-            barred.update(exclude.lstrip()[:1] for exclude in self.excludes)
+            barred.update(exclude[0] for exclude in self.excludes)
         plain = set(ascii) - barred
         if beyond_ascii == BEYOND_ASCII:
-            options = [_none_of(set(map(chr, range(128))) - plain | barred - {""})]
+            options = [_none_of(set(map(chr, range(128))) - plain | barred)]
         else:
             options = [f"[{class_of(plain)}{beyond_ascii}]"] if plain or beyond_ascii else []
         options += [escaped(escape) for character, escape in self.escapes if character in ascii and character in barred]

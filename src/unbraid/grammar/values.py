@@ -16,6 +16,7 @@ SPACE = optional(Regex(r" |\n[ \t]{0,32}"))
 Guard = Callable[[Quoting], Quoting]
 """Keeps the markup around a value out of its strings."""
 
+_MOST_WORDS = 8
 _WORDS = {"boolean": (True, False), "null": (None,)}
 
 
@@ -74,6 +75,8 @@ def _made_up(grammar: Grammar, quoting: Quoting, taken: dict[str, Schema]) -> Ex
         return quoting.string(grammar, Shape(None, (), "string"))
     # Without escapes, so that a named member cannot be written in disguise, with a value of another type.
     name = other_name(grammar, taken, {exclude[0] for exclude in quoting.excludes})
+    if not taken:  # Then a name may have spaces, as in a map from titles to things.
+        name = sequence(name, repeat(sequence(" ", name), 0, _MOST_WORDS - 1))
     return sequence(quoting.quote, name, quoting.quote)
 
 

@@ -9,18 +9,36 @@ import xgrammar
 
 from unbraid.grammar import structural_tag
 
-_BYTES = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([b"a", b"<stop>"], stop_token_ids=[1]), max_threads=1)
+_STOP = 256
+_BYTES = [*(bytes([byte]) for byte in range(256)), b"<stop>"]
+_COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(_BYTES, stop_token_ids=[_STOP]), max_threads=1)
+
+
+def _allowed(matcher, size):
+    mask = xgrammar.allocate_token_bitmask(1, size)
+    matcher.fill_next_token_bitmask(mask)
+    return numpy.flatnonzero(numpy.unpackbits(mask.numpy().view(numpy.uint8), bitorder="little")[:size]).tolist()
 
 
 class Tag:
     """A compiled tag that says whether it accepts a whole output."""
 
     def __init__(self, format, tools, **options):
-        self._compiled = _BYTES.compile_structural_tag(structural_tag(format, tools, **options))
+        self._compiled = _COMPILER.compile_structural_tag(structural_tag(format, tools, **options))
 
     def accepts(self, text):
         matcher = xgrammar.GrammarMatcher(self._compiled)
-        return matcher.accept_string(text) and matcher.accept_token(1)
+        return matcher.accept_string(text) and matcher.accept_token(_STOP)
+
+    def longest_run(self, start, limit):
+        """How many tokens of `a` the masks allow after `start`."""
+        matcher = xgrammar.GrammarMatcher(self._compiled)
+        assert matcher.accept_string(start)
+        for count in range(limit):
+            if ord("a") not in _allowed(matcher, len(_BYTES)):
+                return count
+            matcher.accept_token(ord("a"))
+        return limit
 
 
 _PLAIN = [*map(chr, range(32, 127)), "\n", "\t", "\r", "\x01", "é", "語", "🎉", "\u00a0", "\u2028"]
@@ -50,7 +68,7 @@ def _strings(value):
 
 
 class Walker:
-    """Samples outputs through the token masks. Half the tokens that it picks are markup, wherever that is allowed."""
+    """Samples outputs through the token masks, and favours markup wherever that is allowed."""
 
     def __init__(self, format, tools, **options):
         declared = [text.replace("{suffix}", "") for text in _strings(msgspec.to_builtins(format))]
@@ -66,15 +84,12 @@ class Walker:
         info = xgrammar.TokenizerInfo([token.encode() for token in self._vocabulary], stop_token_ids=[self._stop])
         compiler = xgrammar.GrammarCompiler(info, max_threads=1)
         self._compiled = compiler.compile_structural_tag(structural_tag(format, tools, **options))
-        self._mask = xgrammar.allocate_token_bitmask(1, len(self._vocabulary))
 
     def walk(self, seed):
         """The tokens of one whole output."""
         generator, matcher, tokens = random.Random(seed), xgrammar.GrammarMatcher(self._compiled), []
         while len(tokens) < 20_000:
-            matcher.fill_next_token_bitmask(self._mask)
-            bits = numpy.unpackbits(self._mask.numpy().view(numpy.uint8), bitorder="little")
-            allowed = numpy.flatnonzero(bits[: len(self._vocabulary)]).tolist()
+            allowed = _allowed(matcher, len(self._vocabulary))
             assert allowed, f"a dead end after {''.join(tokens)!r}"
             (token,) = generator.choices(allowed, [self._weights[token] for token in allowed])
             assert matcher.accept_token(token)

@@ -55,9 +55,14 @@ def test_required_rejects_what_is_not_a_valid_call(format):
         message(SHORT, content="```json\n"),
         message(SHORT, content="~~~\n"),
         message(SHORT, content="Like this: `"),
-        message(SHORT, content="On and on. " * 100),
     ]:
         assert not tag.accepts(format.render(sample)), format.render(sample)
+
+
+def test_a_model_cannot_talk_for_ever_before_a_required_call(format):
+    start = format.render(message(SHORT, content="Well!")).partition("!")[0]
+    assert 250 <= Tag(format, TOOLS, tool_choice="required").longest_run(start, 300) <= 256
+    assert Tag(format, TOOLS).longest_run(start, 300) == 300
 
 
 def test_auto_allows_any_answer_but_no_invalid_call(format):

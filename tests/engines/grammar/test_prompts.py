@@ -71,6 +71,8 @@ def test_messages(format):
     [
         "<|channel|>commentary to=functions.note <|constrain|>json<|message|>",
         " to=functions.note<|channel|>commentary json<|message|>",
+        " to=functions.note<|channel|>commentary<|constrain|>json<|message|>",
+        "<|channel|>analysis to=functions.note<|message|>",
     ],
 )
 def test_harmony_names_the_recipient_before_or_after_the_channel(header):

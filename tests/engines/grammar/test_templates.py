@@ -80,3 +80,25 @@ def test_accepts_what_the_template_writes(name):
         for tool_choice in ("auto", "required"):
             # What follows the stop token is the next turn's.
             assert Tag(format, TOOLS, tool_choice=tool_choice, prompt=prompt).accepts(output.rstrip("\n")), output
+
+
+@pytest.mark.parametrize(
+    ("format", "output"),
+    [
+        ("llama3_json", '{\n    "type": "function",\n    "name": "note",\n    "parameters": {"text": "x"}\n}'),
+        ("tng_r1t2", '<tool_call>\n{"name": "note", "arguments": {"text": "x"}}\n</tool_call>'),
+        ("xlam", 'Here:\n```json\n[{"name": "note", "arguments": {"text": "x"}}]\n```'),
+        ("granite", '<tool_call> [{"name": "note", "arguments": {"text": "x"}}]'),
+        ("mistral", '[TOOL_CALLS]note[CALL_ID]a1b2c3d4e[ARGS]{"text": "x"}'),
+        ("inkling", '<|content_invoke_tool_json|>{"name":"note","args":{"text":"x"}}<|end_message|>'),
+        (
+            "k2_horizon",
+            "<ifm|tool_calls>\n<ifm|tool_call>note\n<ifm|arg_key>text</ifm|arg_key>\n<ifm|arg_type>string"
+            "</ifm|arg_type>\n<ifm|arg_value>x</ifm|arg_value>\n</ifm|tool_call>\n</ifm|tool_calls>",
+        ),
+    ],
+)
+def test_accepts_dialects_that_no_template_here_writes(format, output):
+    assert Tag(format, TOOLS).accepts(output)
+    (call,) = unbraid.parse(output, format, tools=TOOLS).tool_calls
+    assert (call.name, json.loads(call.arguments)) == ("note", {"text": "x"})
