@@ -194,6 +194,8 @@ def test_a_cut_call_goes_in_a_problem_and_earlier_calls_are_kept(format):
     assert (message.content, calls_of(message), kinds_of(message)) == ("Wait.", [G], ["truncated"])
     assert text.endswith(message.problems[0].text) and message.problems[0].text.endswith("rm -rf /")
     assert message.problems[0].index == 1
+    text = "\n" + render(format, ("f", {"s": "@"})).split("@")[0]
+    assert read(text, format, tools=TOOLS, finish_reason="length").content == ""
 
 
 @each(ALL_FORMATS)

@@ -178,6 +178,12 @@ def test_a_broken_call_in_a_section_leaves_the_others():
     assert (calls_of(message), kinds_of(message)) == ([G, G], ["malformed"])
 
 
+@pytest.mark.parametrize("fault", ['x, "t": "<|tool_call_end|> more"', '"x"}' + " words" * 300], ids=len)
+def test_calls_after_a_long_or_misleading_fault_in_a_section_are_kept(fault):
+    message = read(render("kimi_k2", F, G).replace('"x"', fault), "kimi_k2")
+    assert calls_of(message)[-1] == G and "malformed" in kinds_of(message)
+
+
 @pytest.mark.parametrize("format", ["kimi_k2", "qwen3_coder", "minimax_m2", "glm47", "mistral", "gemma4"])
 @pytest.mark.parametrize("length", [1, 300])
 def test_a_marker_mentioned_in_prose_loses_neither_the_prose_nor_a_later_call(format, length):

@@ -173,6 +173,11 @@ class PythonCall(_Part, frozen=True, tag="python"):
     loose_quotes: bool = False
     """The model may leave quotes unescaped, so a quote ends a string only where the call can go on."""
 
+    def __post_init__(self) -> None:
+        self._require()
+        if self.brackets is None and not all(option.strip() for option in spellings(self.open) or ("",)):
+            raise ValueError("Python calls need `open` or `brackets`, or nothing tells them from prose")
+
 
 class Label(_Part, frozen=True):
     """Something that follows the name, after `open` and before `name_end`."""

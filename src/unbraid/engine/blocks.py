@@ -13,6 +13,7 @@ from unbraid.syntax.frame import CLOSE, MISSING_CLOSER
 _LOOKAHEAD = 1024
 """How much text is held while looking for the end of stray text or of a broken call. Past this it streams."""
 
+_NO_CALL = "there is no call where the tags around calls promise one"
 _JSON = "json"
 _JSON_BEGINS = Stops((_JSON, ("{", "[ {")))
 _BRACKETS_END = RunEnd(r"}\])")
@@ -31,7 +32,7 @@ class Blocks:
         """Text followed a call before its closer did, so the closer may still come."""
 
     def read(self, first: Token | Dialect) -> Steps[None]:
-        """Read the marked block that begins here. The caller has set the mark."""
+        """Read a marked block. The caller has set the mark, and consumed the first token."""
         try:
             try:
                 yield from self.attempt(first)
@@ -51,11 +52,10 @@ class Blocks:
         return self._call(first)
 
     def _call(self, opener: Opener) -> Steps[None]:
-        """Read the call at whose opener the scanner stands."""
-        scan = self.scan
+        """Read the call whose opener has just been consumed."""
         self.call.bare = opener.bare
-        if opener.is_marker:
-            scan.take()
+        if not opener.is_marker:
+            self.scan.back()
         if opener.json and opener.other:
             return self._either(opener.json, opener.other)
         return self._dialect(opener.json or opener.other)  # type: ignore[arg-type]
@@ -71,8 +71,7 @@ class Blocks:
         if not (yield from dialect.reader.read(call)) or call.bare:
             return
         if dialect.closer is None:
-            if self.plan.format.messages is not None:
-                yield from self._surplus_brackets()
+            yield from self._surplus_brackets()
             return
         while (token := scan.expect(dialect.closer)) is None:
             yield None
@@ -95,43 +94,32 @@ class Blocks:
 
     def _section(self, first: Token) -> Steps[None]:
         scan, call, plan = self.scan, self.call, self.plan
-        section = plan.format.section
-        assert section is not None
-        made_before, any_broken, token = call.made, False, None
-        if opened := first is SECTION:
-            scan.take()
-        else:
+        opened, made_before, any_broken = first is SECTION, call.made, False
+        if not opened:
             call.repairs["the opening tag around the call was missing"] = None
-            token = first
-            scan.back()  # as if `expect` had found it
+        # A wrapper of single calls is also a tag that prose mentions, so it gets no benefit of the doubt.
+        lenient = opened and not (plan.section_holds_one_call or call.on_trial)
+        token = None if opened else first
         while True:
             any_whole = call.made > made_before
             try:
                 while token is None and (token := scan.expect(plan.in_section)) is None:
                     yield None
-                if token is OTHER and opened and not (section.each or call.on_trial or any_broken):
+                if token is OTHER and lenient:
                     token = yield from self._stray_text(any_whole)
                 if type(token) is Opener:
-                    scan.back()
                     yield from self._call(token)
                     token = None
                     continue
-                if token is SECTION_END and (any_whole or any_broken or not (section.each or call.on_trial)):
-                    if any_broken and not any_whole:
-                        self._write(scan.since(call.start))
-                    elif not call.on_trial:
-                        call.content.markup(trims=not plan.format.keeps_space)
-                    self.owes_closer = False
-                    call.mark()
-                    return
+                if token is SECTION_END and (any_whole or any_broken or lenient):
+                    break
                 scan.back()
                 if not (any_whole or any_broken):
-                    raise Broken("no call follows the opening tag")
+                    raise Broken(_NO_CALL)
                 scan.rewind(call.start)
-                if any_whole:
-                    self.owes_closer = True
-                    if opened:
-                        call.report_after_call("the closing tag around the calls was missing")
+                self.owes_closer = any_whole
+                if any_whole and opened:
+                    call.report_after_call("the closing tag around the calls was missing")
                 return
             except Broken as error:
                 if call.on_trial:
@@ -143,66 +131,73 @@ class Blocks:
                     return
                 if token is CLOSE:
                     token = None
-                else:  # As if `expect` had found it: a tight limit must not hide the way forward.
-                    scan.back()
+                else:  # Taken here, since a tight limit could hide it from `expect`.
+                    scan.take()
+        if any_broken and not any_whole:
+            self._write(scan.since(call.start))
+        else:
+            call.note_markup()
+        self.owes_closer = False
+        call.mark()
 
     def _stray_text(self, after_call: bool) -> Steps[Token]:
-        """Skip text that stands between the markers of a section. Returns what `expect` finds after it."""
+        """Skip text that stands between the markers of a section. Returns the token that it consumes after it, or `OTHER`."""
         scan, call = self.scan, self.call
         start = scan.offset
         text, token = yield from scan.field(self.plan.stray_end, _LOOKAHEAD)
         if type(token) is not Opener and not (token is SECTION_END and after_call):
             scan.rewind(start)
-            scan.marker_edge = scan.pos
-            return OTHER
+            if token is TOO_LONG or token is SECTION_END:
+                raise Broken(_NO_CALL)
+            return scan.expect(self.plan.in_section)
         if after_call:
             call.events.append(Problem("repaired", "there was stray text between calls", text))
             call.mark()
-        else:  # It stays in the first call's raw text, with the section's opener.
+        else:  # It stays in the next call's raw text, with the section's opener.
             call.repairs["there was stray text before the call"] = None
-        return scan.expect(self.plan.in_section)
+        scan.take()
+        return token
 
     def recover(self, error: Broken) -> Steps[Token]:
         """Turn a broken call into content. It runs to the next closer or opener, whatever quotes it has.
 
         Returns the token at which it ends. Only the call's own closer is consumed.
         """
-        scan, call, stops = self.scan, self.call, self.plan.broken_end
+        scan, call = self.scan, self.call
         call.flush()  # So that whether it started depends on the text alone.
         was_named, call.ready = call.ready, False
-        raw = [scan.since(call.start)]
+        text = scan.since(call.start)
         scan.release()
         if scan.origin == NEVER:  # The prompt only mentions a marker.
             call.clear()
             return END
-        last = scan.offset + (0 if error.kind == "limit" else _LOOKAHEAD)
-        # A call that may have started is withdrawn before its text is sent. A mere mention of a marker is not held.
-        pieces, reported = [*raw], False
         if scan.ended and scan.pos == scan.end:
-            tail = self.plan.final_stop_token.search(raw[0], max(len(raw[0]) - _LOOKAHEAD, 0))
-            raw = [raw[0][: tail.start()]] if tail else raw
-            pieces = [*raw]
+            tail = self.plan.final_stop_token.search(text, max(len(text) - _LOOKAHEAD, 0))
+            text = text[: tail.start()] if tail else text
+        # The problem waits a little for the call's end, so that it can give the whole text. A call that may have
+        # started is withdrawn before that text is sent, but a mere mention of a marker does not hold up the answer.
+        raw, sent, last = [text], 0, scan.offset + _LOOKAHEAD
         token = TOO_LONG if error.kind == "limit" else None
-        while True:
-            if token is None:
-                count = len(pieces)
-                token = scan.until(stops, pieces, NEVER if reported else last)
-                if token is CLOSE:
-                    pieces.append(scan.take())
-                if not reported:
-                    raw += pieces[count:]
-            if token is not None and not reported:
-                call.withdraw(error.kind, error.message, "".join(raw))
-                reported, raw = True, []
-            if pieces and (reported or not was_named):
-                self._write("".join(pieces))
-                pieces.clear()
+        while token is None and (token := self._to_end_of_broken(raw, last)) is None:
+            if not was_named:
+                self._write("".join(raw[sent:]))
+                sent = len(raw)
+            yield None
+        call.withdraw(error.kind, error.message, "".join(raw))
+        self._write("".join(raw[sent:]))
+        while token is TOO_LONG or token is None:
             if token is None:
                 yield None
-            elif token is TOO_LONG:
-                token = None
-            else:
-                return token
+            raw = []
+            token = self._to_end_of_broken(raw, NEVER)
+            self._write("".join(raw))
+        return token
+
+    def _to_end_of_broken(self, pieces: list[str], last: int) -> Token | None:
+        token = self.scan.until(self.plan.broken_end, pieces, last)
+        if token is CLOSE:
+            pieces.append(self.scan.take())
+        return token
 
     def truncate(self) -> None:
         """Report the call in which the output was cut."""
@@ -210,6 +205,7 @@ class Blocks:
         call.flush()
         scan.pos = scan.end
         raw = scan.since(call.start)
+        call.note_markup()
         if call.index is not None or not _is_blank(raw):
             call.withdraw("truncated", "the output was cut before the call was finished", raw)
 

@@ -122,10 +122,14 @@ class CallBuilder:
             self.report("repaired", "; ".join(self.repairs), index)
         if self._tools is not None and not self.offers(self.name):
             self.report("unknown_tool", "the model called a tool that was not offered", index)
-        if not self.on_trial:
-            self.content.markup(trims=not self.format.keeps_space)
+        self.note_markup()
         self.clear()
         self.mark()
+
+    def note_markup(self) -> None:
+        """Tell the content that a call's markup stands here, which decides what becomes of the whitespace around."""
+        if not self.on_trial:
+            self.content.markup(trims=not self.format.keeps_space)
 
     def withdraw(self, kind: ProblemKind, message: str, text: str) -> None:
         self.events.append(Problem(kind, message, text, self.index))

@@ -28,6 +28,7 @@ class Candidates:
         scan, call = blocks.scan, blocks.call
         start, made_before = scan.offset, call.made
         call.mark()
+        scan.take()
         try:
             yield from blocks.attempt(opener)
         except Broken as error:
@@ -96,7 +97,6 @@ class Candidates:
                 yield None
             if type(token) is not Opener and token is not SECTION:
                 break
-            scan.back()
             yield from blocks.attempt(token)
             ends[:] = ends or [call.start]
         if fenced:

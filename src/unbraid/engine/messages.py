@@ -227,7 +227,6 @@ class MessageTurn:
                 yield None
             if type(token) is not Opener and token is not SECTION:
                 break
-            scan.back()
             yield from self.blocks.attempt(token)
             any_block = True
         if not any_block:

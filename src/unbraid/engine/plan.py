@@ -69,6 +69,7 @@ class Plan:
         self._section_closers = cores(section.close) if section else ()
         turn_over = BOUNDARY, cores(format.stop, *((messages.end, messages.start) if messages else ()))
 
+        self.section_holds_one_call = section is not None and section.each
         self.block = Stops(*self._block_openers)
         self.in_section = Stops(*calls, (SECTION_END, self._section_closers), *sections, turn_over)
         self.stray_end = Stops(*marked, (SECTION_END, self._section_closers), *sections, turn_over)
@@ -126,8 +127,9 @@ class Plan:
             if thought is None and format.answer:
                 entries += (ANSWER, cores(format.answer.open)), (ANSWER_END, cores(format.answer.close))
             for number, pair in enumerate(format.reasoning):
-                if thought in (None, number):
-                    entries += (number, cores(pair.open)), (THOUGHT_END, cores(pair.close))
+                opener, closer = (number, cores(pair.open)), (THOUGHT_END, cores(pair.close))
+                if thought in (None, number):  # If both are spelled alike, the one that changes the state counts.
+                    entries += (opener, closer) if thought is None else (closer, opener)
             if after_call:
                 entries += (CLOSE, self._closers), (SECTION_END, self._section_closers)
             stops = self._text_stops[key] = Stops(*entries, self.stop_entry, TICKS)

@@ -66,7 +66,7 @@ class Scanner:
         self.base = 0  # the offset of the buffer in the whole text
         self.origin = 0  # the offset at which the output begins; `NEVER` while the prompt is being read
         self.ceiling = NEVER  # set only inside a call
-        self.marker_edge = 0  # the far side of the marker found last
+        self.marker_edge = 0  # the other end of the marker found last: its start once it is consumed
         self.kept: list[str] = []  # the text just before the buffer, while `keeping`
         self.keeping = False
         self.ended = ended
@@ -146,8 +146,8 @@ class Scanner:
 
     def take(self) -> str:
         """Consume the marker at which `until` stopped."""
-        start, self.pos = self.pos, self.marker_edge
-        return self.buffer[start : self.pos]
+        self.pos, self.marker_edge = self.marker_edge, self.pos
+        return self.buffer[self.marker_edge : self.pos]
 
     def field(self, stops: Stops, limit: int) -> Steps[tuple[str, Token]]:
         """At most `limit` characters, and the token at which they stop."""
@@ -198,7 +198,7 @@ class Scanner:
         return None if self.more_may_come() else END
 
     def back(self) -> None:
-        """Give back what `expect` or `next_char` has just consumed, whitespace aside. `take` consumes it again."""
+        """Give back what `take`, `expect` or `next_char` has just consumed, whitespace aside."""
         self.pos, self.marker_edge = self.marker_edge, self.pos
 
     def peek(self) -> str | None:

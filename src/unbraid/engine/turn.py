@@ -86,6 +86,7 @@ class Turn:
         if bare:
             return candidates.bare(token)
         self.call.mark()
+        self.scan.take()
         return self.blocks.read(token)
 
     def _as_text(self) -> Steps[None]:
@@ -177,5 +178,5 @@ class Turn:
             return
         if not blocks.owes_closer:
             self.call.events.append(Problem("repaired", "a closing tag was repeated", marker))
-        self.content.markup(trims=not self.plan.format.keeps_space)
+        self.call.note_markup()
         blocks.owes_closer &= token is not SECTION_END and self.plan.format.section is not None

@@ -59,7 +59,7 @@ class ListedCalls:
             while (char := scan.next_char()) is None:
                 yield None
             if char == "]" and not call.bare and not call.on_trial:
-                call.content.markup(trims=not call.format.keeps_space)
+                call.note_markup()
                 call.mark()
                 return True
         if not self.begins_call(char):
