@@ -64,6 +64,8 @@ def _measure_row(workload: Workload, rounds: int) -> Row:
     theirs, (streamed, whole) = check(builtin)[0], check(ours)
     if fault := streamed.fault or whole.fault:
         raise click.ClickException(f"unbraid gave a wrong result on {workload.family.name} {workload.name}: {fault}")
+    if (workload.family.name, workload.name) in LEAST_LEAD and theirs.capped_at is not None:
+        theirs = Cost(cpu_seconds(builtin.stream))  # A lower bound could not show whether the target is met.
     if theirs.capped_at is None and theirs.fault is None and theirs.seconds < _REPEATED_SECONDS:
         best = interleaved({"builtin": builtin.stream, "ours": ours.stream}, rounds)
     else:  # One run against one run.

@@ -24,6 +24,7 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
     def __init__(self, tokenizer: Any = None) -> None:
         super().__init__()
         self._start(tokenizer)
+        self.eot_token = None  # For some models SGLang makes this a stop string, even if it is empty.
         self._whole: tuple[str, Fields] | None = None
 
     def has_tool_call(self, text: str) -> bool:

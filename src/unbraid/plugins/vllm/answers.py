@@ -13,7 +13,7 @@ from vllm.v1.structured_output.backend_xgrammar import validate_xgrammar_grammar
 
 from unbraid.plugins.answer_tag import answer_tag
 from unbraid.plugins.settings import Settings
-from unbraid.plugins.vllm.protocol import grammar_may_wait
+from unbraid.plugins.vllm.requests import grammar_may_wait
 from unbraid.plugins.vllm.server import enforces_structural_tags
 
 

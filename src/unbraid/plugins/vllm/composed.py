@@ -12,7 +12,8 @@ from unbraid.plugins.choice import Choice
 from unbraid.plugins.prompts import prompt_tail
 from unbraid.plugins.vllm.adapter import Adapter
 from unbraid.plugins.vllm.counting import ReasoningCounter
-from unbraid.plugins.vllm.protocol import callable_tools, delta_message, function_calls, keep_special_tokens
+from unbraid.plugins.vllm.messages import delta_message, function_calls
+from unbraid.plugins.vllm.requests import callable_tools, keep_special_tokens
 from unbraid.plugins.vllm.server import finish_reason, settings_for
 from unbraid.plugins.vllm.tool_calls import UnbraidToolParser
 

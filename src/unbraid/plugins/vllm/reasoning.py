@@ -6,12 +6,12 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
 
-from unbraid.parser import Parser
 from unbraid.plugins.choice import Choice
 from unbraid.plugins.prompts import decode, leaves_reasoning_open, prompt_tail
 from unbraid.plugins.vllm.adapter import Adapter
 from unbraid.plugins.vllm.answers import frame_answer
-from unbraid.plugins.vllm.protocol import delta_message, keep_special_tokens
+from unbraid.plugins.vllm.messages import delta_message
+from unbraid.plugins.vllm.requests import keep_special_tokens
 
 _CLOSER_TOKENS = 32  # More than any closer is spelled with.
 
@@ -42,21 +42,17 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
         """Whether open reasoning ends in the last tokens. The scheduler asks at each step, and may take steps back."""
         if self.settings.reasoning is None:
             return True
-        opener, closer = self.settings.reasoning
-        delta = list(delta_ids)
-        if closer[-1] not in decode(self.model_tokenizer, delta):
+        closer, delta = self.settings.reasoning[1], list(delta_ids)
+        if closer[-1] not in (new := decode(self.model_tokenizer, delta)):
             return False
         recent = decode(self.model_tokenizer, input_ids[-_CLOSER_TOKENS - len(delta) :])
-        parser = Parser(self.settings.format, tools=[], prompt=opener)
-        parser.feed(recent)
-        return not parser.in_reasoning
+        return closer in recent[1 - len(closer) - len(new) :]
 
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
         """The tokens of the step at which the answer begins, without those of the reasoning."""
+        closer = self.reasoning_end_str
         for end in range(len(input_ids), 0, -1):
-            if self.settings.reasoning and decode(self.model_tokenizer, input_ids[:end]).endswith(
-                self.settings.reasoning[1]
-            ):
+            if closer and decode(self.model_tokenizer, input_ids[:end]).endswith(closer):
                 return input_ids[end:]
         return input_ids
 

@@ -12,13 +12,8 @@ from unbraid.grammar import structural_tag
 from unbraid.plugins.choice import Choice
 from unbraid.plugins.prompts import past_reasoning
 from unbraid.plugins.vllm.adapter import Adapter
-from unbraid.plugins.vllm.protocol import (
-    callable_tools,
-    delta_message,
-    function_calls,
-    grammar_may_wait,
-    keep_special_tokens,
-)
+from unbraid.plugins.vllm.messages import delta_message, function_calls
+from unbraid.plugins.vllm.requests import callable_tools, grammar_may_wait, keep_special_tokens
 from unbraid.plugins.vllm.server import finish_reason
 from unbraid.tools import index_tools
 

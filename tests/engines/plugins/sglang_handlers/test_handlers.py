@@ -1,12 +1,14 @@
 """SGLang's real handlers, driven by the official clients."""
 
 import pytest
+from transformers import AutoTokenizer
 
 from tests.engines.plugins import served
 from tests.engines.plugins.cases import (
     LONG,
     OSLO,
     SYNTAXES,
+    TOOLS,
     Result,
     case_id,
     cases_of,
@@ -17,7 +19,7 @@ from tests.engines.plugins.cases import (
 from tests.engines.plugins.clients import chat, chat_choices, chat_request
 from tests.engines.plugins.grammars import allows
 from tests.engines.plugins.served import CITY, OPEN, WAYS, both_ways, check_text, every_route
-from tests.engines.rigs.sglang_server import SglangServer
+from tests.engines.rigs.sglang_server import SglangServer, load_sglang
 
 
 def serve(model, tool_parser, reasoning_parser):
@@ -130,3 +132,24 @@ def test_response_format_in_a_format_of_messages(tmp_path):
         assert server.seen["reasoning_ended"]
         assert allows(server.seen["structural_tag"], text)
         assert not allows(server.seen["structural_tag"], text.replace('"Oslo"', "7"))
+
+
+def test_the_parsers_outside_a_request(hermes_model):
+    """As the scheduler, /separate_reasoning and /parse_function_call use them."""
+    load_sglang()
+    from sglang.srt.entrypoints.openai.protocol import Tool
+    from sglang.srt.function_call.function_call_parser import FunctionCallParser
+    from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+    tokenizer = AutoTokenizer.from_pretrained(hermes_model)
+    detector = ReasoningParser("unbraid", tokenizer=tokenizer).detector
+    assert tokenizer.decode(detector.get_self_opened_think_start_token_ids(tokenizer)) == "<think>"
+    assert tokenizer.decode(detector.get_think_end_token_ids(tokenizer)) == "</think>"
+    assert ReasoningParser("unbraid_hermes", force_reasoning=True).parse_non_stream("Hm.</think>Yes.") == (
+        "Hm.",
+        "Yes.",
+    )
+
+    parser = FunctionCallParser([Tool(**tool) for tool in TOOLS], "unbraid_hermes")
+    text, (call,) = parser.parse_non_stream(f"Now.\n{hermes(OSLO)}")
+    assert (text, call.name, call.parameters) == ("Now.", "weather", '{"city": "Oslo"}')

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import vllm
+from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser import ParserManager
 from vllm.parser.harmony import HarmonyParser
@@ -159,6 +160,15 @@ def test_tools_in_a_namespace_are_known_by_the_name_in_the_prompt(tokenizer):
     text = "<tool_call>\n<function=post__zip>\n<parameter=code>\n1234\n</parameter>\n</function>\n</tool_call>"
     (call,) = Driver(tokenizer, "unbraid_qwen3_coder", None).parser().parse(text, request)[2]
     assert json.loads(call.arguments) == {"code": "1234"}
+
+
+def test_messages_equal_validated_ones(tokenizer):
+    text = f"<think>Hm.</think>Now.\n{hermes(OSLO, LONG)}"
+    for step in (1, 1000):
+        for message in Driver(tokenizer, "unbraid", "unbraid").steps(text, step):
+            validated = DeltaMessage(**message.model_dump(exclude_unset=True))
+            assert message == validated
+            assert message.model_dump_json() == validated.model_dump_json()
 
 
 class TestNames:
