@@ -141,7 +141,7 @@ class Blocks:
         call.mark()
 
     def _stray_text(self, after_call: bool) -> Steps[Token]:
-        """Skip text that stands between the markers of a section. Returns the token that it consumes after it, or `OTHER`."""
+        """Skip text between the markers of a section. Returns the token that it consumes after it, or `OTHER`."""
         scan, call = self.scan, self.call
         start = scan.offset
         text, token = yield from scan.field(self.plan.stray_end, _LOOKAHEAD)
