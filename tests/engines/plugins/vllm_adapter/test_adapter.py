@@ -186,7 +186,8 @@ class TestNames:
     def test_every_built_in_tool_parser_has_a_prefixed_name(self):
         names = set(ToolParserManager.list_registered())
         theirs = {name for name in names if not name.startswith(("unbraid", "tng_r1t2"))}
-        assert {name for name in theirs if f"unbraid_{name}" not in names} == {"hf"}  # It names no format.
+        # `hf` names no format, and vLLM 0.35 dropped `jamba`.
+        assert {name for name in theirs if f"unbraid_{name}" not in names} - {"jamba"} == {"hf"}
 
     def test_tng_r1t2(self, tokenizer):
         for case in cases_of("tng_r1t2"):
