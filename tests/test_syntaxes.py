@@ -216,6 +216,21 @@ def test_a_message_to_a_built_in_tool_goes_only_in_a_problem():
     assert [(problem.kind, problem.text) for problem in message.problems] == [("unknown_tool", text)]
 
 
+@pytest.mark.parametrize("format", ["openai", "inkling"])
+def test_a_header_with_no_end_before_it(format):
+    thought, call = render(format, reasoning="Hm. "), render(format, F).removeprefix("f")
+    assert read(thought + render(format, content="Hi"), format) == unbraid.Message("Hi", "Hm. ")
+    message = read(thought + call, format, tools=TOOLS)
+    assert (message.reasoning, calls_of(message)) == ("Hm. ", [F])
+    assert read(thought + call + " no", format, tools=TOOLS) == unbraid.Message("", f"Hm. {call} no")
+    assert read(thought + call, format, tools=TOOLS, finish_reason="length") == unbraid.Message("", f"Hm. {call}")
+
+
+def test_an_answer_written_into_kimis_thought_is_reported():
+    message = read("Hi<|close|>response<|sep|>", "kimi_k3", prompt="<|open|>think<|sep|>")
+    assert (message.reasoning, kinds_of(message)) == ("Hi", ["repaired"])
+
+
 def test_a_header_that_never_ends_gives_up_its_text():
     message = read('<|channel|>final {"answer": 1}', "openai")
     assert (message.content.strip(), kinds_of(message)) == ('{"answer": 1}', ["malformed"])

@@ -31,11 +31,11 @@ class Blocks:
         self.owes_closer = False
         """Text followed a call before its closer did, so the closer may still come."""
 
-    def read(self, first: Token | Dialect) -> Steps[None]:
-        """Read a marked block. The caller has set the mark, and consumed the first token."""
+    def read(self, attempt: Steps[None]) -> Steps[None]:
+        """Run an attempt at real calls, and deal with its faults. The caller has set the mark."""
         try:
             try:
-                yield from self.attempt(first)
+                yield from attempt
             except Broken as error:
                 yield from self.recover(error)
         except Cut:
@@ -43,7 +43,7 @@ class Blocks:
         self.scan.release()
 
     def attempt(self, first: Token | Dialect) -> Steps[None]:
-        """Read a block, leaving its faults to the caller. Inside a section, real calls recover by themselves."""
+        """Read the block whose first token has just been consumed. Only a section recovers from faults by itself."""
         self.owes_closer = False
         if isinstance(first, Dialect):
             return self._dialect(first)

@@ -16,11 +16,12 @@ _JSON_WORDS_END = RunEnd(WHITESPACE + r",:0-9.+\-eEtrufalsn")
 
 
 class Candidates:
-    __slots__ = ("blocks", "no_call_before", "no_fence_before", "no_trial_before")
+    __slots__ = ("_first_end", "blocks", "no_call_before", "no_fence_before", "no_trial_before")
 
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
         self.no_call_before = self.no_trial_before = self.no_fence_before = 0
+        self._first_end: int | None = None  # of the first block on trial
 
     def bare(self, opener: Opener) -> Steps[None]:
         """Read calls that have no marker, or find that this is an ordinary answer."""
@@ -46,17 +47,18 @@ class Candidates:
         call.clear()
         scan.release()
 
-    def trial(self, fenced: bool = False) -> Steps[bool]:
-        """Read quoted calls. They are real only if they end the output. Returns whether they were."""
+    def trial(self, calls_end_output: Steps[bool], fenced: bool = False) -> Steps[bool]:
+        """Run steps that read quoted calls, which are real only if they end the output. Returns whether they were."""
         blocks = self.blocks
         scan, call, prose = blocks.scan, blocks.call, blocks.prose
         events, counts = call.events, (call.started, call.made)
         held: list[Event] = []
         start = scan.keep()
         call.on_trial, call.events = True, held
-        first_end: list[int] = []
+        self._first_end = None
+        call.mark()
         try:
-            real = (yield from self._calls_to_the_end(fenced, first_end)) and not scan.cut and call.made > counts[1]
+            real = (yield from calls_end_output) and not scan.cut and call.made > counts[1]
             real = real and not any(type(event) is Problem and event.kind == "unknown_tool" for event in held)
         except Broken:
             real = False
@@ -78,15 +80,14 @@ class Candidates:
             else:
                 # Markers inside whole calls are data. Inline code, though, ends with the line of its first call.
                 self.no_trial_before = reached
-                scan.rewind(first_end[0] if first_end and prose.ticks else call.start)
+                scan.rewind(self._first_end if self._first_end and prose.ticks else call.start)
                 prose.write(scan.since(start))
         scan.release()
         return real
 
-    def _calls_to_the_end(self, fenced: bool, ends: list[int]) -> Steps[bool]:
+    def calls_to_the_end(self, fenced: bool) -> Steps[bool]:
         blocks = self.blocks
         scan, call, plan = blocks.scan, blocks.call, blocks.plan
-        call.mark()
         if fenced:
             fence, _ = yield from scan.field(_TICKS_END, _LONGEST_FENCE_LINE)
             if len(fence) < 3:
@@ -98,7 +99,7 @@ class Candidates:
             if type(token) is not Opener and token is not SECTION:
                 break
             yield from blocks.attempt(token)
-            ends[:] = ends or [call.start]
+            self._first_end = self._first_end or call.start
         if fenced:
             yield from scan.field(_TICKS_END, _LONGEST_FENCE_LINE)
         while (token := scan.expect(plan.answer_end)) is None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall, spellings, written
 from unbraid.engine.prose import STOP, TICKS
+from unbraid.engine.routes import Routes
 from unbraid.engine.stops import WHITESPACE, Stops, Token, any_of, cores
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame, Reader
 
@@ -81,7 +82,8 @@ class Plan:
             turn_over,
         )
         self.json_string_end = Stops((QUOTE, '"'), (ESCAPE, "\\"), (BOUNDARY, "\n"), self.stop_entry)
-        self.answer_end = Stops((ANSWER_END, cores(format.answer.close) if format.answer else ()))
+        self.answer_closers = cores(format.answer.close) if format.answer else ()
+        self.answer_end = Stops((ANSWER_END, self.answer_closers))
         self.after_answer = Stops(*self._block_openers, self.stop_entry)
         self.answer_is_padded = format.answer is not None and written(format.answer.close).startswith("\n")
         self.reasoning_markers = {
@@ -125,7 +127,7 @@ class Plan:
             format = self.format
             entries: _Entries = [*self._block_openers] if calls_possible else []
             if thought is None and format.answer:
-                entries += (ANSWER, cores(format.answer.open)), (ANSWER_END, cores(format.answer.close))
+                entries += (ANSWER, cores(format.answer.open)), (ANSWER_END, self.answer_closers)
             for number, pair in enumerate(format.reasoning):
                 opener, closer = (number, cores(pair.open)), (THOUGHT_END, cores(pair.close))
                 if thought in (None, number):  # If both are spelled alike, the one that changes the state counts.
@@ -134,6 +136,11 @@ class Plan:
                 entries += (CLOSE, self._closers), (SECTION_END, self._section_closers)
             stops = self._text_stops[key] = Stops(*entries, self.stop_entry, TICKS)
         return stops
+
+    @cached_property
+    def routes(self) -> Routes:
+        assert self.format.messages is not None
+        return Routes(self.format, self.format.messages)
 
     @cached_property
     def final_stop_token(self) -> re.Pattern[str]:

@@ -87,14 +87,14 @@ class Turn:
             return candidates.bare(token)
         self.call.mark()
         self.scan.take()
-        return self.blocks.read(token)
+        return self.blocks.read(self.blocks.attempt(token))
 
     def _as_text(self) -> Steps[None]:
         self.prose.write(self.scan.take())
         yield from ()
 
     def _trial(self, fenced: bool = False) -> Steps[None]:
-        if (yield from self.candidates.trial(fenced)):
+        if (yield from self.candidates.trial(self.candidates.calls_to_the_end(fenced), fenced)):
             self.prose.channel.markup(trims=True)
             self.thought = None
 
@@ -133,6 +133,8 @@ class Turn:
             self.call.events.append(Problem("repaired", _NEEDS_PROMPT, marker))
         elif self.thought is None and prose.has_text:
             self.call.events.append(Problem("repaired", "reasoning was closed a second time", marker))
+        elif self.thought is not None and marker in self.plan.answer_closers:
+            self.call.events.append(Problem("repaired", "the answer was written inside the reasoning", marker))
         self._reasoning_marker(marker)
         self.thought, self.has_reasoned = None, True
         prose.enter(self.content)
