@@ -10,6 +10,7 @@ import pytest
 import unbraid
 from tests.support import ALL_FORMATS, CASES, calls_of, message_of, read
 from unbraid import Format
+from unbraid.declaration import JsonCall
 from unbraid.formats import ALL
 
 NAMES = json.loads((CASES / "names.json").read_text(encoding="utf-8"))
@@ -69,6 +70,12 @@ def test_a_faulty_file_names_itself_and_the_field(change, words, tmp_path):
     (tmp_path / "acme.json").write_text(json.dumps(ACME | change))
     with pytest.raises(ValueError, match=f"acme.json: .*{words}"):
         Format.load(tmp_path / "acme.json")
+
+
+def test_lists_in_a_declaration_become_tuples():
+    assert hash(Format(name="a", calls=[JsonCall(["<a>", "<b>"])])) == hash(
+        Format(name="a", calls=(JsonCall(("<a>", "<b>")),))
+    )
 
 
 def test_render_refuses_what_a_format_cannot_say():

@@ -9,6 +9,7 @@ import os
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 if TYPE_CHECKING:
     from unbraid.message import Message
@@ -34,7 +35,8 @@ class _Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def _require(self, *fields: str) -> None:
         """Check that these fields are not blank, and that no marker is too long for its beginnings to be held."""
         for field in self.__struct_fields__:
-            value = getattr(self, field)
+            if isinstance(value := getattr(self, field), list):  # so that a declaration can always be hashed
+                force_setattr(self, field, value := tuple(value))
             options = spellings(value) if isinstance(value, (str, tuple)) and field != "models" else ()
             if any(isinstance(option, str) and len(option) > _LONGEST_MARKER for option in options):
                 raise ValueError(f"`{field}` is longer than {_LONGEST_MARKER} characters")

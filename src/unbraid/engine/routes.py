@@ -46,10 +46,10 @@ class Routes:
         self.between = Stops(starts, ends, *header_begins, stop)
         self.header_begins = Stops(*header_begins)
         self.header_end = Stops((BODY, bodies), ends, starts, stop)
-        recipient = RECIPIENT, cores(layout.recipient)
-        self.in_plain_text = Stops(ends, starts, recipient, *header_begins, stop, TICKS)
+        addressed = RECIPIENT, cores(layout.recipient)
+        self.in_plain_text = Stops(ends, starts, addressed, *header_begins, stop, TICKS)
         # A header may come with no end before it. Watching for one that begins with a word would slow all prose.
-        in_body = ends, starts, *([recipient] if layout.bare_headers else []), stop, TICKS
+        in_body = ends, starts, *([addressed] if layout.bare_headers else []), stop, TICKS
         calls = cores(layout.channel) or [body for body, kind in self._by_body.items() if kind is CALL]
         answers = [header for header in cores(layout.content) if not header[0].isalpha()]
         self.in_unseen = Stops(*in_body)
