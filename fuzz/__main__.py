@@ -14,7 +14,7 @@ import click
 import unbraid
 from benchmarks.markup import SYNTAXES
 from fuzz.case import Case
-from fuzz.oracles import Violation, check
+from fuzz.oracles import violation
 
 FOLDER = Path("build/fuzz")
 
@@ -30,17 +30,14 @@ def fuzz_format(format: str, seconds: int) -> tuple[int, list[str]]:
         status = subprocess.run(command, stdout=output, stderr=output).returncode
     reports = [_report(Case.from_json(line.decode())) for line in findings.read_bytes().splitlines()]
     if status:
-        reports.append(f"The fuzzer hung, ran out of memory or failed: see {log}")
+        reports.append(f"The fuzzer ran out of memory or failed: see {log}")
     tried = re.search(rb"number_of_executed_units: (\d+)", log.read_bytes())
     return int(tried[1]) if tried else 0, reports
 
 
 def _report(case: Case) -> str:
-    try:
-        check(case)
-    except Violation as violation:
-        return f"{case.to_json()}\n    {violation}"
-    return f"{case.to_json()}\n    failed in the fuzzer, but not when replayed"
+    found = violation(case, every_cut=False) or violation(case, every_cut=True)
+    return f"{case.to_json()}\n    {found or 'failed in the fuzzer, but not when replayed'}"
 
 
 @click.command()

@@ -87,7 +87,7 @@ def mutate(format: str, text: str, rng: random.Random) -> str:
     parts[start:end] = rng.choice(
         (
             [],
-            parts[start:end] * 2,
+            parts[start:end] * rng.choices((2, 40, 1100), (30, 2, 1))[0],  # Lookaheads and gaps have bounds to cross.
             [rng.choice(declared or words)],
             [rng.choice(words)],
             [TRACER],

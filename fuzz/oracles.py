@@ -8,14 +8,29 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import unbraid
+from benchmarks.timing import OverCap, cpu_cap
 from fuzz.case import TRACER, Case
 from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Message, Problem, Reasoning
+
+HANG = "the parser does not return"
 
 
 class Violation(AssertionError):
     def __init__(self, rule: str, detail: object) -> None:
         super().__init__(f"{rule}: {detail!a}")
         self.rule = rule
+
+
+def violation(case: Case, *, every_cut: bool) -> Violation | None:
+    """What `check` raises, if anything. It also stops a parser that has gone into a loop."""
+    try:
+        with cpu_cap(60 if every_cut else 1):
+            check(case, every_cut=every_cut)
+    except OverCap:
+        return Violation(HANG, case.text)
+    except Violation as found:
+        return found
+    return None
 
 
 def check(case: Case, *, every_cut: bool = True) -> None:

@@ -6,6 +6,23 @@ from msgspec.structs import fields, replace
 
 from fuzz.case import Case
 from fuzz.corpus import tokens
+from fuzz.oracles import HANG, violation
+
+_LONGEST_FOR_EVERY_CUT = 200
+
+
+def smallest(case: Case, rule: str) -> Case:
+    """Shrink a case that breaks a rule."""
+
+    def breaks_it(smaller: Case, every_cut: bool = False) -> bool:
+        found = violation(smaller, every_cut=every_cut)
+        return found is not None and found.rule == rule
+
+    # Trying every cut gets further, but is slow.
+    case = shrink(case, breaks_it)
+    if rule == HANG or len(case.text) > _LONGEST_FOR_EVERY_CUT:
+        return case
+    return shrink(case, lambda smaller: breaks_it(smaller, every_cut=True))
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:

@@ -3,6 +3,8 @@
 libFuzzer would stop at its first finding. Instead the first finding for each rule is shrunk and saved, and it goes on.
 """
 
+import importlib
+import pkgutil
 import random
 import sys
 from pathlib import Path
@@ -10,27 +12,18 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["unbraid"]):
-    import unbraid
+    import unbraid.syntax
 
-    # The parts that unbraid imports on first use must be instrumented too.
-    for _format in unbraid.list_formats():
-        unbraid.parse("", _format)
+    # The parts that it imports on first use must be instrumented too.
+    for _module in pkgutil.iter_modules(unbraid.syntax.__path__, "unbraid.syntax."):
+        importlib.import_module(_module.name)
 
 from fuzz import corpus
 from fuzz.case import HEADER_LENGTH, Case, decode, encode
-from fuzz.oracles import Violation, check
-from fuzz.shrink import shrink
+from fuzz.oracles import violation
+from fuzz.shrink import smallest
 
-LONGEST_INPUT = 600
-HANG_SECONDS = 60
-
-
-def _violation(case: Case, *, every_cut: bool) -> Violation | None:
-    try:
-        check(case, every_cut=every_cut)
-    except Violation as violation:
-        return violation
-    return None
+LONGEST_INPUT = 1500
 
 
 def fuzz(format: str, seconds: int, folder: Path) -> None:
@@ -38,19 +31,11 @@ def fuzz(format: str, seconds: int, folder: Path) -> None:
 
     def test(data: bytes) -> None:
         case = Case.from_bytes(format, data)
-        if (found := _violation(case, every_cut=False)) is None or found.rule in broken_rules:
+        if (found := violation(case, every_cut=False)) is None or found.rule in broken_rules:
             return
         broken_rules.add(found.rule)
-        # Shrinking with a few cuts is quick, and leaves little for shrinking with all of them.
-        for every_cut in (False, True):
-
-            def fails(smaller: Case, every_cut: bool = every_cut) -> bool:
-                violation = _violation(smaller, every_cut=every_cut)
-                return violation is not None and violation.rule == found.rule
-
-            case = shrink(case, fails)
         with open(folder / "findings.jsonl", "a", encoding="utf-8") as findings:
-            print(case.to_json(), file=findings)
+            print(smallest(case, found.rule).to_json(), file=findings)
 
     def mutate(data: bytes, most: int, seed: int) -> bytes:
         rng = random.Random(seed)
@@ -70,7 +55,6 @@ def fuzz(format: str, seconds: int, folder: Path) -> None:
     flags = {
         "max_total_time": seconds,
         "max_len": LONGEST_INPUT,
-        "timeout": HANG_SECONDS,
         "dict": dictionary,
         "artifact_prefix": f"{folder}/",
         "print_final_stats": 1,

@@ -10,7 +10,6 @@ from fuzz.oracles import check
 
 LIMITS = unbraid.Limits(depth=8, name_length=40, call_length=1000, calls=5)
 END = "THE_END"
-NO_MARKER_BEFORE_THE_NAME = ("inkling", "llama3_json", "pythonic", "xlam")
 
 
 @pytest.mark.parametrize("format", SYNTAXES)
@@ -40,7 +39,7 @@ def test_a_call_past_a_limit_is_refused_while_it_is_still_being_written(format, 
     parser = unbraid.Parser(format, limits=LIMITS)
     deltas = [text[start : start + 4] for start in range(0, len(text), 4)]
     so_far = unbraid.collect(event for delta in deltas for event in parser.feed(delta))
-    if limit == "name_length" and format in NO_MARKER_BEFORE_THE_NAME:
+    if limit == "name_length" and text.startswith("nnn"):  # With no markup before it, it is just a long word.
         assert so_far == unbraid.Message(text)
     else:
         assert "limit" in [problem.kind for problem in so_far.problems]
