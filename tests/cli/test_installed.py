@@ -28,8 +28,9 @@ def lend_dependencies(distribution, site_packages):
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("installed")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=ROOT, check=True)
-    venv.create(home / "env", symlinks=True, with_pip=True)
-    installation = run(home, "pip", "install", "--no-deps", "--no-index", *home.glob("*.whl"))
+    venv.create(home / "env", symlinks=True)
+    pip = importlib.metadata.distribution("pip").locate_file("pip")  # Ours: installing another takes seconds.
+    installation = run(home, "python", pip, "install", "--no-deps", "--no-index", *home.glob("*.whl"))
     assert installation.returncode == 0, installation.stderr
     (site_packages,) = home.glob("env/lib/*/site-packages")
     (metadata,) = site_packages.glob("unbraid-*.dist-info")
