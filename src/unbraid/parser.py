@@ -92,7 +92,19 @@ class Parser:
         """Read the next piece of the output, and return the events that it settles."""
         if (event := self._word_event) is not None and _lstrip(delta).isalpha():
             return [event(delta)]
-        if (text := self._text) is not None:
+        if (string := self._string) is not None:
+            if (room := self._room - len(delta)) >= 0:
+                if delta.isprintable() and string.marker not in delta and '"' not in delta and "\\" not in delta:
+                    piece = delta
+                elif (piece := string.translate(delta)) is None:  # type: ignore[assignment]
+                    return self._read(delta)
+                self._room = room
+                self._passed.append(delta)
+                if self._index is not None and piece:
+                    return [CallArguments(self._index, piece)]
+                string.out.append(piece)
+                return []
+        elif (text := self._text) is not None:
             if text.wake.isdisjoint(delta):
                 if text.event is not None and delta and delta[-1] not in WHITESPACE:
                     return [text.event(delta)]
@@ -100,15 +112,6 @@ class Parser:
                 events = self._events[:]
                 self._events.clear()
                 return events
-        elif (string := self._string) is not None and (room := self._room - len(delta)) >= 0:
-            is_plain = delta.isprintable() and string.marker not in delta and '"' not in delta and "\\" not in delta
-            if (piece := delta if is_plain else string.translate(delta)) is not None:
-                self._room = room
-                self._passed.append(delta)
-                if self._index is None:
-                    string.out.append(piece)
-                    return []
-                return [CallArguments(self._index, piece)] if piece else []
         elif (doze := self._doze) is not None and doze.wake.isdisjoint(delta):
             self._room -= len(delta)
             self._quotes -= delta.count('"')

@@ -12,9 +12,6 @@ from msgspec import Struct
 
 from unbraid.events import Event
 
-MOST_REMEMBERED = 512
-"""The few tokens that need escaping come again and again, so a string remembers this many translations."""
-
 
 class TextLane(Protocol):
     """A chunk of prose that has no character of `wake` goes to `pass_on`."""

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 
-from unbraid.engine.lanes import MOST_REMEMBERED
 from unbraid.engine.scanner import Scanner
+
+_MOST_REMEMBERED = 512
+"""The few tokens that hold escapes come again and again, so a string remembers this many translations."""
 
 
 class EscapedString:
@@ -33,7 +35,7 @@ class EscapedString:
             if (dangling and run + "\\" != text) or "\n" in run:
                 return None
             step = self._to_json(run), dangling, "" if dangling else self._quote
-            if len(self._known) < MOST_REMEMBERED:
+            if len(self._known) < _MOST_REMEMBERED:
                 self._known[text] = step
         piece, self._scan.dangling, self.marker = step
         return piece

@@ -2,23 +2,19 @@
 
 from json.encoder import encode_basestring
 
-from unbraid.engine.lanes import MOST_REMEMBERED, Lane
+from unbraid.engine.lanes import Lane
 from unbraid.engine.scanner import Scanner, Steps
 from unbraid.engine.stops import Stops, Token
-
-_NO_STOPS = Stops()
 
 
 class RawString:
     """It is its own `StringLane`."""
 
-    __slots__ = ("_known", "_newline", "_newlines", "_stops", "marker", "out", "starts_line")
-    _known: dict[str, tuple[str, str, bool, str]]
+    __slots__ = ("_declined", "_newline", "_newlines", "_stops", "marker", "out", "starts_line")
 
     def __init__(self, out: list[str]) -> None:
         self._newlines: tuple[str, ...] = ()
         self._newline = ""  # kept back, since it is markup if the closing tag comes next
-        self._stops = _NO_STOPS
         self.starts_line = False
         """A tag that came now would begin a line."""
         self.out = out
@@ -32,8 +28,7 @@ class RawString:
     def read(self, scan: Scanner, stops: Stops) -> Steps[Token]:
         """Take text up to the next marker, which stays."""
         pieces: list[str] = []
-        if stops is not self._stops:
-            self._stops, self._known = stops, {}
+        self._stops = stops
         while True:
             try:
                 token = scan.until(stops, pieces)
@@ -53,24 +48,25 @@ class RawString:
         self.out.append('"')
 
     def translate(self, chunk: str) -> str | None:
-        if not self._newlines:
-            return encode_basestring(chunk)[1:-1] if self._stops.wake.isdisjoint(chunk) else None
-        if (step := self._known.get(text := self._newline + chunk)) is None:
-            if not chunk or not self._stops.wake.isdisjoint(chunk):
+        for char in self._declined:
+            if char in chunk:
                 return None
-            piece = encode_basestring(self._without_final_newline(chunk))[1:-1]
-            step = piece, self._newline, self.starts_line, "" if self._newline else self._stops.sole_wake
-            if len(self._known) < MOST_REMEMBERED:
-                self._known[text] = step
-        piece, self._newline, self.starts_line, self.marker = step
-        return piece
+        if not chunk:
+            return None
+        quoted = encode_basestring(self._newline + chunk)
+        if self._newlines and chunk[-1] == "\n":
+            self._newline, self.starts_line, self.marker = "\n", True, ""
+            return quoted[1:-3]
+        self._newline, self.starts_line, self.marker = "", False, self._stops.sole_wake
+        return quoted[1:-1]
 
     def _add(self, text: str) -> None:
         self.out.append(encode_basestring(text)[1:-1])
 
     def _lane(self, scan: Scanner) -> Lane | None:
-        self.marker = "" if self.starts_line or self._newline else self._stops.sole_wake
-        return self
+        self._declined = (*self._stops.wake, *self._newlines[2:])  # Carriage returns are left to `write`.
+        self.marker = "" if self.starts_line else self._stops.sole_wake
+        return None if "\r" in self._newline else self
 
     def _without_final_newline(self, text: str) -> str:
         text = self._newline + text
