@@ -15,6 +15,7 @@ NEVER_ENDS = "a string never ends"
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
 _LONG = 256
+_LONGEST_STEP = 16_384
 _HEX = "[0-9a-fA-F]"
 _HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
 _BEGUN = rf"\\(?:u{_HEX}{{0,3}})?"
@@ -73,15 +74,17 @@ def _pass_long_string(scan: Scanner, out: list[str]) -> None:
 
 
 @functools.cache
-def _shallow_container() -> re.Pattern[str]:
-    """Valid JSON of two levels and short strings. The bounds keep the work that a failure wastes small."""
+def _shallow_values(in_list: bool) -> re.Pattern[str]:
+    """Valid JSON of two levels and short strings. The bounds keep small what a failure wastes, and `re`'s stack."""
     space, short = f"[{WHITESPACE}]*", _PLAIN.replace("*", f"{{0,{_LONG}}}")
     string = rf'"{short}(?:"|(?:{_ESCAPE.pattern}{short}){{1,16}}")'
     value = scalar = f"{string}|{NUMBER}|true|false|null"
     for _ in range(2):
-        members = rf'\{{{space}(?:{string}{space}:{space}(?:{value}){space}(?:,{space}(?=")|(?=\}}))){{0,1000}}\}}'
-        items = rf"\[{space}(?:(?:{value}){space}(?:,{space}(?![{WHITESPACE}\]])|(?=\]))){{0,1000}}\]"
+        members = rf'\{{{space}(?:{string}{space}:{space}(?:{value}){space}(?:,{space}(?=")|(?=\}}))){{0,32}}\}}'
+        items = rf"\[{space}(?:(?:{value}){space}(?:,{space}(?![{WHITESPACE}\]])|(?=\]))){{0,12}}\]"
         value = f"{scalar}|{members}|{items}"
+    if in_list:
+        return re.compile(rf"(?:{value})(?:{space},{space}(?:{value})){{0,16}}(?=[{WHITESPACE},\]])")
     return re.compile(f"{members}|{items}")
 
 
@@ -108,11 +111,12 @@ class JsonLiterals(Literals):
         out.append(scan.consume(_SIMPLE_MEMBERS))
         return scan.consume(_SIMPLE_KEY) or (None if scan.waits_for(_SIMPLE_KEY_BEGUN) else "")
 
-    def whole_container(self, scan: Scanner) -> str:
-        scan.back()
-        if not (whole := scan.consume(_shallow_container())):
-            scan.take()
-        return whole
+    def whole_values(self, scan: Scanner, in_list: bool) -> str:
+        start = scan.pos - 1
+        if not (found := _shallow_values(in_list).match(scan.buffer, start, min(scan.end, start + _LONGEST_STEP))):
+            return ""
+        scan.pos = found.end()
+        return found[0]
 
 
 def read_json_word(scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:

@@ -64,8 +64,11 @@ class Literals:
         """
         return ""
 
-    def whole_container(self, scan: Scanner) -> str:
-        """The container just opened, in one step, if it has come whole, is JSON and is at most two levels deep."""
+    def whole_values(self, scan: Scanner, in_list: bool) -> str:
+        """In one step, the value just begun, if it has come whole, is JSON, and is at most two levels deep.
+
+        In a list, the items after it that are as simple come with it.
+        """
         return ""
 
     def read_value(self, scan: Scanner, out: list[str], repairs: Repairs, depth: int) -> Steps[None]:
@@ -119,14 +122,14 @@ class Literals:
                         yield from self.key(scan.next_char() or END, scan, out, repairs)
                     wanted = _VALUE if head else _COLON
                     continue
-                if char not in self.closers:
-                    if char != '"' and (word := _whole_word(scan.buffer, scan.pos - 1, scan.end)):
-                        out.append(word[0])
-                        scan.pos = word.end()
-                    else:
-                        yield from self.scalar(char, scan, out, repairs)
-                elif scan.end - scan.pos > 8 and len(stack) + 2 <= depth and (whole := self.whole_container(scan)):
+                worth_a_try = scan.end - scan.pos > 8 and (wanted == _ITEM or char in self.closers)
+                if worth_a_try and len(stack) + 2 <= depth and (whole := self.whole_values(scan, wanted == _ITEM)):
                     out += whole[:-1], whole[-1]
+                elif char != '"' and (word := _whole_word(scan.buffer, scan.pos - 1, scan.end)):
+                    out.append(word[0])
+                    scan.pos = word.end()
+                elif char not in self.closers:
+                    yield from self.scalar(char, scan, out, repairs)
                 elif len(stack) >= depth:
                     scan.back()
                     raise Broken(TOO_DEEP, "limit")
