@@ -11,7 +11,10 @@ from unbraid.declaration import (
     JsonCall,
     Label,
     NamedCall,
+    Nested,
     PythonCall,
+    Quoted,
+    Tagged,
     spellings,
     written,
 )
@@ -56,6 +59,18 @@ def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
                 found += [_json(syntax.name_key) + colon + _json(name) for colon in (":", ": ")]
             else:
                 found.append(_json(name) + ":")
+    return found
+
+
+def raw_value_openers(format: Format) -> list[str]:
+    """Text that has none of these begins no value that only markup can end."""
+    found = []
+    for syntax in format.calls:
+        match syntax:
+            case NamedCall(arguments=Tagged(key_open=opener) | Quoted(quote=opener)):
+                found += triggers(opener)
+            case NamedCall(arguments=Nested(prefix=prefix)):
+                found.append(prefix + "<")
     return found
 
 

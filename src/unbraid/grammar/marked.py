@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from unbraid.declaration import JsonCall, PythonCall, Tags, written
-from unbraid.grammar.calls import call_triggers, is_bare
+from unbraid.grammar.calls import call_triggers, is_bare, raw_value_openers
 from unbraid.grammar.ebnf import (
     NEVER,
     Characters,
@@ -68,8 +68,13 @@ class MarkedTurn(Turn):
     def _reasoning(self, pair: Tags, marked: Expression) -> Expression:
         """It has to be closed: until then, a call would be text."""
         excludes = [*triggers(pair.close), *self.stops]
-        if not self.format.calls_in_reasoning:
-            return sequence(text_without(excludes), self.markers.any(pair.close))
-        text = text_without([*excludes, *self._triggers])
-        calls = repeat(sequence(marked, text)) if self.policy.parallel else ""
-        return sequence(text, calls, self.markers.any(pair.close))
+        calls: Expression = NEVER
+        if self.format.calls_in_reasoning:
+            excludes += self._triggers
+            calls = marked if self.policy.parallel else NEVER
+        elif self.policy.required and (openers := raw_value_openers(self.format)):
+            # A raw value that a draft left open would run on over the closer, and swallow the required call.
+            excludes += openers
+            calls = marked
+        text = text_without(excludes)
+        return sequence(text, repeat(sequence(calls, text)), self.markers.any(pair.close))

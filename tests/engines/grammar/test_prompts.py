@@ -40,6 +40,16 @@ def test_reasoning_may_draft_a_call():
     assert Tag("hermes", TOOLS, tool_choice="none", prompt="<think>").accepts(f"Not {draft}.</think>No.")
 
 
+@pytest.mark.parametrize("name", ["glm47", "qwen3_coder", "deepseek_v4", "gemma4", "minimax_m3"])
+def test_a_draft_cannot_leave_a_raw_value_open_before_a_required_call(name):
+    format = unbraid.get_format(name)
+    opener, closer = written(format.reasoning[0].open), written(format.reasoning[0].close)
+    draft, call = format.render(message(NOTE)), format.render(message(SHORT))
+    tag = required(format, opener)
+    assert tag.accepts(f"Maybe {draft}. No.{closer}{call}")
+    assert not tag.accepts(f"Maybe {draft.partition('hello')[0]}{closer}{call}")
+
+
 def test_only_its_own_closer_ends_reasoning():
     tag, call = required("mistral", "[/INST]<think>"), '[TOOL_CALLS]note[ARGS]{"text": ""}'
     assert tag.accepts("Hm.</think>" + call)
