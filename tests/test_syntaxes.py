@@ -200,6 +200,12 @@ def test_the_models_own_ids_are_kept_where_they_are_valid():
     assert (call.id, call.name) == ("functions.ns:g:17", "ns:g")
 
 
+@pytest.mark.parametrize("format", ["kimi_k2", "cohere_command4"])
+def test_a_models_own_count_is_rendered_back(format):
+    text = render(format, G).replace("0", "17")
+    assert unbraid.get_format(format).render(unbraid.parse(text, format)) == text
+
+
 def test_functools_is_a_marker_only_before_its_bracket():
     assert read("import functools\n", "phi4_mini_json") == unbraid.Message("import functools\n")
 

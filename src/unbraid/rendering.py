@@ -91,7 +91,10 @@ def _call(syntax: CallSyntax, call: ToolCall, position: int) -> str:
             if syntax.escaped_names:
                 name, arguments = _attribute(name), {_attribute(key): value for key, value in arguments.items()}
             if syntax.label is not None and syntax.label.kind != "id":
-                name += f"{syntax.label.open}{position + (syntax.label.kind == 'position')}"
+                counts = syntax.label.kind == "counter"
+                name += syntax.label.open + (
+                    _number(call, position, syntax.label.open) if counts else str(position + 1)
+                )
             return name + written(syntax.name_end) + _arguments(syntax.arguments, arguments, call.arguments)
         case BodyCall():
             return _arguments(syntax.arguments, arguments, call.arguments)
@@ -103,9 +106,15 @@ def _json_call(syntax: JsonCall, call: ToolCall, position: int) -> str:
     else:
         members = [(syntax.name_key, _json(call.name)), (written(syntax.arguments_key), call.arguments)]
     if syntax.id_key is not None:
-        members.insert(0, (syntax.id_key, f'"{position}"'))
+        members.insert(0, (syntax.id_key, _json(_number(call, position))))
     comma, colon = (",", ":") if syntax.compact else (", ", ": ")
     return "{" + comma.join(_json(key) + colon + value for key, value in members) + "}"
+
+
+def _number(call: ToolCall, position: int, after: str = "") -> str:
+    """Models count their calls across a conversation, so the number in a call's own id is kept."""
+    own = call.id.rpartition(after)[2] if after else call.id
+    return own if own.isdecimal() and after in call.id else str(position)
 
 
 def _arguments(syntax: Arguments, arguments: dict[str, Any], as_written: str) -> str:

@@ -4,8 +4,8 @@ from typing import Protocol
 
 from unbraid.declaration import BodyCall, CallSyntax, Format
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.scanner import Steps
-from unbraid.engine.stops import cores
+from unbraid.engine.scanner import OTHER, Broken, Steps
+from unbraid.engine.stops import Token, cores
 
 CLOSE = "close"
 """The token for the call's own closer."""
@@ -34,3 +34,14 @@ class Frame:
             *(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers),
         )
         """What certainly begins another call. A section's opener alone does not: other formats use the same tags."""
+
+    def end_call(self, call: CallBuilder, token: Token) -> bool:
+        """End a call whose arguments have no end of their own, at the token that `expect` found after them."""
+        if token is OTHER:
+            raise Broken("expected an argument or the call's closing tag")
+        if token is not CLOSE:
+            call.scan.back()
+            if self.closers:
+                call.repairs[MISSING_CLOSER] = None
+        call.end()
+        return False

@@ -7,7 +7,9 @@ from unbraid.engine.builder import CallBuilder
 from unbraid.engine.scanner import OTHER, Broken, Steps
 from unbraid.engine.stops import Stops, Token
 from unbraid.syntax.frame import Frame
-from unbraid.syntax.json_values import JSON, decode, read_arguments, read_string
+from unbraid.syntax.json_arguments import read_arguments
+from unbraid.syntax.json_strings import decode, read_string
+from unbraid.syntax.json_values import JSON
 from unbraid.syntax.listing import ListedCalls, read_name
 from unbraid.syntax.literals import BEFORE_KEY, IN_KEY, unexpected
 

@@ -8,7 +8,7 @@ from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.syntax.entities import decode_attribute
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame, Reader
-from unbraid.syntax.json_values import JsonArguments
+from unbraid.syntax.json_arguments import JsonArguments
 from unbraid.syntax.nested import NestedArguments
 from unbraid.syntax.quoted import QuotedArguments
 from unbraid.syntax.tagged import TaggedArguments

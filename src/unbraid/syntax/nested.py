@@ -7,7 +7,7 @@ from unbraid.engine.builder import CallBuilder
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token
 from unbraid.schema import STRING, Schema
-from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
+from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
 from unbraid.syntax.literals import TOO_DEEP
 from unbraid.syntax.raw_string import RawString
 from unbraid.syntax.raw_value import UNCLOSED_VALUE, raw_value
@@ -25,7 +25,7 @@ class _Element:
 class NestedArguments:
     def __init__(self, syntax: Nested, frame: Frame) -> None:
         self._item = syntax.item
-        self._has_closer = bool(frame.closers)
+        self._frame = frame
         tags = (_OPEN, [syntax.prefix + "<"]), (_SHUT, [syntax.prefix + "</"])
         after_call = BOUNDARY, (*frame.outer_closers, *frame.next_calls, *frame.turn_markers)
         # Inside an element only its name tells a tag, since a key may be spelled like the call's own.
@@ -51,14 +51,7 @@ class NestedArguments:
                 out.append("]" if stack.pop().is_list else "}")
             else:
                 raise Broken("an element is not closed")
-        if token is OTHER or token is _SHUT:
-            raise Broken("expected an argument or the call's closing tag")
-        if token is not CLOSE:
-            scan.back()
-            if self._has_closer:
-                call.repairs[MISSING_CLOSER] = None
-        call.end()
-        return False
+        return self._frame.end_call(call, OTHER if token is _SHUT else token)
 
     def _read_element(self, call: CallBuilder, stack: list[_Element]) -> Steps[None]:
         """Read a leaf whole, or open a container."""

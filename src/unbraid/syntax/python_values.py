@@ -8,7 +8,7 @@ from unbraid.engine.builder import Repairs
 from unbraid.engine.scanner import END, Broken, Scanner, Steps
 from unbraid.engine.stops import Stops
 from unbraid.syntax.escaped_string import EscapedString
-from unbraid.syntax.json_values import NEVER_ENDS, decode
+from unbraid.syntax.json_strings import NEVER_ENDS, decode
 from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word, read_word
 
 QUOTES = ("'", '"')

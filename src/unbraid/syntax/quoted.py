@@ -5,10 +5,11 @@ from json.encoder import encode_basestring
 
 from unbraid.declaration import Quoted
 from unbraid.engine.builder import CallBuilder, Repairs
-from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
-from unbraid.engine.stops import WHITESPACE, Stops, cores
-from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
-from unbraid.syntax.json_values import NEVER_ENDS, read_json_word
+from unbraid.engine.scanner import END, Broken, Scanner, Steps
+from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
+from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
+from unbraid.syntax.json_strings import NEVER_ENDS
+from unbraid.syntax.json_values import read_json_word
 from unbraid.syntax.literals import Literals
 from unbraid.syntax.raw_string import RawString
 
@@ -19,7 +20,7 @@ _SIMPLE_KEY = re.compile(r"\w{1,32}:")
 class QuotedArguments(Literals):
     def __init__(self, syntax: Quoted, frame: Frame) -> None:
         quote = cores(syntax.quote)
-        self._has_closer = bool(frame.closers)
+        self._frame = frame
         self._first = quote[0][0]
         self._quote = Stops((_QUOTE, quote))
         self._key_end = Stops((_COLON, ":"), (BOUNDARY, (*',{}"\n', *quote, *frame.closers, *frame.boundaries)))
@@ -35,17 +36,10 @@ class QuotedArguments(Literals):
             call.out.pop()
         else:
             call.out.append("{")
-        if self._has_closer or char != "{":
-            while (token := scan.expect(self._after)) is None:
-                yield None
-            if token is OTHER:
-                raise Broken("expected the call's closing tag")
-            if token is not CLOSE:
-                scan.back()
-                if self._has_closer:
-                    call.repairs[MISSING_CLOSER] = None
-        call.end()
-        return False
+        token: Token = CLOSE
+        while (self._frame.closers or char != "{") and (token := scan.expect(self._after)) is None:
+            yield None
+        return self._frame.end_call(call, token)
 
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         # Templates print null as `None`, so that is no repair.

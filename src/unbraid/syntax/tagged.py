@@ -10,8 +10,8 @@ from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.schema import UNKNOWN
 from unbraid.syntax import entities
-from unbraid.syntax.frame import BOUNDARY, CLOSE, MISSING_CLOSER, Frame
-from unbraid.syntax.json_values import read_arguments
+from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
+from unbraid.syntax.json_arguments import read_arguments
 from unbraid.syntax.raw_string import RawString
 from unbraid.syntax.raw_value import UNCLOSED_VALUE, raw_value
 
@@ -72,14 +72,7 @@ class TaggedArguments:
                 schema = schema or call.schema()
             member = schema.member(key) if schema and is_string is None else UNKNOWN
             token = yield from self._read_value(call, raw_value(call, member, call.limits.depth - 1, is_string))
-        if token is OTHER:
-            raise Broken("expected an argument or the call's closing tag")
-        if token is not CLOSE:
-            scan.back()
-            if self._frame.closers:
-                call.repairs[MISSING_CLOSER] = None
-        call.end()
-        return False
+        return self._frame.end_call(call, token)
 
     def _read_key(self, call: CallBuilder) -> Steps[tuple[str, bool | None]]:
         """The key, and whether a flag makes its value a string; `None` leaves that to the schema."""
