@@ -56,6 +56,7 @@ def test_a_file_as_windows_saves_it(encoding, tmp_path):
     ("change", "words"),
     [
         ({"version": 2}, "`version` is 2"),
+        ({"name": ""}, "`name` is empty"),
         ({"colour": 1}, "unknown field `colour`"),
         ({"calls": []}, "`calls` needs"),
         ({"calls": [{"type": "json", "open": 3}]}, r"calls\[0\].open"),

@@ -296,7 +296,9 @@ class Format(_Part, frozen=True, kw_only=True, dict=True):
     """What opens the model's turn in a prompt, where that is not a `<|special|>` token."""
 
     def __post_init__(self) -> None:
-        self._require("name", *(field for field in ("stop", "turn") if getattr(self, field)))
+        if not self.name.strip():
+            raise ValueError("`name` is empty")
+        self._require(*(field for field in ("stop", "turn") if getattr(self, field)))
         if not self.calls:
             raise ValueError("`calls` needs at least one way of writing a call")
         if self.messages is None and any(isinstance(call, BodyCall) for call in self.calls):
