@@ -19,15 +19,19 @@ from fuzz.oracles import violation
 FOLDER = Path("build/fuzz")
 
 
-def fuzz_format(format: str, seconds: int) -> tuple[int, list[str]]:
-    """How many inputs were tried, and what they found."""
+def fuzz_format(format: str, seconds: int) -> int:
+    """Run a worker, and return its exit status."""
     folder = FOLDER / format
     folder.mkdir(parents=True, exist_ok=True)
-    findings, log = folder / "findings.jsonl", folder / "log"
-    findings.write_bytes(b"")
-    with log.open("wb") as output:
+    (folder / "findings.jsonl").write_bytes(b"")
+    with (folder / "log").open("wb") as log:
         command = [sys.executable, "-m", "fuzz.worker", format, str(seconds), str(folder)]
-        status = subprocess.run(command, stdout=output, stderr=output).returncode
+        return subprocess.run(command, stdout=log, stderr=log).returncode
+
+
+def outcome(format: str, status: int) -> tuple[int, list[str]]:
+    """How many inputs were tried, and what they found. Replays are capped by a signal, so they need the main thread."""
+    findings, log = FOLDER / format / "findings.jsonl", FOLDER / format / "log"
     reports = [_report(Case.from_json(line.decode())) for line in findings.read_bytes().splitlines()]
     if status:
         reports.append(f"The fuzzer ran out of memory or failed: see {log}")
@@ -56,8 +60,9 @@ def main(formats: Sequence[str], quick: bool, seconds: int, jobs: int) -> None:
         raise click.ClickException(str(error)) from None
     total = findings = 0
     with ThreadPoolExecutor(jobs) as pool:
-        results = pool.map(functools.partial(fuzz_format, seconds=seconds), names)
-        for name, (tried, reports) in zip(names, results, strict=True):
+        statuses = pool.map(functools.partial(fuzz_format, seconds=seconds), names)
+        for name, status in zip(names, statuses, strict=True):
+            tried, reports = outcome(name, status)
             click.echo("\n  ".join([f"{name}: {tried:,} inputs", *reports]))
             total, findings = total + tried, findings + len(reports)
     click.echo(f"{total:,} inputs in {len(names)} formats, {findings} findings")

@@ -15,11 +15,10 @@ TOOLS = [
     tool("g", l={"type": "array", "items": object_schema(s=_STRING, n={"type": "number"})}, o={"type": "object"}),
 ]
 _TOOL_CHOICES = {"offered": TOOLS, "unknown": None, "none": []}
-_TIGHT_LIMITS = unbraid.Limits(depth=3, name_length=12, call_length=160, calls=2)
 
 TRACER = "§"
 """A character that is part of no marker, so that each one in an output must turn up in the result."""
-HEADER_LENGTH = 2
+HEADER_LENGTH = 3
 """A fuzzer's input is this many bytes of options, and then the text in UTF-8."""
 
 
@@ -29,21 +28,22 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     tools: Literal["offered", "unknown", "none"] = "offered"
     prompt: str = ""
     split_reasoning: bool = True
-    tight_limits: bool = False
+    call_length: int | None = None
+    """With a number, the other limits are tight too."""
     finish_reason: str = "stop"
     hold: int = 1
     """Tried besides `0` and `None`."""
 
     @classmethod
     def from_bytes(cls, format: str, data: bytes) -> "Case":
-        flags, hold = data[:HEADER_LENGTH].ljust(HEADER_LENGTH, b"\0")
+        flags, hold, call_length = data[:HEADER_LENGTH].ljust(HEADER_LENGTH, b"\0")
         return cls(
             format,
             decode(data[HEADER_LENGTH:]),
             tools=("offered", "offered", "unknown", "none")[flags & 3],
             prompt=_prompt(format, flags >> 2 & 3),
             split_reasoning=not flags & 16,
-            tight_limits=bool(flags & 32),
+            call_length=call_length + 1 if flags & 32 else None,
             finish_reason="length" if flags & 64 else "stop",
             hold=hold or 1,
         )
@@ -58,11 +58,12 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         return line.encode(errors="backslashreplace").decode()
 
     def options(self) -> dict[str, Any]:
+        tight = self.call_length and unbraid.Limits(depth=3, name_length=12, call_length=self.call_length, calls=2)
         return {
             "tools": _TOOL_CHOICES[self.tools],
             "prompt": self.prompt,
             "split_reasoning": self.split_reasoning,
-            "limits": _TIGHT_LIMITS if self.tight_limits else unbraid.Limits(),
+            "limits": tight or unbraid.Limits(),
         }
 
 

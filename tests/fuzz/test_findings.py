@@ -7,7 +7,7 @@ import pytest
 import unbraid
 from fuzz.case import Case
 from fuzz.corpus import seeds
-from fuzz.oracles import check
+from fuzz.oracles import check, violation
 
 FINDINGS = [
     Case.from_json(line.decode()) for line in Path(__file__).with_name("findings.jsonl").read_bytes().splitlines()
@@ -16,7 +16,7 @@ FINDINGS = [
 
 @pytest.mark.parametrize("case", FINDINGS, ids=lambda case: case.format)
 def test_a_finding_stays_fixed(case):
-    check(case)
+    assert violation(case, every_cut=True) is None
 
 
 @pytest.mark.parametrize("format", unbraid.list_formats())

@@ -69,7 +69,7 @@ def test_shrinking_keeps_only_what_fails():
 
 
 def test_a_finding_with_a_lone_surrogate_is_one_line_of_utf8():
-    case = Case.from_bytes("hermes", b"\x49\x07" + encode("é\n\\\ud83d"))
+    case = Case.from_bytes("hermes", b"\x49\x07\x00" + encode("é\n\\\ud83d"))
     assert case == Case("hermes", "é\n\\\ud83d", prompt="<think>\n", finish_reason="length", hold=7)
     (line,) = case.to_json().encode().splitlines()
     assert Case.from_json(line.decode()) == case
