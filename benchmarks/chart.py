@@ -44,7 +44,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
 
 
 def _frame(axes: Axes, family: str) -> None:
-    axes.set(xscale="log", yscale="log", xlim=(380, 50_000), ylim=(0.1, 4000))
+    axes.set(xscale="log", yscale="log", xlim=(380, 50_000), ylim=(0.1, 9000))
     axes.set_title(family, fontsize=11, fontweight="bold")
     axes.set_xticks([500, 2000, 8000, 32_000], ["500", "2k", "8k", "32k"])
     axes.set_yticks([0.1, 1, 10, 100, 1000], ["0.1", "1", "10", "100", "1,000"])

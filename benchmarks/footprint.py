@@ -147,6 +147,18 @@ def memory() -> Iterator[Figure]:
         for name in FAMILIES
     }
     yield _worst("Its growth from 10 KB of prose to 10 MB", growth, "bytes", 0)
+    # Many small values are the worst case, for lists of pieces and for the stack of `re` alike.
+    table = [("insert_rows", {"rows": [[1] * 200] * 200})]
+    peaks = {name: _peak_bytes_per_character(name, render(name, table)) for name in FAMILIES}
+    yield _worst("Peak while parsing a whole call with a table of 40,000 numbers", peaks, "bytes a character")
+
+
+def _peak_bytes_per_character(format: str, text: str) -> float:
+    tracemalloc.start()
+    unbraid.parse(text, format, tools=TOOLS)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / len(text)
 
 
 def _after_prose(format: str, characters: int) -> unbraid.Parser:

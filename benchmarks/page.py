@@ -17,7 +17,7 @@ from benchmarks.footprint import Footprint, LongArgument
 from benchmarks.markup import SYNTAXES
 from benchmarks.peers import PEERS
 from benchmarks.results import load
-from benchmarks.speed import OURS, TARGETS, Cost, Row, lead, whole_lead
+from benchmarks.speed import OURS, TARGETS, Cost, Row, fastest_peer, lead, whole_lead
 
 _TITLES = {name: target.title for name, target in TARGETS.items()}
 _TARGET_GROUPS = {
@@ -36,7 +36,7 @@ class InsideVllm(Struct):
 
 
 def number(value: float) -> str:
-    """Three digits would claim more than a timing can tell, but two could hide which side of a target it is on."""
+    """About three digits: two could hide which side of a target a figure is on."""
     return f"{value:,.0f}" if abs(value) >= 100 or value == 0 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
@@ -83,6 +83,11 @@ def misses_floor(row: Row) -> bool:
     return row.floors > TARGETS[row.workload].most_floors
 
 
+def lead_cell(costs: dict[str, Cost], missed: bool = False) -> str:
+    peer = fastest_peer(costs)
+    return "≥" * (peer is not None and costs[peer].capped_at is not None) + times(lead(costs), missed)
+
+
 def targets(rows: Sequence[Row], footprint: Footprint, growths: Sequence[scaling.Growth]) -> Iterator[Sequence[str]]:
     for title, workloads in _TARGET_GROUPS.items():
         target, own = TARGETS[workloads[0]], [row for row in rows if row.workload in workloads]
@@ -96,8 +101,13 @@ def targets(rows: Sequence[Row], footprint: Footprint, growths: Sequence[scaling
     yield "Whole outputs", "a lead in each family's geometric mean", span(means), verdict([mean <= 1 for mean in means])
     ratios, most = [row.growth for row in footprint.long_arguments], LongArgument.MOST_GROWTH
     title = "Cost per token of a 32k string argument"
-    yield title, f"at most {most}× that of a 2k one", span(ratios), verdict([ratio > most for ratio in ratios])
-    measured, misses = f"at most {times(max(growth.ratio for growth in growths))}", [g.failed for g in growths]
+    yield (
+        title,
+        f"at most {most}× that of a 2k one",
+        span(ratios),
+        verdict([row.missed for row in footprint.long_arguments]),
+    )
+    measured, misses = f"{times(max(growth.ratio for growth in growths))} at worst", [g.failed for g in growths]
     yield "Ten times a degenerate input", f"at most {scaling.MOST_GROWTH}× the time", measured, verdict(misses)
 
 
@@ -119,19 +129,13 @@ def losses(rows: Sequence[Row], inside: Sequence[InsideVllm]) -> str:
         "Inside vLLM, its own parser is faster than the plugin by these factors:": places(
             (row.family, row.workload, row.unbraid_us / row.builtin_us) for row in dearer
         ),
-        "Streaming, unbraid leads, but by less than its target:": places(
-            (row.family, row.workload, lead(row.streamed))
-            for row in rows
-            if misses_lead(row) and lead(row.streamed) >= 1
-        ),
-        "Streaming, it costs more multiples of the floor than its target:": places(
-            (row.family, row.workload, row.floors) for row in rows if misses_floor(row)
-        ),
     }
     listed = [f"- {title}{items}" for title, items in parts.items() if items]
-    return (
-        "\n".join(listed) or "In this run no correct peer was faster on any workload, and no ratio missed its target."
-    )
+    if not slower(lambda row: row.streamed):
+        listed.insert(0, "- Streaming, no correct peer is faster on any workload.")
+    if short := sum(misses_lead(row) or misses_floor(row) for row in rows):
+        listed.append(f"- {short} of the {len(rows)} streamed outputs miss a target. They are bold in the next tables.")
+    return "\n".join(listed)
 
 
 def inside_vllm(rows: Sequence[InsideVllm]) -> str:
@@ -150,9 +154,10 @@ def scaling_table(growths: Sequence[scaling.Growth]) -> str:
         median = statistics.median(growth.ratio for growth in own)
         label = f"`{run}`" if len(run) == 1 else run.capitalize()
         lines.append((label, verdict([g.failed for g in own]), times(median), times(steepest), number(dearest)))
-    failures = "".join(f"\n- `{growth}`" for growth in growths if growth.failed)
+    failed = sorted((growth for growth in growths if growth.failed), key=lambda g: (g.error is None, -g.ratio))
+    failures = "".join(f"\n- `{growth}`" for growth in failed[:5])
     header = ("Run", "Target", "Median growth", "Worst growth", "Worst µs per character")
-    return table(header, lines, 2) + (f"\n\nThe misses:\n{failures}" if failures else "")
+    return table(header, lines, 2) + (f"\n\nThe worst misses:\n{failures}" if failures else "")
 
 
 def all_figures(rows: Sequence[Row]) -> str:
@@ -203,9 +208,9 @@ def page(rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growth
         targets=table(("Workload", "Target", "Measured", "Result"), targets(rows, footprint, growths), 4),
         floor=number(statistics.median(row.microseconds(row.floor) for row in rows)),
         losses=losses(rows, inside),
-        leads=grid(rows, lambda row: times(lead(row.streamed), misses_lead(row))),
+        leads=grid(rows, lambda row: lead_cell(row.streamed, misses_lead(row))),
         floors=grid(rows, lambda row: times(row.floors, misses_floor(row))),
-        whole=grid(rows, lambda row: times(lead(row.whole)), lambda own: times(whole_lead(own), whole_lead(own) <= 1)),
+        whole=grid(rows, lambda row: lead_cell(row.whole), lambda own: times(whole_lead(own), whole_lead(own) <= 1)),
         inside_vllm=inside_vllm(inside),
         long_arguments=table(("Syntax", "Format", "2k tokens", "32k tokens", "Growth"), long_arguments, 2),
         footprint=table(("Figure", "Measured", "Target"), figures, 3),

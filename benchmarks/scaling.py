@@ -48,7 +48,9 @@ class Growth(Struct):
         return self.seconds / max(self.characters, 1) * 1e6
 
     def __str__(self) -> str:
-        outcome = self.error or f"{self.ratio:.1f}x, {self.microseconds:.2f} µs for each of {self.characters:,}"
+        outcome = (
+            self.error or f"{self.ratio:.1f}x, {self.microseconds:.2f} µs for each of {self.characters:,} characters"
+        )
         return f"{self.format}: {self.run} in {self.place}, {self.mode}: {outcome}"
 
 

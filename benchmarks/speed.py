@@ -109,10 +109,10 @@ def measure(
     logging.disable(logging.CRITICAL)  # Some peers log a traceback for each token that they cannot read.
     for family in families:
         present = {name: kind for name, kind in kinds.items() if kind.supports(family)}
+        # The first use of a parser compiles patterns and imports modules, which a server does only once.
+        for kind in present.values():
+            check(kind(build(family, "small_call")))
         for workload in filter(None, (build(family, name) for name in workloads)):
-            # The first use of a parser compiles patterns and imports modules, which a server does only once.
-            for kind in present.values():
-                check(kind(build(family, "small_call")))
             drivers = {name: kind(workload) for name, kind in present.items()}
             # A full collection of the peers' imports takes longer than most runs, and would land on one of them.
             gc.freeze()
