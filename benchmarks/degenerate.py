@@ -1,6 +1,7 @@
 """Outputs that degenerate models write, in any format and at any size: a run of something, at some place."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -46,6 +47,15 @@ def cases(format: Format, *, deep: bool = False) -> Iterator[Case]:
             yield Case(place, name, before, run, after)
     for name, run in _large_calls(format).items():
         yield Case("whole output", name, "", run)
+    yield _repeated_closer(format)
+
+
+def _repeated_closer(format: Format) -> Case:
+    """The last marker of a call, again and again where the next call would begin."""
+    one_call = render(format, [_CALL])
+    first = os.path.commonprefix([one_call, render(format, [_CALL] * 2)])  # noqa: RUF071
+    closer = [*re.finditer("|".join([*map(re.escape, markers(format)), "[})]"]), first)][-1]
+    return Case("a list of calls", "closers", first[: closer.end()], repeat(closer[0]), one_call[closer.end() :])
 
 
 def _around(text: str, part: str) -> tuple[str, str]:
