@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from unbraid.events import CallArguments, Content, Event, Problem, Reasoning
+from unbraid.events import CallArguments, CallEnd, Content, Event, Problem, Reasoning
 from unbraid.message import collect
 from unbraid.parser import Parser
 from unbraid.plugins.settings import Settings
@@ -22,6 +22,8 @@ class Choice:
         )
         self._wire = OpenAIStream(id="", created=0, reasoning_field="reasoning")
         self._finished = self._wire_may_hold = False
+        self.called = False
+        """A whole call has been sent. The engines take any piece of one as a reason to finish with `tool_calls`."""
 
     def feed(self, text: str, finish_reason: str | None = None) -> list[Fields]:
         """The deltas for the next piece of text, which is the last if there is a reason.
@@ -65,6 +67,8 @@ class Choice:
         for event in events:
             if type(event) is Problem:
                 log_problem(self._settings.logger, event, self._settings.logs_text)
+            elif type(event) is CallEnd:
+                self.called = True
         return events
 
 

@@ -82,6 +82,13 @@ class BothParsers:
         assert found.calls == (("write", json.dumps(LONG[1]).removesuffix('"}')),)
         assert reason == "length"
 
+    def test_a_call_that_breaks_while_streaming_is_no_reason_to_finish(self, server):
+        broken = hermes(LONG).replace('"}}', '"]}')
+        for text, expected in ((broken, "stop"), (hermes(OSLO) + broken, "tool_calls")):
+            server.say(text, step=3)
+            ((found, reason, _),) = chat_choices(server, stream=True)
+            assert (found.calls[-1][0], reason) == ("write", expected)
+
     @every_route
     def test_text_in_the_step_that_ends_a_streaming_call(self, server, route):
         for step in (14, 16, 19):

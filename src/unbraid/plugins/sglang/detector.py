@@ -17,6 +17,10 @@ class Detector:
     exchange: Exchange
     _choice: Choice | None = None
 
+    @property
+    def called(self) -> bool:
+        return self._choice is not None and self._choice.called
+
     def _start(self, tokenizer: Any) -> None:
         # The handler's hooks import the detectors.
         from unbraid.plugins.sglang.handler import hook_handler

@@ -24,6 +24,7 @@ from unbraid.plugins.sglang.exchange import Exchange
 
 _MODULE = "sglang.srt.entrypoints.openai.serving_chat"
 _MESSAGES_CONVERTER = "sglang.srt.entrypoints.anthropic.serving.AnthropicServing._convert_response"
+_PARSERS_BY_CHOICE = ("parser_dict", "reasoning_parser_dict")
 _hooked = False
 
 
@@ -133,8 +134,17 @@ def _chat_step(original: Callable[..., AsyncIterator[str]], handler: Any, **give
             nothing_new = {"content": {**content, "text": ""}, "stream_offsets": {}, "choice_logprobs": None}
             async for chunk in original(handler, **given | nothing_new):
                 yield chunk
+        if exchange.finish_reason is not None:
+            _forget_withdrawn_calls(given)
 
     return chunks()
+
+
+def _forget_withdrawn_calls(step: dict[str, Any]) -> None:
+    index = step["index"]
+    caller, thinker = (getattr(step[name].get(index), "detector", None) for name in _PARSERS_BY_CHOICE)
+    if isinstance(caller, Detector) and not (caller.called or (isinstance(thinker, Detector) and thinker.called)):
+        step["has_tool_calls"].pop(index, None)
 
 
 def _before_last_piece(handler: Any, text: str, finish_reason: dict[str, Any] | None, request: Any, *_: Any) -> None:

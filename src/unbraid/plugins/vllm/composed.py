@@ -43,6 +43,11 @@ class _Composed(DelegatingParser):
         if isinstance(self.tool_parser, UnbraidToolParser):
             self.tool_parser.set_prompt_token_ids(prompt_token_ids)
 
+    @property
+    def sent_no_whole_call(self) -> bool:
+        """False also where another tool parser reads the calls."""
+        return isinstance(self.tool_parser, UnbraidToolParser) and not self.tool_parser.called
+
     def _prompt(self) -> str:
         return prompt_tail(self._settings.format, self.model_tokenizer, self._prompt_ids)
 
@@ -68,6 +73,10 @@ class WholeOutput(_ReadsReasoning):
     """No other parser is selected: one `Parser` sees the prompt, the tools, all the text and how it ended."""
 
     _choice: Choice | None = None
+
+    @property
+    def sent_no_whole_call(self) -> bool:
+        return self._choice is None or not self._choice.called
 
     def parse(
         self,

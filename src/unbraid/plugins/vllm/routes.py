@@ -1,12 +1,13 @@
-"""Keep calls intact on the Responses and Messages routes. Only a server that has selected unbraid gets these wrappers.
+"""Keep calls intact on every route. Only a server that has selected unbraid gets these wrappers.
 
-A parser returns one message for a step, and these routes send its text before its calls. When a step of several tokens
-holds the end of a streaming call and the text after it, they close the call early and lose its last arguments. And the
-Messages route answers with an error if Python cannot decode and encode a call's arguments.
+A parser returns one message for a step, and the Responses and Messages routes send its text before its calls. When a
+step of several tokens holds the end of a streaming call and the text after it, they close the call early and lose its
+last arguments. And the Messages route answers with an error if Python cannot decode and encode a call's arguments. Chat
+finishes with `tool_calls` after any piece of a call, even a withdrawn one.
 """
 
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
@@ -18,6 +19,7 @@ from unbraid.plugins.portable import make_portable, portable_arguments
 def repair_routes() -> None:
     # Only the API server has a use for these modules, and they are slow to import.
     from vllm.entrypoints.anthropic import serving as messages
+    from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
     from vllm.entrypoints.openai.responses import serving as responses
 
     handler = messages.AnthropicServingMessages
@@ -28,6 +30,17 @@ def repair_routes() -> None:
     handler.message_stream_converter = lambda self, chunks: convert_stream(self, _in_order(chunks))
     handler.messages_full_converter = lambda self, response: convert_whole(self, make_portable(response))
     messages._is_json = lambda arguments: is_json(portable_arguments(arguments))
+    ChatStreamProcessor.step = _with_true_finish_reason(ChatStreamProcessor.step)
+
+
+def _with_true_finish_reason(step: Callable[..., Any]) -> Callable[..., Any]:
+    def checked_step(processor: Any, *args: Any, **kwargs: Any) -> Any:
+        result = step(processor, *args, **kwargs)
+        if result.finish_reason == "tool_calls" and getattr(processor.parser, "sent_no_whole_call", False):
+            return result._replace(finish_reason="stop")
+        return result
+
+    return checked_step
 
 
 def _call_end_first(delta: DeltaMessage) -> list[DeltaMessage]:

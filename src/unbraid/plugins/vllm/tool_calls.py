@@ -31,6 +31,10 @@ class UnbraidToolParser(Adapter, ToolParser):
 
     _choice: Choice | None = None
 
+    @property
+    def called(self) -> bool:
+        return self._choice is not None and self._choice.called
+
     def adjust_request(self, request: Any) -> Any:
         index_tools(callable_tools(request))  # A tool without a name is refused before anything is generated.
         keep_special_tokens(request)
