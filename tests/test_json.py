@@ -94,6 +94,7 @@ def test_other_shapes_of_a_normal_call(body):
         '{"name": "f", "arguments": "{\\"a\\": 1"}',
         '{"name": "f", "arguments": "words"}',
         '{"name": "f", "name": "g"}',
+        '{"name": "f", "args": {"a": 1}}',
         "{'name': 'f'}",
         '{"name": 3}',
         '{"name": ""}',

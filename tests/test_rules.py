@@ -118,6 +118,32 @@ def test_a_draft_that_breaks_off_in_a_string_does_not_swallow_the_answer(format)
         assert message == unbraid.Message("Answer.", draft)
 
 
+@each([name for name in THINKING if not unbraid.get_format(name).calls_in_reasoning])
+@pytest.mark.parametrize("tick", ["", "`"])
+def test_such_a_draft_does_not_merge_with_the_real_call(format, tick):
+    opener, closer = think_tags(format)
+    draft = tick + calls_only(format, ("f", {"s": "@"})).split("@")[0] + "hm" + tick
+    if tick and "\n" in draft:
+        draft = draft.replace("\n", " ")
+    message = read(f"{opener}{draft}\n{closer}OK {calls_only(format, F)}", format, tools=TOOLS)
+    assert (message.reasoning, message.content.strip(), calls_of(message)) == (draft, "OK", [F])
+
+
+@pytest.mark.parametrize("fence", ["1. ```\n   {}\n   ```", "> ```xml\n> {}\n> ```", "So: ```json\n{}```"])
+def test_a_fence_may_begin_in_the_middle_of_a_line(fence):
+    quoted = fence.format(render("hermes", F))
+    message = read(f"{quoted}\n{render('hermes', G)}\nDone", "hermes", tools=TOOLS)
+    assert (message.content, calls_of(message)) == (f"{quoted}\nDone", [G])
+
+
+def test_mentions_of_the_reasoning_markers_leave_the_answer_whole():
+    assert read("<think>R</think>Write <think> first.", "hermes") == unbraid.Message("Write <think> first.", "R")
+    assert read('It is "<think>".', "hermes") == unbraid.Message('It is "<think>".')
+    assert read("<think>R</think>A <think>S</think>B", "hermes") == unbraid.Message("A B", "RS")
+    thought = "Use:\n```\n<think>x</think>\n```\nok"
+    assert read(f"<think>{thought}</think>Hi", "hermes") == unbraid.Message("Hi", thought)
+
+
 def test_a_format_may_declare_that_it_calls_from_inside_reasoning():
     text = f"<|inner_prefix|>First. {render('apertus', F)} Then.<|inner_suffix|>Done."
     message = read(text, "apertus", tools=TOOLS)

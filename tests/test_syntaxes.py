@@ -126,7 +126,7 @@ def test_a_missing_tag_that_the_next_markup_settles(format, missing):
         ("qwen3_coder", "a\n</parameter>\nb <parameter=n> </function>\n<tool_call>\n{}\n</tool_call>\n<tool_call>\n{}"),
         ("qwen3_coder", "ends in </parameter>"),
         ("qwen3_coder", "\r\nwindows\r"),
-        ("qwen4", "a</parameter>\n</function> b"),
+        ("qwen4", "a</parameter>\n</function> b\n<function=z>\nc"),
         ("minimax_m2", 'a\n<parameter name="n">\n</parameter>'),
         ("glm47", "</tool_call>"),
         ("minimax_m3", f"<s>a</s> {M}</other> {M}</s> b"),
@@ -172,6 +172,12 @@ def test_stray_text_between_the_calls_of_a_section_goes_only_in_a_problem():
     assert [(problem.kind, problem.text) for problem in message.problems] == [("repaired", "next ")] * 2
 
 
+def test_a_closer_repeated_in_a_section_goes_only_in_a_problem():
+    message = read(render("kimi_k2", F, G).replace("<|tool_call_end|>", "<|tool_call_end|>" * 2), "kimi_k2")
+    assert (message.content, calls_of(message)) == ("", [F, G])
+    assert [problem.text for problem in message.problems] == ["<|tool_call_end|>"] * 2
+
+
 def test_a_broken_call_in_a_section_leaves_the_others():
     message = read(render("kimi_k2", G, F, G).replace('"x"', "x"), "kimi_k2")
     assert message.content == '<|tool_call_begin|>functions.f:1<|tool_call_argument_begin|>{"s": x}<|tool_call_end|>'
@@ -195,6 +201,7 @@ def test_a_marker_mentioned_in_prose_loses_neither_the_prose_nor_a_later_call(fo
 
 def test_the_models_own_ids_are_kept_where_they_are_valid():
     assert read("[TOOL_CALLS]g[CALL_ID]abc123XYZ[ARGS]{}", "mistral").tool_calls[0].id == "abc123XYZ"
+    assert unbraid.parse('[TOOL_CALLS][{"name": "g", "id": "abc123XYZ"}]', "mistral").tool_calls[0].id == "abc123XYZ"
     assert len(read("[TOOL_CALLS]g[CALL_ID]x-1[ARGS]{}", "mistral").tool_calls[0].id) == 9
     call = read(render("kimi_k2", ("ns:g", {})).replace(":0", ":17"), "kimi_k2").tool_calls[0]
     assert (call.id, call.name) == ("functions.ns:g:17", "ns:g")
@@ -230,6 +237,19 @@ def test_a_header_with_no_end_before_it(format):
     assert (message.reasoning, calls_of(message)) == ("Hm. ", [F])
     assert read(thought + call + " no", format, tools=TOOLS) == unbraid.Message("", f"Hm. {call} no")
     assert read(thought + call, format, tools=TOOLS, finish_reason="length") == unbraid.Message("", f"Hm. {call}")
+
+
+@pytest.mark.parametrize(
+    "between",
+    ["<|end|>", "<|end|>assistant<|channel|>final<|message|>", "<|end|>" + "<|channel|>final<|message|>" * 2],
+)
+def test_garbled_markup_between_harmonys_thought_and_its_answer(between):
+    assert read("<|channel|>analysis<|message|>" * 2 + f"R{between}A", "openai") == unbraid.Message("A", "R")
+
+
+def test_an_inner_tag_in_prose_is_no_call_to_an_unoffered_tool():
+    message = read("Calls start with <function=foo>", "qwen3_coder", tools=TOOLS)
+    assert (message.content, message.tool_calls) == ("Calls start with <function=foo>", [])
 
 
 def test_an_answer_written_into_kimis_thought_is_reported():

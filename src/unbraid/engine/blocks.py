@@ -96,6 +96,7 @@ class Blocks:
         scan, call, plan = self.scan, self.call, self.plan
         opened, made_before, any_broken = first is SECTION, call.made, False
         if not opened:
+            call.unwrapped = True
             call.repairs["the opening tag around the call was missing"] = None
         # A wrapper of single calls is also a tag that prose mentions, so it gets no benefit of the doubt.
         lenient = opened and not (plan.section_holds_one_call or call.on_trial)
@@ -107,6 +108,10 @@ class Blocks:
                     yield None
                 if token is OTHER and lenient:
                     token = yield from self._stray_text(any_whole)
+                if token is CLOSE:
+                    call.mark()
+                    token = None
+                    continue
                 if type(token) is Opener:
                     yield from self._call(token)
                     token = None
@@ -145,17 +150,19 @@ class Blocks:
         scan, call = self.scan, self.call
         start = scan.offset
         text, token = yield from scan.field(self.plan.stray_end, _LOOKAHEAD)
-        if type(token) is not Opener and not (token is SECTION_END and after_call):
+        closes = token is CLOSE or token is SECTION_END
+        if type(token) is not Opener and not (closes and after_call):
             scan.rewind(start)
-            if token is TOO_LONG or token is SECTION_END:
+            if token is TOO_LONG or closes:
                 raise Broken(_NO_CALL)
             return scan.expect(self.plan.in_section)
         if after_call:
-            call.events.append(Problem("repaired", "there was stray text between calls", text))
             call.mark()
+        marker = scan.take()
+        if after_call:
+            call.events.append(Problem("repaired", "there was stray text between calls", text or marker))
         else:  # It stays in the next call's raw text, with the section's opener.
             call.repairs["there was stray text before the call"] = None
-        scan.take()
         return token
 
     def recover(self, error: Broken) -> Steps[Token]:

@@ -24,7 +24,19 @@ class CallBuilder:
 
     __slots__ = (
         *("_definitions", "_tools", "bare", "content", "events", "format", "hold", "id", "index", "limits", "made"),
-        *("name", "on_trial", "out", "possible", "ready", "repairs", "scan", "start", "started"),
+        *(
+            "name",
+            "on_trial",
+            "out",
+            "possible",
+            "ready",
+            "region_ends",
+            "repairs",
+            "scan",
+            "start",
+            "started",
+            "unwrapped",
+        ),
     )
 
     def __init__(
@@ -50,6 +62,8 @@ class CallBuilder:
         self.started = 0
         self.made = 0
         self.on_trial = False  # the call is quoted, so nothing is sent unless it ends the output
+        self.region_ends: tuple[str, ...] = ()  # what would end the quote or the reasoning that it is on trial in
+        self.unwrapped = False  # its outer wrapper is missing, so prose that mentions the inner tag looks the same
         self.bare = False  # the call has no marker, so it must prove to be one
         self.out: list[str] = []
         self.repairs: Repairs = {}
@@ -87,7 +101,7 @@ class CallBuilder:
             if half in tools and name == f"{half}.{half}":
                 name = half
                 self.repairs["the tool's name was written twice"] = None
-            elif self.bare:
+            elif self.bare or (self.unwrapped and not self.on_trial):
                 raise Broken("the tool was not offered")
         self.name, self.id = name, id
         if not self.bare:
@@ -146,7 +160,8 @@ class CallBuilder:
     def clear(self) -> None:
         self.out.clear()
         self.repairs.clear()
-        self.name, self.index, self.ready = "", None, False
+        self.name = self.id = ""
+        self.index, self.ready, self.unwrapped = None, False, False
 
     def _send_start(self) -> int:
         self.index = index = self.started

@@ -55,6 +55,7 @@ class Candidates:
         held: list[Event] = []
         start = scan.keep()
         call.on_trial, call.events = True, held
+        call.region_ends = ("`", "~~~") if prose.quoted else blocks.plan.reasoning_closers
         self._first_end = None
         call.mark()
         try:
@@ -62,8 +63,6 @@ class Candidates:
             real = real and not any(type(event) is Problem and event.kind == "unknown_tool" for event in held)
         except Broken:
             real = False
-            if prose.ticks:  # The rest of a broken example is no call either, though the line may have ended.
-                self.no_call_before = max(self.no_call_before, scan.offset)
         except Cut:
             # Had the output gone on, what looks like a call in the rest might have proved to be inside a string.
             real, self.no_call_before = False, NEVER

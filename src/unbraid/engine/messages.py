@@ -7,7 +7,6 @@ from unbraid.engine.candidates import Candidates
 from unbraid.engine.plan import SECTION, Opener, Plan
 from unbraid.engine.prose import Channel, Prose
 from unbraid.engine.routes import (
-    ANSWER_HEADER,
     BODY,
     CALL,
     FIELD,
@@ -17,6 +16,7 @@ from unbraid.engine.routes import (
     REASONING,
     RECIPIENT,
     START,
+    WHOLE_HEADER,
 )
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import RunEnd, Stops, Token
@@ -67,7 +67,7 @@ class MessageTurn:
                 content.markup(trims=False)
                 continue
             scan.back()
-            if token is OTHER and routes.name_leads and (yield from self._word_then_header()):
+            if token is OTHER and (routes.name_leads or content.touched) and (yield from self._word_then_header()):
                 token = FIELD
             if token is FIELD or token is BODY:
                 yield from self._message(start)
@@ -146,8 +146,10 @@ class MessageTurn:
                 ends = False
             elif token is RECIPIENT:
                 ends = yield from self._word_then_header()
-            elif token is FIELD or token is BODY or token is ANSWER_HEADER:
+            elif token is FIELD or token is BODY or token is WHOLE_HEADER:
                 ends = True
+            elif self.in_reasoning and not prose.ticks and marker not in self.plan.format.stop:
+                ends = True  # as a reasoning closer does, so that the answer is not swallowed
             else:
                 while (follower := scan.expect(routes.between)) is None:
                     yield None

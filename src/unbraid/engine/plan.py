@@ -73,7 +73,9 @@ class Plan:
         self.section_holds_one_call = section is not None and section.each
         self.block = Stops(*self._block_openers)
         self.in_section = Stops(*calls, (SECTION_END, self._section_closers), *sections, turn_over)
-        self.stray_end = Stops(*marked, (SECTION_END, self._section_closers), *sections, turn_over)
+        self.stray_end = Stops(
+            *marked, (CLOSE, self._closers), (SECTION_END, self._section_closers), *sections, turn_over
+        )
         self.broken_end = Stops(
             *(calls if self.has_bare_calls else marked),
             (CLOSE, self._closers),
@@ -86,6 +88,7 @@ class Plan:
         self.answer_end = Stops((ANSWER_END, self.answer_closers))
         self.after_answer = Stops(*self._block_openers, self.stop_entry)
         self.answer_is_padded = format.answer is not None and written(format.answer.close).startswith("\n")
+        self.reasoning_closers = cores(*(pair.close for pair in format.reasoning), messages.end if messages else ())
         self.reasoning_markers = {
             marker: thought
             for number, pair in enumerate(format.reasoning)

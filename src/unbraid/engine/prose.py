@@ -11,6 +11,7 @@ STOP = "stop"
 FENCE = "fence"
 TICKS = (TICK, ("`", "~"))
 
+_LANGUAGE = RunEnd("a-z0-9")
 _RUN_OF = {char: RunEnd(char) for char in "`~"}
 
 
@@ -166,19 +167,11 @@ class Prose:
     def _run_of_ticks(self) -> Steps[None]:
         scan, starts_line = self.scan, self.line_is_blank
         char = scan.buffer[scan.pos]
-        length = 0
-        pieces: list[str] = []
-        while True:
-            token = scan.until(_RUN_OF[char], pieces)
-            if pieces:
-                length += len(pieces[0])
-                self.write(pieces.pop())
-            if token is not None:
-                break
-            yield None
+        length = yield from self._write_run(_RUN_OF[char])
+        following = scan.peek() or END
         if self.fence is not None:
-            names_a_language = token is not END and scan.buffer[scan.pos].isalnum()
-            if starts_line and char == self.fence[0] and length >= self.fence[1] and not names_a_language:
+            closes = not following.isalnum() if starts_line else following in ("\n", "\r")
+            if closes and char == self.fence[0] and length >= self.fence[1]:
                 self.fence = None
         elif self.ticks:
             if char == "`":
@@ -187,3 +180,18 @@ class Prose:
             self.ticks, self.opening = length, (char, length)
         elif char == "`":
             self.ticks = length
+            if length >= 3:  # After a list's bullet or a few words, it is a fence if only its language follows.
+                yield from self._write_run(_LANGUAGE)
+                self.opening = (char, length) if scan.peek() in ("\n", "\r") else None
+
+    def _write_run(self, run: RunEnd) -> Steps[int]:
+        length = 0
+        pieces: list[str] = []
+        while True:
+            token = self.scan.until(run, pieces)
+            if pieces:
+                length += len(pieces[0])
+                self.write(pieces.pop())
+            if token is not None:
+                return length
+            yield None

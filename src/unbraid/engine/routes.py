@@ -7,7 +7,7 @@ from unbraid.engine.prose import STOP, TICKS
 from unbraid.engine.stops import WHITESPACE, Stops, cores
 
 START, MESSAGE_END, FIELD, BODY = "start", "message end", "field", "body"
-RECIPIENT, ANSWER_HEADER, MAYBE_CALL = "recipient", "answer header", "maybe call"
+RECIPIENT, WHOLE_HEADER, MAYBE_CALL = "recipient", "whole header", "maybe call"
 REASONING, CONTENT, CALL, HIDDEN = "reasoning", "content", "call", "hidden"
 _WORD = r"[^\s<]+"
 
@@ -51,10 +51,12 @@ class Routes:
         # A header may come with no end before it. Watching for one that begins with a word would slow all prose.
         in_body = ends, starts, *([addressed] if layout.bare_headers else []), stop, TICKS
         calls = cores(layout.channel) or [body for body, kind in self._by_body.items() if kind is CALL]
-        answers = [header for header in cores(layout.content) if not header[0].isalpha()]
+        thoughts, answers = (
+            [h for h in cores(kind) if not h[0].isalpha()] for kind in (layout.reasoning, layout.content)
+        )
         self.in_unseen = Stops(*in_body)
-        self.in_content = Stops(*in_body, (MAYBE_CALL, calls))
-        self.in_reasoning = Stops(*in_body, (MAYBE_CALL, calls), (ANSWER_HEADER, answers))
+        self.in_content = Stops(*in_body, (MAYBE_CALL, calls), (WHOLE_HEADER, answers))
+        self.in_reasoning = Stops(*in_body, (MAYBE_CALL, calls), (WHOLE_HEADER, thoughts + answers))
 
     def _fields(self, header: str) -> tuple[str, str]:
         """The first recipient and the last channel: models double their headers."""

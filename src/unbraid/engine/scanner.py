@@ -127,10 +127,10 @@ class Scanner:
         if pos >= end:
             return None if self.more_may_come() else END
         last -= self.base
-        far = end if end <= last else min(end, last + stops.longest)
+        far = end if end <= last else min(end, last + stops.longest + 1)
         found = stops.pattern.search(buffer, pos if far - pos < 256 else stops.skip(buffer, pos, far), far)
         if found and self.ended and not found.lastindex and self._ends_naturally():
-            found = stops.final_pattern.search(buffer, found.start(), end)
+            found = stops.final_pattern.search(buffer, found.start(), far)
         stop = found.start() if found else end
         if stop > last:
             pieces.append(buffer[pos:last])

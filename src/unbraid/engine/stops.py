@@ -64,7 +64,6 @@ class Stops:
         self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
         """A `StringLane`'s marker."""
         self.last_characters = frozenset(spelling[-1] for spelling in self._meanings)
-        self.longest = _LONGEST_GAP * 2 * max(map(len, self._meanings), default=1)
 
     def skip(self, text: str, start: int, end: int) -> int:
         """The first place where a marker may begin. On long text `str.find` is many times faster than `re`."""
@@ -89,6 +88,12 @@ class Stops:
         more_to_come = [*first, *([beginnings] if beginnings != "(?!)" else []), *last]
         tokens = [None, *(self._meanings[s] for s in (*certain, *doubtful))]
         return "|".join(more_to_come) or "(?!)", "|".join(first + last) or "(?!)", tokens
+
+    @cached_property
+    def longest(self) -> int:
+        """The most characters that one marker can take."""
+        lengths = (sum(_LONGEST_GAP if step in (_GAP, _SUFFIX) else 1 for step in atoms(s)) for s in self._meanings)
+        return max(lengths, default=1)
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

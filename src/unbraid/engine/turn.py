@@ -9,6 +9,7 @@ from unbraid.engine.scanner import END, OTHER, Steps
 from unbraid.engine.stops import WHITESPACE, Token
 from unbraid.events import Problem
 
+_QUOTES = frozenset("\"'”’")
 _LONGEST_PROMPT_END = 256
 _NEEDS_PROMPT = (
     "reasoning was closed but never opened, so the text before it was read as the answer; "
@@ -19,7 +20,7 @@ _NEEDS_PROMPT = (
 class Turn:
     __slots__ = (
         *("answer_is_open", "blocks", "call", "candidates", "content", "has_reasoned", "plan", "prose", "reasoning"),
-        *("scan", "thought"),
+        *("fenced_opener", "scan", "thought"),
     )
 
     def __init__(self, plan: Plan, call: CallBuilder, reasoning: Channel) -> None:
@@ -33,6 +34,7 @@ class Turn:
         self.candidates = Candidates(self.blocks)
         self.thought: int | None = None  # which pair of reasoning markers is open
         self.has_reasoned = self.answer_is_open = False
+        self.fenced_opener = False  # a fence has quoted the reasoning opener, so its closer may be quoted next
 
     @property
     def in_reasoning(self) -> bool:
@@ -63,7 +65,7 @@ class Turn:
             if type(token) is Opener or token is SECTION:
                 yield from self._calls(token)
             elif type(token) is int:
-                self._open_thought(token)
+                yield from self._open_thought(token)
             elif token is THOUGHT_END:
                 yield from self._close_thought()
             elif token is ANSWER:
@@ -79,7 +81,7 @@ class Turn:
         candidates, offset = self.candidates, self.scan.offset
         bare = token is not SECTION and token.bare
         quoted = self.prose.quoted or (self.thought is not None and not self.plan.format.calls_in_reasoning)
-        if offset < candidates.no_call_before or ((quoted or bare) and offset < candidates.no_trial_before):
+        if offset < candidates.no_call_before or (quoted and offset < candidates.no_trial_before):
             return candidates.pass_json() if bare and not quoted else self._as_text()
         if quoted:
             return self._trial()
@@ -105,9 +107,17 @@ class Turn:
             return False
         return self.plan.format.fenced_calls or not (self.prose.has_text or self.call.made)
 
-    def _open_thought(self, number: int) -> None:
+    def _open_thought(self, number: int) -> Steps[None]:
         marker, prose = self.scan.take(), self.prose
-        if prose.quoted or (self.has_reasoned and self.thought is None and self.plan.format.reasons_once):
+        reopens = self.has_reasoned and self.thought is None
+        is_text = prose.quoted or (reopens and self.plan.format.reasons_once)
+        if not is_text and self.thought is None and not prose.line_is_blank:
+            # A sentence about the marker must not turn the rest of the answer into reasoning.
+            while (following := self.scan.peek()) is None:
+                yield None
+            is_text = following in _QUOTES or (reopens and following == " ")
+        if is_text:
+            self.fenced_opener = prose.fence is not None
             prose.write(marker)
             return
         self._reasoning_marker(marker)
@@ -121,11 +131,12 @@ class Turn:
         if self.thought is None:
             quoted = prose.quoted
         else:
-            # Backticks that are never closed must not swallow the answer, so only `</think>` as a whole is a quote.
+            # Backticks that are never closed must not swallow the answer, so being after them is not enough.
             following = None
             while prose.ticks and (following := scan.peek()) is None:
                 yield None
-            quoted = following == "`"
+            quoted = following == "`" or (self.fenced_opener and prose.fence is not None)
+        self.fenced_opener = False
         if quoted:
             prose.write(marker)
             return

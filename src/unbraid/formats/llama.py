@@ -40,7 +40,7 @@ XLAM = Format(
     before_calls="\n",
     fenced_calls=True,
     reasoning=(TIGHT_THINK,),
-    stop=("<|eot_id|>", *CHATML_STOP, "</s>"),
+    stop=(*_STOP, *CHATML_STOP, "</s>"),
 )
 
 LFM2 = Format(

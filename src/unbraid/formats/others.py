@@ -50,7 +50,7 @@ MINICPM5 = Format(
     models="MiniCPM5",
     calls=(
         NamedCall(
-            (*attribute_open("<function name="), '<functionĠname="'),
+            (*attribute_open("<function name="), '<functionĠname="', 'Ċ<functionĠname="'),
             attribute_end(),
             Tagged(
                 (*attribute_open("<param name="), '<paramĠname="', 'Ċ<paramĠname="'),

@@ -1,11 +1,12 @@
 """The markup around a call, as its reader needs to know it."""
 
+import re
 from typing import Protocol
 
 from unbraid.declaration import BodyCall, CallSyntax, Format
 from unbraid.engine.builder import CallBuilder
 from unbraid.engine.scanner import OTHER, Broken, Steps
-from unbraid.engine.stops import Token, cores
+from unbraid.engine.stops import Token, any_of, cores
 
 CLOSE = "close"
 """The token for the call's own closer."""
@@ -29,10 +30,8 @@ class Frame:
         self.outer_closers = cores(section.close if section else (), messages.end if messages else ())
         self.turn_markers = cores(format.stop, messages.start if messages else ())
         self.boundaries = (*self.outer_closers, *self.call_openers, *self.section_openers, *self.turn_markers)
-        self.next_calls = (
-            *self.call_openers,
-            *(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers),
-        )
+        self.wrapped_calls = tuple(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers)
+        self.next_calls = (*self.call_openers, *self.wrapped_calls)
         """What certainly begins another call. A section's opener alone does not: other formats use the same tags."""
 
     def end_call(self, call: CallBuilder, token: Token) -> bool:
@@ -45,3 +44,11 @@ class Frame:
                 call.repairs[MISSING_CLOSER] = None
         call.end()
         return False
+
+    def check_quoted_value(self, call: CallBuilder, start: int, end: int) -> None:
+        """A draft that breaks off in a raw value would run on into the next real call, and end with it."""
+        if call.on_trial:
+            text = call.scan.since(start)[: end - start]
+            region_end = re.search(any_of(call.region_ends), text)
+            if region_end and re.search(any_of(self.call_openers), text[region_end.end() :]):
+                raise Broken("a value runs on into another call")

@@ -33,7 +33,8 @@ class JsonCallReader(ListedCalls):
         return self._read_keyed(call) if self._name_is_key else self._read_members(call)
 
     def _read_members(self, call: CallBuilder) -> Steps[None]:
-        scan, id, has_arguments, char = call.scan, "", False, "{"
+        scan, char = call.scan, "{"
+        has_arguments = has_strangers = False
         while char != "}":
             while (role := scan.expect(self._members)) is None:
                 yield None if call.bare and not call.ready else IN_KEY if scan.pos < scan.end else BEFORE_KEY
@@ -52,7 +53,7 @@ class JsonCallReader(ListedCalls):
             if role is _NAME:
                 if call.name:
                     raise Broken("the call has two names")
-                call.set_name((yield from _read_name(call, first)), id)
+                call.set_name((yield from _read_name(call, first)), call.id)
             elif role is _ARGUMENTS and not has_arguments:
                 has_arguments = True
                 if call.bare and call.name and first == "{":
@@ -60,7 +61,9 @@ class JsonCallReader(ListedCalls):
                 yield from read_arguments(call, first)
             else:
                 value = yield from _skip_value(call, role, first)
-                id = str(json.loads(value, parse_int=str)) if role is _ID and first not in "{[" else id
+                has_strangers |= role is OTHER
+                if role is _ID and first not in "{[":  # It is too late for a call that has started.
+                    call.id = str(json.loads(value, parse_int=str))
             if call.bare and call.name and has_arguments and not call.ready:
                 call.commit()
             while (after := scan.next_char()) is None:
@@ -70,6 +73,8 @@ class JsonCallReader(ListedCalls):
         if not call.name or (call.bare and not has_arguments):
             raise Broken("the call has no name")
         if not has_arguments:
+            if has_strangers:  # Running it with `{}` would throw away what the model meant.
+                raise Broken("the call has other members, but no arguments")
             call.out.append("{")
 
     def _other_key(self, call: CallBuilder) -> Steps[Token]:

@@ -10,16 +10,17 @@ from unbraid.syntax.json_strings import ESCAPE, LONG, PLAIN, read_string
 from unbraid.syntax.literals import NUMBER, PYTHON_CONSTANTS, Literals, is_json_word, read_word, unexpected
 
 _LONGEST_STEP = 16_384
+_SHORT_NUMBER = NUMBER.replace("]*", "]{0,32}").replace("]+", "]{1,32}")
 _SIMPLE_KEY, _SIMPLE_KEY_BEGUN = re.compile(r'"\w{1,32}": ?'), re.compile(r'"\w{0,32}"?')
-_SIMPLE_MEMBERS = re.compile(rf'(?:{_SIMPLE_KEY.pattern}(?:{NUMBER}|true|false|null), ?(?=")){{1,100}}')
+_SIMPLE_MEMBERS = re.compile(rf'(?:{_SIMPLE_KEY.pattern}(?:{_SHORT_NUMBER}|true|false|null), ?(?=")){{1,100}}')
 
 
 @functools.cache
 def _shallow_values(in_list: bool) -> re.Pattern[str]:
     """Valid JSON of two levels and short strings. The bounds keep small what a failure wastes, and `re`'s stack."""
-    space, short = f"[{WHITESPACE}]*", f"{PLAIN}{{0,{LONG}}}"
+    space, short = f"[{WHITESPACE}]{{0,{LONG}}}", f"{PLAIN}{{0,{LONG}}}"
     string = rf'"{short}(?:"|(?:{ESCAPE.pattern}{short}){{1,16}}")'
-    value = scalar = f"{string}|{NUMBER}|true|false|null"
+    value = scalar = f"{string}|{_SHORT_NUMBER}|true|false|null"
     for _ in range(2):
         members = rf'\{{{space}(?:{string}{space}:{space}(?:{value}){space}(?:,{space}(?=")|(?=\}}))){{0,32}}\}}'
         items = rf"\[{space}(?:(?:{value}){space}(?:,{space}(?![{WHITESPACE}\]])|(?=\]))){{0,12}}\]"

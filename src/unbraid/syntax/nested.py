@@ -82,7 +82,7 @@ class NestedArguments:
         stack.append(_Element(name, schema, is_list=opener == "["))
 
     def _read_leaf(self, call: CallBuilder, name: str, value: RawString) -> Steps[None]:
-        scan = call.scan
+        scan, value_start = call.scan, call.scan.offset
         while True:
             if (yield from value.read(scan, self._in_leaf)) is END:
                 raise Broken("a value never ends")
@@ -91,6 +91,7 @@ class NestedArguments:
                 after = scan.offset
                 if (yield from self._next(call, self._outer)) is not OTHER:
                     scan.rewind(after)
+                    self._frame.check_quoted_value(call, value_start, start)
                     break
             scan.rewind(start)
             closes_call = (yield from self._next(call, self._closer)) is CLOSE

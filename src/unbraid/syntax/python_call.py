@@ -77,6 +77,7 @@ class PythonCallReader(ListedCalls):
 
     def _read_loose_string(self, call: CallBuilder, quote: str) -> Steps[None]:
         scan, out = call.scan, call.out
+        unchecked = scan.offset
         yield from PYTHON.read_value(scan, out, call.repairs, 0)
         out.pop()
         first_doubt = None
@@ -90,7 +91,8 @@ class PythonCallReader(ListedCalls):
             call.repairs["a string held unescaped quotes"] = None
             out.append(escape(quote))
             yield from read_to_quote(quote, scan, out, call.repairs)
-            if any(marker in scan.since(here) for marker in self._markup):
+            text, unchecked = scan.since(unchecked), scan.offset
+            if any(marker in text for marker in self._markup):
                 # The string has run into the next call, so its first doubtful quote did end it.
                 scan.rewind(first_doubt)
                 raise Broken("expected a comma or a closing parenthesis")

@@ -42,11 +42,12 @@ class TaggedArguments:
             CLOSE: Stops((BOUNDARY, (*frame.outer_closers, *after_section))),
             _OUTER_CLOSE: Stops((BOUNDARY, after_section)),
         }
+        next_calls = frame.wrapped_calls if syntax.whole_lines else frame.next_calls
         self._in_value = Stops(
             (_VALUE_END, cores(syntax.value_close)),
             (CLOSE, frame.closers),
             (_OUTER_CLOSE, [closer for closer in frame.outer_closers if closer not in frame.turn_markers]),
-            (_LINE_OPENER, (*keys, *frame.next_calls) if self._padded else ()),
+            (_LINE_OPENER, (*keys, *next_calls) if self._padded else ()),
             *(entities.STOPS if syntax.xml_escapes else ()),
         )
         # Between values nothing can be sent before a value begins or the call ends.
@@ -71,7 +72,8 @@ class TaggedArguments:
             if is_string is None:
                 schema = schema or call.schema()
             member = schema.member(key) if schema and is_string is None else UNKNOWN
-            token = yield from self._read_value(call, raw_value(call, member, call.limits.depth - 1, is_string))
+            start = scan.base + scan.pos
+            token = yield from self._read_value(call, raw_value(call, member, call.limits.depth - 1, is_string), start)
         return self._frame.end_call(call, token)
 
     def _read_key(self, call: CallBuilder) -> Steps[tuple[str, bool | None]]:
@@ -92,7 +94,7 @@ class TaggedArguments:
         scan.take()
         return entities.decode_attribute(key) if self._escaped_names else key, is_string
 
-    def _read_value(self, call: CallBuilder, value: RawString) -> Steps[Token]:
+    def _read_value(self, call: CallBuilder, value: RawString, value_start: int) -> Steps[Token]:
         """Read a value, and return what `expect` finds after it."""
         scan = call.scan
         if self._padded:
@@ -117,6 +119,7 @@ class TaggedArguments:
                     scan.rewind(start + len(closer))
                     value.write(closer)
                 elif token is _VALUE_END:
+                    self._frame.check_quoted_value(call, value_start, start)
                     value.finish()
                     return follower
                 else:
