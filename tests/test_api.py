@@ -94,6 +94,11 @@ def test_deep_nesting_needs_no_recursion():
     assert value in unbraid.parse(text, "hermes", limits=unbraid.Limits(depth=5001)).tool_calls[0].arguments
 
 
+def test_every_public_name_loads():
+    assert all(getattr(unbraid, name) for name in dir(unbraid)) and len(unbraid.__all__) == 20
+    assert not hasattr(unbraid, "nothing")
+
+
 def test_importing_loads_no_extra():
     code = "import sys, unbraid; unbraid.parse('a', 'hermes'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

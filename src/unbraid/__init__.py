@@ -1,52 +1,55 @@
-"""One incremental parser for the reasoning, answers and tool calls of open-weight models."""
+"""One incremental parser for the reasoning, answers and tool calls of open-weight models.
 
-from typing import TYPE_CHECKING, Any
+Names load on first use. Every process of an engine imports this package for its plugin, whether or not it parses.
+"""
 
-from unbraid.declaration import Format
-from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
-from unbraid.limits import Limits
-from unbraid.message import Message, ToolCall, collect
-from unbraid.parser import Parser, parse
-from unbraid.registry import get_format, list_formats
-from unbraid.wire import OpenAIStream
-
+TYPE_CHECKING = False  # Type checkers know this name, and importing `typing` would be most of the cost.
 if TYPE_CHECKING:
-    from unbraid.detection import detect, detect_tokenizer
-    from unbraid.grammar import structural_tag
+    from unbraid.declaration import Format as Format
+    from unbraid.detection import detect as detect
+    from unbraid.detection import detect_tokenizer as detect_tokenizer
+    from unbraid.events import CallArguments as CallArguments
+    from unbraid.events import CallEnd as CallEnd
+    from unbraid.events import CallStart as CallStart
+    from unbraid.events import Content as Content
+    from unbraid.events import Event as Event
+    from unbraid.events import Problem as Problem
+    from unbraid.events import Reasoning as Reasoning
+    from unbraid.grammar import structural_tag as structural_tag
+    from unbraid.limits import Limits as Limits
+    from unbraid.message import Message as Message
+    from unbraid.message import ToolCall as ToolCall
+    from unbraid.message import collect as collect
+    from unbraid.parser import Parser as Parser
+    from unbraid.parser import parse as parse
+    from unbraid.registry import get_format as get_format
+    from unbraid.registry import list_formats as list_formats
+    from unbraid.wire import OpenAIStream as OpenAIStream
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "CallArguments",
-    "CallEnd",
-    "CallStart",
-    "Content",
-    "Event",
-    "Format",
-    "Limits",
-    "Message",
-    "OpenAIStream",
-    "Parser",
-    "Problem",
-    "Reasoning",
-    "ToolCall",
-    "collect",
-    "detect",
-    "detect_tokenizer",
-    "get_format",
-    "list_formats",
-    "parse",
-    "structural_tag",
-]
-
-# Loaded on first use, so that `import unbraid` stays quick and needs no extra.
-_LAZY = {"detect": "detection", "detect_tokenizer": "detection", "structural_tag": "grammar"}
+_NAMES_BY_MODULE = {
+    "declaration": ("Format",),
+    "detection": ("detect", "detect_tokenizer"),
+    "events": ("CallArguments", "CallEnd", "CallStart", "Content", "Event", "Problem", "Reasoning"),
+    "grammar": ("structural_tag",),
+    "limits": ("Limits",),
+    "message": ("Message", "ToolCall", "collect"),
+    "parser": ("Parser", "parse"),
+    "registry": ("get_format", "list_formats"),
+    "wire": ("OpenAIStream",),
+}
 
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)
 
-    def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        return getattr(import_module(f"unbraid.{_LAZY[name]}"), name)
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"unbraid.{module}"), name))
+        raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

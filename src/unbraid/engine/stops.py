@@ -19,6 +19,8 @@ _PIECE = re.compile(r"(\{suffix\})|((?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|(.)", re.DO
 _WINDOW = 4096  # so that a character that never comes is not searched for to the end, again and again
 
 Token = Any
+"""What a marker stands for. Tokens are compared by identity."""
+CHARACTER = "character"
 
 
 def cores(*markers: Marker) -> tuple[str, ...]:
@@ -110,12 +112,9 @@ class Stops:
 
 
 class RunEnd(Stops):
-    """Stops at the first character outside a class, which is its own token."""
+    """Stops at the first character outside a class of `re`. That character is the marker, and `CHARACTER` its token."""
 
     def __init__(self, inside: str) -> None:
         super().__init__()
         outside = f"[{inside[1:]}]" if inside.startswith("^") else f"[^{inside}]"
         self._alternatives = (outside + "()", outside + "()", [None, CHARACTER])
-
-
-CHARACTER = "character"

@@ -12,7 +12,7 @@ from unbraid.events import Problem
 _QUOTES = frozenset("\"'”’")
 _LONGEST_PROMPT_END = 256
 _NEEDS_PROMPT = (
-    "reasoning was closed but never opened, so the text before it was read as the answer; "
+    "reasoning was closed when it was not open, so the text before it was read as the answer; "
     "if the prompt opens the reasoning, pass `prompt`"
 )
 
@@ -101,9 +101,8 @@ class Turn:
             self.thought = None
 
     def _fence_may_hold_calls(self) -> bool:
-        if self.thought is not None or self.scan.offset < max(
-            self.candidates.no_fence_before, self.candidates.no_call_before
-        ):
+        allowed_from = max(self.candidates.no_fence_before, self.candidates.no_call_before)
+        if self.thought is not None or self.scan.offset < allowed_from:
             return False
         return self.plan.format.fenced_calls or not (self.prose.has_text or self.call.made)
 
@@ -140,10 +139,8 @@ class Turn:
         if quoted:
             prose.write(marker)
             return
-        if self.thought is None and self.content.started and not self.has_reasoned:
+        if self.thought is None and prose.has_text and self.content.started:
             self.call.events.append(Problem("repaired", _NEEDS_PROMPT, marker))
-        elif self.thought is None and prose.has_text:
-            self.call.events.append(Problem("repaired", "reasoning was closed a second time", marker))
         elif self.thought is not None and marker in self.plan.answer_closers:
             self.call.events.append(Problem("repaired", "the answer was written inside the reasoning", marker))
         self._reasoning_marker(marker)

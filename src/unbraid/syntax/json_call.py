@@ -4,7 +4,7 @@ import json
 
 from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.scanner import OTHER, Broken, Steps
+from unbraid.engine.scanner import END, OTHER, Broken, Steps
 from unbraid.engine.stops import Stops, Token
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.json_arguments import read_arguments
@@ -42,7 +42,7 @@ class JsonCallReader(ListedCalls):
                 if char == ",":
                     call.repairs["there was a trailing comma"] = None
                 break
-            if role is OTHER or not role:
+            if role is OTHER or role is END:
                 role = yield from self._other_key(call)
             while (colon := scan.next_char()) is None:
                 yield None
@@ -62,8 +62,8 @@ class JsonCallReader(ListedCalls):
             else:
                 value = yield from _skip_value(call, role, first)
                 has_strangers |= role is OTHER
-                if role is _ID and first not in "{[":  # It is too late for a call that has started.
-                    call.id = str(json.loads(value, parse_int=str))
+                if role is _ID and (first == '"' or value.isdigit()):  # It is too late for a call that has started.
+                    call.id = json.loads(value, parse_int=str)
             if call.bare and call.name and has_arguments and not call.ready:
                 call.commit()
             while (after := scan.next_char()) is None:
@@ -80,7 +80,7 @@ class JsonCallReader(ListedCalls):
     def _other_key(self, call: CallBuilder) -> Steps[Token]:
         if call.bare:
             raise Broken("the object has a member that no call has")
-        if (char := call.scan.next_char() or "") != '"':
+        if (char := call.scan.next_char() or END) != '"':
             raise unexpected(call.scan, char, "a key in double quotes")
         pieces: list[str] = []
         yield from read_string(call.scan, pieces, call.repairs)

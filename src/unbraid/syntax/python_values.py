@@ -17,6 +17,7 @@ _HEX = "[0-9a-fA-F]"
 _COMMON_ESCAPE = rf"""\\(?:[\\'"abfnrtv\n]|x{_HEX}{{2}}|u(?![dD][89a-fA-F]){_HEX}{{4}})"""
 _RUN = {quote: re.compile(rf"[^\\{quote}]*(?:{_COMMON_ESCAPE}[^\\{quote}]*){{0,1000}}") for quote in QUOTES}
 _RAW_RUN = {quote: re.compile(rf"[^\\{quote}]*(?:\\.[^\\{quote}]*){{0,1000}}", re.DOTALL) for quote in QUOTES}
+_LONE_BACKSLASH, _RAW_PAIR = re.compile(r"\\"), re.compile(r"\\.?", re.DOTALL)
 _TRIPLE = {quote: Stops((quote * 3, [quote * 3]), (quote, quote)) for quote in QUOTES}
 _HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
 _CHARACTER_NAME = r"[A-Za-z0-9 \-]{0,100}"
@@ -109,10 +110,6 @@ def read_to_quote(
             out.append(escape(scan.consume(_RAW_PAIR)))
         else:
             out.append(_rare_escape(scan.consume(_ANY_ESCAPE)))
-
-
-_LONE_BACKSLASH = re.compile(r"\\")
-_RAW_PAIR = re.compile(r"\\.?", re.DOTALL)
 
 
 def _run_as_json(run: str) -> str:
