@@ -98,12 +98,12 @@ def _stream(format: str, deltas: list[str]) -> None:
 _START_UP = """
 from time import process_time
 start = process_time()
-import msgspec
-dependency = process_time()
 import unbraid
 imported = process_time()
+import msgspec
+dependency = process_time()
 unbraid.Parser("qwen3_coder").feed("Hello")
-print(dependency - start, imported - start, process_time() - imported)
+print(imported - start, dependency - imported, process_time() - imported)
 """
 
 
@@ -112,9 +112,10 @@ def start_up() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         runs = [subprocess.check_output([sys.executable, "-c", _START_UP], env=environment).split() for _ in range(10)]
-    dependency, imported, first = (1000 * statistics.median(map(float, times)) for times in zip(*runs[1:], strict=True))
-    yield Figure("`import unbraid`", imported, "ms", 50, f"{dependency:.0f} ms of it for msgspec and its imports")
-    yield Figure("A process's first parser, which loads the formats", first, "ms")
+    imported, dependency, first = (1000 * statistics.median(map(float, times)) for times in zip(*runs[1:], strict=True))
+    yield Figure("`import unbraid`", imported, "ms", 50, "names load on first use")
+    share = f"{dependency:.0f} ms of it for msgspec and its imports"
+    yield Figure("A process's first parser, which loads the engine and the formats", first, "ms", None, share)
 
 
 def construction() -> Iterator[Figure]:
