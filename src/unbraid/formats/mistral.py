@@ -9,7 +9,7 @@ MISTRAL = Format(
     verified=("fixtures", "template"),
     calls=(
         NamedCall("[TOOL_CALLS]", ("[ARGS]", ""), Json(), label=Label("[CALL_ID]", "id")),
-        JsonCall("[TOOL_CALLS] ", separator=", ", brackets=LIST, id_key="id"),
+        JsonCall("[TOOL_CALLS] ", separator=", ", brackets=LIST),
     ),
     keeps_space=True,
     ids="nine_alphanumerics",

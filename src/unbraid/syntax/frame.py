@@ -24,6 +24,8 @@ class Reader(Protocol):
 class Frame:
     def __init__(self, format: Format, syntax: CallSyntax) -> None:
         section, messages = format.section, format.messages
+        self.checks_ids = format.ids != "random"
+        """Ids must have a certain shape, so one of that shape that the model writes is its own."""
         self.closers = () if isinstance(syntax, BodyCall) else cores(syntax.close)
         self.call_openers = cores(*(call.open for call in format.calls if not isinstance(call, BodyCall)))
         self.section_openers = cores(section.open) if section else ()

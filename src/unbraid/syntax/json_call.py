@@ -20,7 +20,8 @@ class JsonCallReader(ListedCalls):
     def __init__(self, syntax: JsonCall, frame: Frame) -> None:
         super().__init__(frame)
         self._name_is_key = syntax.name_key is None
-        self._roles = {"type": _IGNORED, "id": _IGNORED, **dict.fromkeys(spellings(syntax.arguments_key), _ARGUMENTS)}
+        self._roles = {"type": _IGNORED, "id": _ID if frame.checks_ids else _IGNORED}
+        self._roles |= dict.fromkeys(spellings(syntax.arguments_key), _ARGUMENTS)
         self._roles |= {key: role for key, role in ((syntax.id_key, _ID), (syntax.name_key, _NAME)) if key is not None}
         # Keys are matched as markers, so that a JSON answer is known not to be a call at its first wrong letter.
         keys = [(role, [json.dumps(key, ensure_ascii=False)]) for key, role in self._roles.items()]
