@@ -140,7 +140,7 @@ def test_mentions_of_the_reasoning_markers_leave_the_answer_whole():
     assert read("<think>R</think>Write <think> first.", "hermes") == unbraid.Message("Write <think> first.", "R")
     assert read('It is "<think>".', "hermes") == unbraid.Message('It is "<think>".')
     assert read("<think>R</think>A <think>S</think>B", "hermes") == unbraid.Message("A B", "RS")
-    thought = "Use:\n```\n<think>x</think>\n```\nok"
+    thought = "Use:\n```\n<think>x"  # a fence that never closes must not swallow the answer
     assert read(f"<think>{thought}</think>Hi", "hermes") == unbraid.Message("Hi", thought)
 
 

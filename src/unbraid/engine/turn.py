@@ -20,7 +20,7 @@ _NEEDS_PROMPT = (
 class Turn:
     __slots__ = (
         *("answer_is_open", "blocks", "call", "candidates", "content", "has_reasoned", "plan", "prose", "reasoning"),
-        *("fenced_opener", "scan", "thought"),
+        *("scan", "thought"),
     )
 
     def __init__(self, plan: Plan, call: CallBuilder, reasoning: Channel) -> None:
@@ -34,7 +34,6 @@ class Turn:
         self.candidates = Candidates(self.blocks)
         self.thought: int | None = None  # which pair of reasoning markers is open
         self.has_reasoned = self.answer_is_open = False
-        self.fenced_opener = False  # a fence has quoted the reasoning opener, so its closer may be quoted next
 
     @property
     def in_reasoning(self) -> bool:
@@ -116,7 +115,6 @@ class Turn:
                 yield None
             is_text = following in _QUOTES or (reopens and following == " ")
         if is_text:
-            self.fenced_opener = prose.fence is not None
             prose.write(marker)
             return
         self._reasoning_marker(marker)
@@ -134,8 +132,7 @@ class Turn:
             following = None
             while prose.ticks and (following := scan.peek()) is None:
                 yield None
-            quoted = following == "`" or (self.fenced_opener and prose.fence is not None)
-        self.fenced_opener = False
+            quoted = following == "`"
         if quoted:
             prose.write(marker)
             return
