@@ -23,6 +23,11 @@ def spellings(marker: Marker) -> tuple[str, ...]:
     return (marker,) if isinstance(marker, str) else marker
 
 
+def may_be_absent(marker: Marker) -> bool:
+    """Whether a marker has no spelling, or a blank one."""
+    return not all(option.strip() for option in spellings(marker) or ("",))
+
+
 def written(marker: Marker) -> str:
     """A marker as it is rendered."""
     return (marker if isinstance(marker, str) else marker[0] if marker else "").replace("{suffix}", "")
@@ -177,7 +182,7 @@ class PythonCall(_Part, frozen=True, tag="python"):
 
     def __post_init__(self) -> None:
         self._require()
-        if self.brackets is None and not all(option.strip() for option in spellings(self.open) or ("",)):
+        if self.brackets is None and may_be_absent(self.open):
             raise ValueError("Python calls need `open` or `brackets`, or nothing tells them from prose")
 
 

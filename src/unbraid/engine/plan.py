@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall, spellings, written
+from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall, may_be_absent, written
 from unbraid.engine.prose import STOP, TICKS
 from unbraid.engine.routes import Routes
 from unbraid.engine.stops import WHITESPACE, Stops, Token, any_of, cores
@@ -112,7 +112,7 @@ class Plan:
             if isinstance(syntax, BodyCall):
                 continue
             markers = cores(syntax.open)
-            unmarked = not all(option.strip() for option in spellings(syntax.open) or ("",))
+            unmarked = may_be_absent(syntax.open)
             brackets = () if not unmarked else ("{", "[") if dialect.is_json else ("[",)
             for spelling in (*markers, *brackets):
                 bare = spelling in brackets and format.section is None and format.messages is None

@@ -2,7 +2,7 @@
 
 import re
 
-from unbraid.declaration import Arguments, Json, NamedCall, Nested, Quoted, Tagged, spellings
+from unbraid.declaration import Arguments, Json, NamedCall, Nested, Quoted, Tagged, may_be_absent
 from unbraid.engine.builder import CallBuilder
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
@@ -35,7 +35,7 @@ class NamedCallReader:
         self._syntax = syntax
         self._arguments = arguments_reader(syntax.arguments, frame, syntax.escaped_names)
         self._counter = syntax.label.open if syntax.label and syntax.label.kind == "counter" else ""
-        self._name_end_is_optional = not all(option.strip() for option in spellings(syntax.name_end) or ("",))
+        self._name_end_is_optional = may_be_absent(syntax.name_end)
         self._slack = len(syntax.name_prefix) + _ROOM_FOR_COUNTER if self._counter else len(syntax.name_prefix)
         first_tags = cores(syntax.arguments.key_open) if isinstance(syntax.arguments, Tagged) else ()
         if isinstance(syntax.arguments, Nested):
