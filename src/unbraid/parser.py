@@ -5,8 +5,9 @@ from typing import Any
 
 from unbraid.declaration import Format
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.lanes import Doze, StringLane, TextLane
+from unbraid.engine.lanes import Lane, TextLane
 from unbraid.engine.messages import MessageTurn
+from unbraid.engine.phrases import LONGEST_WORD
 from unbraid.engine.plan import Plan
 from unbraid.engine.prompt import current_turn
 from unbraid.engine.prose import Channel, Prose
@@ -36,8 +37,8 @@ class Parser:
     """
 
     __slots__ = (
-        *("__weakref__", "_call", "_doze", "_events", "_index", "_reader", "_room", "_scan", "_string", "_text"),
-        *("_passed", "_quotes", "_turn", "_word_event"),
+        *("__weakref__", "_call", "_held", "_events", "_index", "_reader", "_room", "_scan", "_lane", "_text"),
+        *("_passed", "_turn", "_word_event"),
     )
 
     def __init__(
@@ -59,7 +60,7 @@ class Parser:
         format = get_format(format)
         plan = Plan.of(format)
         self._events: list[Event] = []
-        self._scan = scan = Scanner()
+        self._scan = scan = Scanner(takes_phrases=limits.name_length >= LONGEST_WORD)
         content = Channel(Content, self._events, holds_trailing=False)
         self._call = call = CallBuilder(format, scan, content, as_sequence(tools), hold, limits)
         content.holds_trailing = plan.answer_is_padded or (call.possible and not format.keeps_space)
@@ -68,12 +69,12 @@ class Parser:
         self._reader: Steps[None] | None = self._turn.read()
         # The reader's lane is in one of these.
         self._text: TextLane | None = None
-        self._string: StringLane | None = None
-        self._doze: Doze | None = None
+        self._lane: Lane | None = None
         self._word_event: Callable[[str], Event] | None = None
         self._passed = scan.passed
-        self._room = self._quotes = 0  # how many more the lane may take
-        self._index: int | None = None  # of the call that the string streams to
+        self._held = ""  # text that neither the reader nor the lane has taken
+        self._room = 0  # how many more characters the lane may take
+        self._index: int | None = None  # of the call that the lane streams to
         if prompt and not self._turn.resume_after_marker(prompt) and (begun := current_turn(format, prompt)):
             scan.origin = NEVER
             scan.run(self._reader, begun)
@@ -92,32 +93,28 @@ class Parser:
         """Read the next piece of the output, and return the events that it settles."""
         if (event := self._word_event) is not None and _lstrip(delta).isalpha():
             return [event(delta)]
-        if (string := self._string) is not None:
-            if (room := self._room - len(delta)) >= 0:
-                if delta.isprintable() and string.marker not in delta and '"' not in delta and "\\" not in delta:
-                    piece = delta
-                elif (piece := string.translate(delta)) is None:  # type: ignore[assignment]
-                    return self._read(delta)
-                self._room = room
-                self._passed.append(delta)
-                if self._index is not None and piece:
-                    return [CallArguments(self._index, piece)]
-                string.out.append(piece)
+        if (lane := self._lane) is not None and (room := self._room - len(delta)) >= 0:
+            held = self._held
+            if lane.marker not in delta and not held and delta.isprintable() and '"' not in delta and "\\" not in delta:
+                piece = delta
+            elif move := lane.known.get(held + delta) or lane.learn(held + delta, delta):
+                piece, delta, self._held, self._lane = move
+            else:
+                return self._read(delta)
+            self._room = room
+            self._passed.append(delta)
+            if not piece:
                 return []
-        elif (text := self._text) is not None:
-            if text.wake.isdisjoint(delta):
-                if text.event is not None and delta and delta[-1] not in WHITESPACE:
-                    return [text.event(delta)]
-                self._word_event = text.pass_on(delta)
-                events = self._events[:]
-                self._events.clear()
-                return events
-        elif (doze := self._doze) is not None and doze.wake.isdisjoint(delta):
-            self._room -= len(delta)
-            self._quotes -= delta.count('"')
-            if self._room >= 0 and self._quotes >= 0:
-                self._scan.waiting.append(delta)
-                return []
+            if self._index is not None:
+                return [CallArguments(self._index, piece)]
+            self._scan.out.append(piece)
+            return []
+        if (text := self._text) is not None and text.wake.isdisjoint(delta):
+            if text.in_line and delta[-1:] not in WHITESPACE:
+                return [text.event(delta)]
+            delta = text.pass_on(delta)
+            self._word_event = text.word_event
+            return [text.event(delta)] if delta else []
         return self._read(delta)
 
     def finish(self, reason: str = "stop") -> list[Event]:
@@ -129,7 +126,7 @@ class Parser:
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
         self._scan.ended, self._scan.cut = True, reason != "stop"
         events = self._read(delta)
-        self._reader = self._text = self._word_event = self._string = self._doze = None
+        self._reader = self._text = self._word_event = self._lane = None
         return events
 
     def _read(self, delta: str) -> list[Event]:
@@ -138,26 +135,23 @@ class Parser:
         if not isinstance(delta, str):
             raise TypeError(f"the output must be text, not {type(delta).__name__}")
         call, scan = self._call, self._scan
+        if self._lane is not None:
+            scan.buffer, scan.lane = self._held, self._lane
         lane = scan.run(self._reader, delta)
         if call.ready:
             call.flush()
-        self._text = self._word_event = self._string = self._doze = None
-        if lane is None:
-            pass
-        elif type(lane) is Prose:
-            self._text, self._word_event = lane, lane.pass_on("")
-        else:
+        self._text = self._word_event = self._lane = None
+        if type(lane) is Prose:
+            self._text, self._word_event = lane, lane.word_event
+        elif lane is not None:
             # The reader is woken at the limit on a call's length, and when the call outgrows `hold`.
             last = scan.ceiling
             if call.index is None and call.ready and not call.on_trial:
                 last = min(last, call.start + call.hold)
-            room = last - scan.base - len(scan.buffer)
-            if type(lane) is Doze:
-                self._doze, self._quotes = lane, lane.quotes
-                self._room = lane.room if lane.room < room else room
-            elif not scan.buffer:
-                self._string, self._room = lane, room  # type: ignore[assignment]
-                self._index = call.index if lane.out is call.out else None  # type: ignore[union-attr]
+            self._lane = lane  # type: ignore[assignment]
+            self._held = scan.buffer
+            self._room = last - scan.base - len(scan.buffer)
+            self._index = call.index if scan.out is call.out else None
         events = self._events[:]
         self._events.clear()
         return events

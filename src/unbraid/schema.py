@@ -27,6 +27,7 @@ _TYPES_BY_NAME = {
 _TYPE_OF_VALUE = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 _BEYOND_TYPE = frozenset({*_COMBINERS, "$ref", "enum", "const", "nullable"})
+_BEYOND_SCALAR = _BEYOND_TYPE | {"properties", "items"}
 
 
 class Schema:
@@ -53,7 +54,8 @@ class Schema:
 
     def member(self, key: str) -> "Schema":
         if len(self._nodes) == 1 and isinstance(only := _mapping(self._nodes[0], "properties").get(key), dict):
-            return Schema([only], self._root)
+            is_plain = _BEYOND_SCALAR.isdisjoint(only) and type(name := only.get("type")) is str and name in _SCALARS
+            return _SCALARS[name] if is_plain else Schema([only], self._root)
         found = [child for node in self._nodes if isinstance(child := _mapping(node, "properties").get(key), dict)]
         return self._child(found or [child for node in self._nodes for child in _unlisted_member(node, key)])
 
@@ -152,3 +154,4 @@ def _mapping(node: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 UNKNOWN = Schema([], None)
+_SCALARS = {name: Schema([{"type": name}], None) for name in ("string", "integer", "number", "boolean")}

@@ -74,7 +74,7 @@ class Blocks:
             yield from self._surplus_brackets()
             return
         while (token := scan.expect(dialect.closer)) is None:
-            yield None
+            yield dialect.closer.undecided
         if token is OTHER and (yield from self._surplus_brackets()):
             while (token := scan.expect(dialect.closer)) is None:
                 yield None
@@ -105,7 +105,7 @@ class Blocks:
             any_whole = call.made > made_before
             try:
                 while token is None and (token := scan.expect(plan.in_section)) is None:
-                    yield None
+                    yield plan.in_section.undecided
                 if token is OTHER and lenient:
                     token = yield from self._stray_text(any_whole)
                 if token is CLOSE:

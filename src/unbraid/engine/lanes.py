@@ -1,47 +1,69 @@
 """Lanes: what a reader may yield so that it is not woken for chunks that hold nothing new to it.
 
-Most chunks are a word of prose or of a long string. Resuming a reader costs ten times what passing one on does, so the
-parser does it on the reader's terms. A lane lasts until the first chunk that it does not take.
+Resuming a reader costs twenty times what passing a chunk on does, so the parser does that on the reader's terms, until
+a chunk comes that the lane does not take.
 """
 
-import sys
+import string
 from collections.abc import Callable
 from typing import Protocol
 
-from msgspec import Struct
-
 from unbraid.events import Event
+
+_LONGEST_TOKEN = 16
+_MOST_REMEMBERED = 16_384
+_DIGITS = frozenset(string.digits)
+_remembering: list["Lane"] = []  # once for each move that it remembers
+
+Move = tuple[str, str, str, "Lane"]
+"""What a lane makes of a text: some JSON, the part of the text that this takes, the rest, and the lane to go on in."""
 
 
 class TextLane(Protocol):
-    """A chunk of prose that has no character of `wake` goes to `pass_on`."""
+    """A chunk of prose that has no character of `wake` goes to `pass_on`, and what that returns is one `event`."""
 
     wake: frozenset[str]
-    event: Callable[[str], Event] | None
-    """Set while no whitespace is held. Such a chunk that does not end in whitespace is then simply this event."""
+    event: Callable[[str], Event]
+    in_line: bool
+    """The text so far ends in a line that has begun, and none is held. A chunk that ends so too needs no `pass_on`."""
+    word_event: Callable[[str], Event] | None
+    """`event`, while that holds for every word: `in_line` is true, and `wake` has no letter and no whitespace."""
 
-    def pass_on(self, chunk: str, /) -> Callable[[str], Event] | None:
-        """Returns `event` if `wake` has no letter and no whitespace, so that a word needs no further test."""
-
-
-class StringLane(Protocol):
-    """A chunk in the middle of a string is appended to `out`, as JSON."""
-
-    out: list[str]
-    marker: str
-    """A chunk without this, which needs no escaping in JSON, is appended as it is."""
-
-    def translate(self, chunk: str, /) -> str | None:
-        """The JSON for any other chunk, or `None` if the reader has to see it."""
+    def pass_on(self, chunk: str, /) -> str: ...
 
 
-class Doze(Struct, gc=False):
-    """Chunks that have no character of `wake` can end nothing, so up to `room` characters of them wait for the next."""
+class Lane:
+    """A lane through markup or arguments. Its JSON goes to the scanner's `out`.
 
-    wake: frozenset[str]
-    room: int
-    quotes: int = sys.maxsize
-    """How many double quotes may pass. Those around a key begin no string that has to stream."""
+    A move depends on nothing but the lane and the text, and a model writes its punctuation in the same few tokens every
+    time. So lanes are shared between parsers, and remember their moves.
+    """
+
+    __slots__ = ("known", "marker")
+
+    def __init__(self, marker: str = "") -> None:
+        self.marker = marker
+        """Inside a string, a chunk without this that needs no escaping in JSON is passed on as it is."""
+        self.known: dict[str, Move | None] = {}
+
+    def follow(self, text: str) -> Move | None:
+        """The move for a chunk and the text that was held before it. `None` if the reader has to see them."""
+        raise NotImplementedError
+
+    def learn(self, text: str, chunk: str) -> Move | None:
+        if text in self.known:
+            return self.known.get(text)
+        move = self.follow(text)
+        if len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(text):  # Anything else seldom comes again.
+            if len(_remembering) >= _MOST_REMEMBERED:
+                forget_moves()
+            _remembering.append(self)
+            self.known[text] = move
+        return move
 
 
-Lane = TextLane | StringLane | Doze
+def forget_moves() -> None:
+    lanes = _remembering[:]
+    _remembering.clear()
+    for lane in lanes:
+        lane.known.clear()

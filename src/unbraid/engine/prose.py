@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from unbraid.engine.lanes import Lane, TextLane
 from unbraid.engine.scanner import END, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE, RunEnd, Stops, Token
 from unbraid.events import Content, Event, Reasoning
@@ -82,9 +83,10 @@ class Prose:
 
     __slots__ = (
         *("channel", "event", "fence", "has_text", "line_is_blank", "opening", "scan", "stop_tokens"),
-        *("ignores_words", "ticks", "wake"),
+        *("ignores_words", "in_line", "ticks", "wake", "word_event"),
     )
-    event: Callable[[str], Event] | None
+    event: Callable[[str], Event]
+    word_event: Callable[[str], Event] | None
 
     def __init__(self, scan: Scanner, channel: Channel, stop_tokens: Stops) -> None:
         self.scan = scan
@@ -113,9 +115,7 @@ class Prose:
             if pieces:
                 self.write(pieces.pop())
             if token is None:
-                self.ignores_words = stops.ignores_words and not self.ticks
-                self.wake = stops.wake | {"\n"} if self.ticks else stops.wake
-                yield self if scan.pos == scan.end else None
+                yield self._lane(stops)
             elif token is TICK:
                 if wants_fence and self.line_is_blank and not self.quoted and wants_fence():
                     return FENCE
@@ -128,13 +128,33 @@ class Prose:
             else:
                 return token
 
-    def pass_on(self, chunk: str) -> Callable[[str], Event] | None:
-        if chunk:
-            self.scan.base += len(chunk)
-            self.write(chunk)
+    def _lane(self, stops: Stops) -> Lane | TextLane | None:
         channel = self.channel
-        self.event = event = None if channel.gap or channel.blank or self.line_is_blank else channel.event
-        return event if self.ignores_words else None
+        if channel.blank or self.scan.pos < self.scan.end:
+            return stops.undecided
+        if not self.has_text:
+            return None
+        self.event = channel.event
+        self.ignores_words = stops.ignores_words and not self.ticks
+        self.wake = stops.wake | {"\n"} if self.ticks else stops.wake
+        self.pass_on("")
+        return self
+
+    def pass_on(self, chunk: str) -> str:
+        """What `write` comes to in the middle of a text, with no quoting about to change."""
+        channel, words = self.channel, chunk.rstrip(WHITESPACE)
+        gap, trailing = channel.gap, chunk[len(words) :]
+        self.line_is_blank = "\n" in trailing or (self.line_is_blank and not words)
+        if channel.holds_trailing:
+            chunk = words
+            if words and gap:
+                chunk = "".join(gap) + words
+                gap.clear()
+            if trailing:
+                gap.append(trailing)
+        self.in_line = in_line = not (gap or self.line_is_blank)
+        self.word_event = self.event if in_line and self.ignores_words else None
+        return chunk
 
     def only_stop_tokens_remain(self) -> Steps[bool]:
         while True:

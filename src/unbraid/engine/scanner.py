@@ -18,10 +18,10 @@ may `rewind` over text that it has looked ahead at, but never over the same text
 import re
 import sys
 from collections.abc import Generator
-from contextlib import suppress
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from unbraid.engine.lanes import Doze, Lane
+from unbraid.engine.lanes import Lane, TextLane
+from unbraid.engine.phrases import LONGEST_WORD, Phrase
 from unbraid.engine.stops import WHITESPACE, Stops, Token
 from unbraid.events import ProblemKind
 
@@ -35,9 +35,8 @@ TOO_LONG = "too long"
 NEVER = sys.maxsize
 
 _Result = TypeVar("_Result")
-Steps = Generator[Lane | None, None, _Result]
+Steps = Generator[Lane | TextLane | None, None, _Result]
 
-_DONE = Doze(frozenset(), 0)
 _skip_whitespace = re.compile(f"[{WHITESPACE}]*").match
 
 
@@ -55,11 +54,11 @@ class Cut(Exception):
 
 class Scanner:
     __slots__ = (
-        *("base", "buffer", "ceiling", "cut", "end", "ended", "inner", "keeping", "kept", "marker_edge", "origin"),
-        *("dangling", "passed", "pos", "slow_until", "waiting"),
+        *("base", "buffer", "ceiling", "cut", "end", "ended", "keeping", "kept", "marker_edge", "origin"),
+        *("lane", "out", "passed", "pos", "slow_until", "takes_phrases"),
     )
 
-    def __init__(self, text: str = "", ended: bool = False) -> None:
+    def __init__(self, text: str = "", ended: bool = False, takes_phrases: bool = True) -> None:
         self.buffer = text
         self.pos = 0
         self.end = len(text)  # of what readers may see: the buffer's end, or the ceiling
@@ -71,39 +70,23 @@ class Scanner:
         self.keeping = False
         self.ended = ended
         self.cut = False
-        self.passed: list[str] = []  # chunks that a string's lane has taken since the last run
-        self.dangling = False  # they end in a backslash that the lane could not yet translate
-        self.waiting: list[str] = []  # chunks that have come while dozing
-        self.inner: Steps[None] | None = None  # see `directly`
+        self.passed: list[str] = []  # text that lanes have taken since the last run
+        self.out: list[str] = []  # where their JSON goes
+        self.lane: Lane | None = None  # the one that they have come to
+        self.takes_phrases = takes_phrases
         self.slow_until = 0  # a shortcut that scans far ahead has failed, and is not tried again before this offset
 
-    def run(self, reader: Steps[None], chunk: str) -> Lane | None:
+    def run(self, reader: Steps[None], chunk: str) -> Lane | TextLane | None:
         """Give a reader one more chunk. Returns its lane, if it has one."""
         if self.passed:
-            passed = "".join(self.passed)
-            if self.dangling:
-                passed, chunk, self.dangling = passed[:-1], passed[-1] + chunk, False
-            self.kept.append(passed)
-            self.base += len(passed)
+            if passed := "".join(self.passed):
+                self.kept.append(passed)
+                self.base += len(passed)
             self.passed.clear()
-        elif self.waiting:
-            chunk = "".join(self.waiting) + chunk
-            self.waiting.clear()
         self.buffer = buffer = self.buffer + chunk
         size, room = len(buffer), self.ceiling - self.base
         self.end = size if size < room else room
-        if self.inner is None:
-            lane = next(reader, None)
-        else:
-            try:
-                lane = next(self.inner, _DONE)
-            except (Broken, Cut) as error:
-                self.inner, lane = None, None
-                with suppress(StopIteration):
-                    lane = reader.throw(error)
-            if lane is _DONE:
-                self.inner = None
-                lane = next(reader, None)
+        lane = next(reader, None)
         if pos := self.pos:
             buffer = self.buffer
             if self.keeping:
@@ -112,12 +95,6 @@ class Scanner:
             self.base += pos
             self.pos = 0
         return lane
-
-    def directly(self, steps: Steps[None]) -> Steps[None]:
-        """Like `yield from steps`, but each chunk resumes them directly and not through every caller above them."""
-        if (lane := next(steps, _DONE)) is not _DONE:
-            self.inner = steps
-            yield lane
 
     # Reading
 
@@ -154,12 +131,8 @@ class Scanner:
         pieces: list[str] = []
         last = self.base + self.pos + limit
         while (token := self.until(stops, pieces, last)) is None:
-            yield self.doze(stops, last - self.base - self.pos)
+            yield stops.unmarked if last - self.base - self.pos >= LONGEST_WORD else None
         return "".join(pieces), token
-
-    def doze(self, stops: Stops, room: int = NEVER) -> Doze | None:
-        """The lane for a reader that `until` has left waiting, and that sends nothing before it finds a marker."""
-        return Doze(stops.wake, room) if stops.wake and self.pos == self.end else None
 
     def expect(self, stops: Stops) -> Token | None:
         """Consume whitespace, and then one of the markers if it stands there."""
@@ -215,6 +188,18 @@ class Scanner:
         self.pos = found.end()
         return found[0]
 
+    def phrase(self, phrase: Phrase) -> re.Match[str] | Literal[False] | None:
+        """Consume a phrase. `False` if the text is not that phrase, and has to be read piece by piece."""
+        if not self.takes_phrases:
+            return False
+        if self.pos < self.end:
+            if (found := phrase.match(self.buffer, self.pos, self.end)) is None:
+                return False
+            if found.lastgroup is not None:
+                self.pos = found.end()
+                return found
+        return None if self.is_open() else False
+
     def waits_for(self, beginning: re.Pattern[str]) -> bool:
         """Whether all that is left is this beginning of something, and the rest may yet come."""
         return beginning.fullmatch(self.buffer, self.pos, self.end) is not None and self.more_may_come()
@@ -223,6 +208,10 @@ class Scanner:
         """Whether all that is left is the beginning of one of these markers."""
         found = stops.pattern.match(self.buffer, self.pos, self.end)
         return found is not None and not found.lastindex
+
+    def is_open(self) -> bool:
+        """Whether a later chunk can add to what readers see."""
+        return not self.ended and self.end == len(self.buffer)
 
     def more_may_come(self) -> bool:
         """Asked when a reader needs text that is not there. Inside a call, that may be the end of the call."""

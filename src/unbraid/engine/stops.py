@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from unbraid.declaration import Marker, spellings
+from unbraid.engine import phrases
+from unbraid.engine.lanes import Lane
+from unbraid.engine.phrases import LONGEST_WORD, Step
+from unbraid.engine.phrases import WHITESPACE as WHITESPACE
 
-WHITESPACE = " \t\r\n"
 NEEDS_JSON_ESCAPE = frozenset('"\\' + "".join(map(chr, range(32))))
 
 # Both are bounded so that a marker's beginning, which the scanner has to hold and look at again, is bounded too.
@@ -42,11 +45,6 @@ def any_of(options: Iterable[str]) -> str:
     return "|".join("".join(atoms(spelling)) for spelling in sorted(options, key=len, reverse=True)) or "(?!)"
 
 
-def _beginnings(steps: list[str]) -> str:
-    """A pattern for the steps cut short by the end of the text."""
-    return "".join(rf"{step}(?:\Z|" for step in steps[:-1]) + "(?!)" + ")" * (len(steps) - 1)
-
-
 class Stops:
     """Markers to look for, each standing for a token. Of equal spellings the first counts; of others, the longest.
 
@@ -64,7 +62,7 @@ class Stops:
         self.ignores_words = not any(char.isalpha() or char.isspace() for char in self.wake)
         unescaped = self.wake - NEEDS_JSON_ESCAPE
         self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
-        """A `StringLane`'s marker."""
+        """The marker of a lane through a string."""
         self.last_characters = frozenset(spelling[-1] for spelling in self._meanings)
 
     def skip(self, text: str, start: int, end: int) -> int:
@@ -79,15 +77,40 @@ class Stops:
             start = window_end
         return start
 
+    def may_begin_in(self, text: str) -> bool:
+        return any(map(text.__contains__, self.wake))
+
+    def step(self, token: Token) -> Step:
+        """A token's first spelling, for a phrase. It never matches if a longer marker could stand in its place."""
+        spelling = next((spelling for spelling, meaning in self._meanings.items() if meaning is token), "")
+        found = self.pattern.match(spelling.replace("{suffix}", ""))
+        is_decisive = found and found.lastindex and self.tokens[found.lastindex] is token
+        return phrases.one_of(atoms(spelling)) if is_decisive else phrases.IMPOSSIBLE
+
+    @cached_property
+    def undecided(self) -> Lane:
+        """The lane for a reader that `expect` has left waiting."""
+        return phrases.unfinished(f"{phrases.SPACE.whole}(?:{self._beginnings})?")
+
+    @cached_property
+    def unmarked(self) -> Lane:
+        """The lane for a reader that `until` has left waiting, and that sends nothing before it finds a marker."""
+        outside = f"[^{re.escape(''.join(sorted(self.wake)))}]" if self.wake else "."
+        return phrases.unfinished(f"{outside}{{0,{LONGEST_WORD}}}(?:{self._beginnings})?")
+
+    @cached_property
+    def _beginnings(self) -> str:
+        every = (atoms(spelling) for spelling in self._meanings)
+        return "|".join(phrases.beginnings(each) for each in every if len(each) > 1) or "(?!)"
+
     @cached_property
     def _alternatives(self) -> tuple[str, str, list[Token]]:
         steps = {spelling: atoms(spelling) for spelling in sorted(self._meanings, key=len, reverse=True)}
-        beginnings = "|".join(_beginnings(each) for each in steps.values() if len(each) > 1) or "(?!)"
         # A marker that also begins a longer one must not match until the text shows which of them it is.
         doubtful = [s for s in steps if any(o != s and steps[o][: len(steps[s])] == steps[s] for o in steps)]
         certain = [s for s in steps if s not in doubtful]
         first, last = (["".join(steps[s]) + "()" for s in group] for group in (certain, doubtful))
-        more_to_come = [*first, *([beginnings] if beginnings != "(?!)" else []), *last]
+        more_to_come = [*first, *([self._beginnings] if self._beginnings != "(?!)" else []), *last]
         tokens = [None, *(self._meanings[s] for s in (*certain, *doubtful))]
         return "|".join(more_to_come) or "(?!)", "|".join(first + last) or "(?!)", tokens
 
@@ -118,3 +141,8 @@ class RunEnd(Stops):
         super().__init__()
         outside = f"[{inside[1:]}]" if inside.startswith("^") else f"[^{inside}]"
         self._alternatives = (outside + "()", outside + "()", [None, CHARACTER])
+        self._inside = inside
+
+    @cached_property
+    def unmarked(self) -> Lane:
+        return phrases.unfinished(f"[{self._inside}]{{0,{LONGEST_WORD}}}")

@@ -1,41 +1,53 @@
-"""The `StringLane` of a string with backslash escapes."""
+"""Strings with backslash escapes."""
 
 import re
 from collections.abc import Callable
 
-from unbraid.engine.scanner import Scanner
+from unbraid.engine.builder import Repairs
+from unbraid.engine.lanes import Move
+from unbraid.engine.scanner import END, Broken, Scanner
+from unbraid.syntax.literals import NEVER_ENDS, String
 
-_MOST_REMEMBERED = 512
-"""The few tokens that hold escapes come again and again, so a string remembers this many translations."""
 
+class EscapedString(String):
+    """`run` matches text that `to_json` can translate, and `unfinished` the beginning of an escape."""
 
-class EscapedString:
-    """`run` matches text that can be translated without a repair, and `to_json` translates it."""
-
-    __slots__ = ("_known", "_quote", "_run", "_scan", "_to_json", "marker", "out")
+    __slots__ = ("run", "to_json", "unfinished")
 
     def __init__(
-        self, scan: Scanner, out: list[str], quote: str, run: re.Pattern[str], to_json: Callable[[str], str] = str
+        self, quote: str, run: re.Pattern[str], unfinished: re.Pattern[str], to_json: Callable[[str], str] = str
     ) -> None:
-        self._scan = scan
-        self._run = run
-        self._to_json = to_json
-        self._quote = self.marker = quote
-        self._known: dict[str, tuple[str, bool, str]] = {}
-        self.out = out
+        super().__init__(quote)
+        self.run = run
+        self.unfinished = unfinished
+        self.to_json = to_json
 
-    def translate(self, chunk: str) -> str | None:
-        # Tokenizers often cut right after a backslash, which then waits for the next chunk.
-        text = "\\" + chunk if self._scan.dangling else chunk
-        if (step := self._known.get(text)) is None:
-            if text[:1] == self._quote:
-                return None
-            run = self._run.match(text)[0]  # type: ignore[index]
-            dangling = run != text
-            if (dangling and run + "\\" != text) or "\n" in run:
-                return None
-            step = self._to_json(run), dangling, "" if dangling else self._quote
-            if len(self._known) < _MOST_REMEMBERED:
-                self._known[text] = step
-        piece, self._scan.dangling, self.marker = step
-        return piece
+    def check_newlines(self, run: str, repairs: Repairs) -> None:
+        """Note any repair that the newlines in a run need."""
+
+    def read_irregular(self, scan: Scanner, repairs: Repairs) -> str:
+        """Consume the character or the escape at which a run has stopped, and return its JSON."""
+        raise NotImplementedError
+
+    def advance(self, scan: Scanner, out: list[str], repairs: Repairs) -> bool:
+        while True:
+            if scan.pos < scan.end and (run := scan.consume(self.run)):
+                if "\n" in run:
+                    self.check_newlines(run, repairs)
+                out.append(self.to_json(run))
+            char = scan.peek()
+            if char == self.marker:
+                scan.pos += 1
+                return True
+            if char is END:
+                raise Broken(NEVER_ENDS)
+            if char is None or scan.waits_for(self.unfinished):
+                return False
+            out.append(self.read_irregular(scan, repairs))
+
+    def follow(self, text: str) -> Move | None:
+        run = self.run.match(text)[0]  # type: ignore[index]
+        rest = text[len(run) :]
+        if "\n" in run or (rest and not self.unfinished.fullmatch(rest)):
+            return None
+        return self.to_json(run), run, rest, self

@@ -4,9 +4,10 @@ from unbraid.engine.builder import CallBuilder
 from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
 from unbraid.engine.stops import Stops
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
-from unbraid.syntax.json_strings import decode, read_string
+from unbraid.syntax.json_strings import JSON_STRING, decode
 from unbraid.syntax.json_values import JSON, read_json_word
 from unbraid.syntax.literals import unexpected
+from unbraid.syntax.values import ValueReader
 
 
 def read_arguments(call: CallBuilder, char: str) -> Steps[None]:
@@ -14,7 +15,7 @@ def read_arguments(call: CallBuilder, char: str) -> Steps[None]:
     scan, out = call.scan, call.out
     if char == "{":
         scan.back()
-        yield from scan.directly(JSON.read_value(scan, out, call.repairs, call.limits.depth))
+        yield from ValueReader(JSON, scan, out, call.repairs, call.limits.depth).read()
         out.pop()
     elif char == '"':
         yield from _read_encoded(call)
@@ -33,7 +34,7 @@ def _read_encoded(call: CallBuilder) -> Steps[None]:
     reader = _read_decoded(inner, call)
     pieces: list[str] = []
     fault: Broken | None = None
-    outer = read_string(call.scan, pieces, call.repairs)
+    outer = JSON_STRING.read(call.scan, pieces, call.repairs)
     while not inner.ended:
         try:
             inner.ended = next(outer, END) is END
@@ -60,7 +61,7 @@ def _read_decoded(scan: Scanner, call: CallBuilder) -> Steps[None]:
     if char != "{":
         raise Broken("the arguments are a string that holds no JSON object")
     scan.back()
-    yield from JSON.read_value(scan, call.out, call.repairs, call.limits.depth)
+    yield from ValueReader(JSON, scan, call.out, call.repairs, call.limits.depth).read()
     call.out.pop()
     while (char := scan.next_char()) is None:
         yield None

@@ -4,16 +4,19 @@ import json
 
 from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
+from unbraid.engine.phrases import SPACE, Step, literal, phrase, word
 from unbraid.engine.scanner import END, OTHER, Broken, Steps
 from unbraid.engine.stops import Stops, Token
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.json_arguments import read_arguments
-from unbraid.syntax.json_strings import decode, read_string
+from unbraid.syntax.json_strings import JSON_STRING, decode
 from unbraid.syntax.json_values import JSON
-from unbraid.syntax.listing import ListedCalls, read_name
-from unbraid.syntax.literals import BEFORE_KEY, IN_KEY, unexpected
+from unbraid.syntax.listing import ListedCalls, read_name, while_offered
+from unbraid.syntax.literals import unexpected
+from unbraid.syntax.values import ValueReader
 
 _NAME, _ARGUMENTS, _ID, _IGNORED, _OBJECT_END = "name", "arguments", "id", "ignored", "object end"
+_BRACE_IS_NEXT = Step(r"(?=\{)", r"\Z")
 
 
 class JsonCallReader(ListedCalls):
@@ -26,6 +29,12 @@ class JsonCallReader(ListedCalls):
         # Keys are matched as markers, so that a JSON answer is known not to be a call at its first wrong letter.
         keys = [(role, [json.dumps(key, ensure_ascii=False)]) for key, role in self._roles.items()]
         self._members = Stops((_OBJECT_END, "}"), *keys)
+        name = SPACE, self._members.step(_NAME), literal(":"), SPACE, literal('"'), word(), literal('"')
+        self._usual_name = phrase(*name)
+        arguments = SPACE, self._members.step(_ARGUMENTS), literal(":"), SPACE, _BRACE_IS_NEXT
+        self._usual_arguments = phrase(*arguments)
+        self._up_to_arguments = phrase(*name, literal(","), *arguments)
+        self.opening = phrase(SPACE, literal("{"), *name)
 
     def begins_call(self, char: str) -> bool:
         return char == "{"
@@ -37,24 +46,25 @@ class JsonCallReader(ListedCalls):
         scan, char = call.scan, "{"
         has_arguments = has_strangers = False
         while char != "}":
-            while (role := scan.expect(self._members)) is None:
-                yield None if call.bare and not call.ready else IN_KEY if scan.pos < scan.end else BEFORE_KEY
+            usual = lane = self._usual_arguments if call.name else self._usual_name
+            if call.bare and not call.name and not has_arguments:  # Nothing is sent until its arguments begin.
+                lane = self._up_to_arguments
+            if call.bare and not call.name and (tools := call.tools) is not None:
+                usual, lane = while_offered(usual, names := tuple(tools)), while_offered(lane, names)
+            while (found := scan.phrase(usual)) is None:
+                yield lane
+            if not found:
+                role, first = yield from self._read_key(call)
+            else:
+                role, first = (_ARGUMENTS, scan.next_char() or END) if call.name else (_NAME, END)
             if role is _OBJECT_END:
                 if char == ",":
                     call.repairs["there was a trailing comma"] = None
                 break
-            if role is OTHER or role is END:
-                role = yield from self._other_key(call)
-            while (colon := scan.next_char()) is None:
-                yield None
-            if colon != ":":
-                raise unexpected(scan, colon, "a colon")
-            while (first := scan.next_char()) is None:
-                yield None
             if role is _NAME:
                 if call.name:
                     raise Broken("the call has two names")
-                call.set_name((yield from _read_name(call, first)), call.id)
+                call.set_name(found[1] if found else (yield from _read_name(call, first)), call.id)
             elif role is _ARGUMENTS and not has_arguments:
                 has_arguments = True
                 if call.bare and call.name and first == "{":
@@ -78,13 +88,30 @@ class JsonCallReader(ListedCalls):
                 raise Broken("the call has other members, but no arguments")
             call.out.append("{")
 
+    def _read_key(self, call: CallBuilder) -> Steps[tuple[Token, str]]:
+        """A member's role, and the first character of its value."""
+        scan = call.scan
+        while (role := scan.expect(self._members)) is None:
+            yield self._members.undecided
+        if role is _OBJECT_END:
+            return role, END
+        if role is OTHER or role is END:
+            role = yield from self._other_key(call)
+        while (colon := scan.next_char()) is None:
+            yield None
+        if colon != ":":
+            raise unexpected(scan, colon, "a colon")
+        while (first := scan.next_char()) is None:
+            yield None
+        return role, first
+
     def _other_key(self, call: CallBuilder) -> Steps[Token]:
         if call.bare:
             raise Broken("the object has a member that no call has")
         if (char := call.scan.next_char() or END) != '"':
             raise unexpected(call.scan, char, "a key in double quotes")
         pieces: list[str] = []
-        yield from read_string(call.scan, pieces, call.repairs)
+        yield from JSON_STRING.read(call.scan, pieces, call.repairs)
         return self._roles.get(decode(pieces), OTHER)
 
     def _read_keyed(self, call: CallBuilder) -> Steps[None]:
@@ -124,7 +151,7 @@ def _read_bounded_string(call: CallBuilder) -> Steps[str]:
     ceiling, own_ceiling = scan.ceiling, scan.base + scan.pos + call.limits.name_length + 1
     scan.set_ceiling(min(ceiling, own_ceiling))
     try:
-        yield from read_string(scan, pieces, call.repairs)
+        yield from JSON_STRING.read(scan, pieces, call.repairs)
     except Broken as error:
         if error.kind == "limit" and own_ceiling <= ceiling:
             error.message = "the tool's name is longer than the limit"
@@ -142,5 +169,5 @@ def _skip_value(call: CallBuilder, role: Token, first: str) -> Steps[str]:
         raise unexpected(call.scan, first, "a string")
     call.scan.back()
     pieces: list[str] = []
-    yield from JSON.read_value(call.scan, pieces, call.repairs, call.limits.depth)
+    yield from ValueReader(JSON, call.scan, pieces, call.repairs, call.limits.depth).read()
     return "".join(pieces)

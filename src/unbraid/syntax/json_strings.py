@@ -4,11 +4,9 @@ import json
 import re
 
 from unbraid.engine.builder import Repairs
-from unbraid.engine.scanner import END, Broken, Scanner, Steps
+from unbraid.engine.scanner import Scanner
 from unbraid.syntax.escaped_string import EscapedString
 from unbraid.syntax.literals import escape
-
-NEVER_ENDS = "a string never ends"
 
 PLAIN = r'[^"\\\x00-\x1f]'
 ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
@@ -21,37 +19,24 @@ _VALID_RUN = re.compile(rf'{PLAIN}*(?:\\(?:["\\/bfnrt]|(?!{_HIGH}(?:{_BEGUN})?\Z
 _UNFINISHED_ESCAPE = re.compile(rf"{_BEGUN}|\\{_HIGH}(?:{_BEGUN})?")
 
 
-def read_string(scan: Scanner, out: list[str], repairs: Repairs, closing: str = "") -> Steps[None]:
-    """Read from after a string's opening quote to after its closing one. `out` gets what lies between, valid."""
-    if scan.end - scan.pos > LONG and scan.base + scan.pos >= scan.slow_until:
-        _pass_long_string(scan, out)
-    lane = None
-    while True:
-        if scan.pos < scan.end and (run := scan.consume(_VALID_RUN)):
-            out.append(run)
-        char = scan.peek()
-        if char == '"':
-            scan.pos += 1
-            out.append(closing)
-            return
-        if char is None:
-            lane = lane or EscapedString(scan, out, '"', _VALID_RUN)
-            lane.marker = '"'
-            yield lane
-        elif char is END:
-            raise Broken(NEVER_ENDS)
-        elif char != "\\":
-            scan.pos += 1
-            out.append(escape(char))
-            repairs["a string held raw control characters"] = None
-        elif scan.waits_for(_UNFINISHED_ESCAPE):
-            yield None
-        elif valid := scan.consume(ESCAPE):
-            out.append(valid)
-        else:
-            scan.pos += 1
-            out.append("\\\\")
-            repairs["a string held an invalid escape"] = None
+class _JsonString(EscapedString):
+    __slots__ = ()
+
+    def advance(self, scan: Scanner, out: list[str], repairs: Repairs) -> bool:
+        if scan.end - scan.pos > LONG and scan.base + scan.pos >= scan.slow_until:
+            _pass_long_string(scan, out)
+        return EscapedString.advance(self, scan, out, repairs)
+
+    def read_irregular(self, scan: Scanner, repairs: Repairs) -> str:
+        if valid := scan.consume(ESCAPE):
+            return valid
+        char = scan.buffer[scan.pos]
+        scan.pos += 1
+        repairs["a string held an invalid escape" if char == "\\" else "a string held raw control characters"] = None
+        return escape(char)
+
+
+JSON_STRING = _JsonString('"', _VALID_RUN, _UNFINISHED_ESCAPE)
 
 
 def _pass_long_string(scan: Scanner, out: list[str]) -> None:
@@ -68,6 +53,6 @@ def _pass_long_string(scan: Scanner, out: list[str]) -> None:
 
 
 def decode(pieces: list[str]) -> str:
-    """The value of what `read_string` gave."""
+    """The value of what `JSON_STRING` gave."""
     text = "".join(pieces)
     return json.loads(f'"{text}"') if "\\" in text else text

@@ -6,13 +6,13 @@ import re
 from unbraid.engine.builder import Repairs
 from unbraid.engine.scanner import Broken, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE
-from unbraid.syntax.json_strings import ESCAPE, LONG, PLAIN, read_string
-from unbraid.syntax.literals import NUMBER, PYTHON_CONSTANTS, Literals, is_json_word, read_word, unexpected
+from unbraid.syntax.json_strings import ESCAPE, JSON_STRING, LONG, PLAIN
+from unbraid.syntax.literals import NUMBER, PYTHON_CONSTANTS, Literals, String, is_json_word, read_word, unexpected
 
 _LONGEST_STEP = 16_384
 _SHORT_NUMBER = NUMBER.replace("]*", "]{0,32}").replace("]+", "]{1,32}")
-_SIMPLE_KEY, _SIMPLE_KEY_BEGUN = re.compile(r'"\w{1,32}": ?'), re.compile(r'"\w{0,32}"?')
-_SIMPLE_MEMBERS = re.compile(rf'(?:{_SIMPLE_KEY.pattern}(?:{_SHORT_NUMBER}|true|false|null), ?(?=")){{1,100}}')
+_SIMPLE_KEY = r'"\w{1,32}": ?'
+_SIMPLE_MEMBERS = re.compile(rf"(?:{_SIMPLE_KEY}(?:{_SHORT_NUMBER}|true|false|null), ?){{0,100}}{_SIMPLE_KEY}")
 
 
 @functools.cache
@@ -31,21 +31,19 @@ def _shallow_values(in_list: bool) -> re.Pattern[str]:
 
 
 class JsonLiterals(Literals):
+    quotes = ('"',)
+
+    def open_string(self, char: str, scan: Scanner) -> String:
+        return JSON_STRING
+
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
-        if char != '"':
-            return read_json_word(scan, out, repairs)
-        out.append(char)
-        return read_string(scan, out, repairs, char)
+        return read_json_word(scan, out, repairs)
 
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
-        if char != '"':
-            raise unexpected(scan, char, "a key in double quotes")
-        out.append(char)
-        return read_string(scan, out, repairs, char)
+        raise unexpected(scan, char, "a key in double quotes")
 
-    def simple_key(self, scan: Scanner, out: list[str]) -> str | None:
-        out.append(scan.consume(_SIMPLE_MEMBERS))
-        return scan.consume(_SIMPLE_KEY) or (None if scan.waits_for(_SIMPLE_KEY_BEGUN) else "")
+    def simple_key(self, scan: Scanner) -> str:
+        return scan.consume(_SIMPLE_MEMBERS) if scan.end - scan.pos > 3 else ""
 
     def whole_values(self, scan: Scanner, in_list: bool) -> str:
         start = scan.pos - 1

@@ -1,7 +1,11 @@
 """Calls that end by themselves, and so can follow one another under one opener, with or without brackets."""
 
+import functools
+import re
+
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.scanner import OTHER, Broken, Cut, Steps
+from unbraid.engine.phrases import Phrase
+from unbraid.engine.scanner import NEVER, OTHER, Broken, Cut, Steps
 from unbraid.engine.stops import Stops
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
 from unbraid.syntax.literals import unexpected
@@ -39,7 +43,24 @@ def read_name(call: CallBuilder, steps: Steps[str]) -> Steps[str]:
         raise
 
 
+@functools.lru_cache(maxsize=128)
+def while_offered(phrase: Phrase, names: tuple[str, ...]) -> Phrase:
+    """A phrase whose first group is a tool's name, for as long as that could be one of these."""
+
+    def match(text: str, start: int = 0, end: int = NEVER) -> re.Match[str] | None:
+        found = phrase.match(text, start, end)
+        if found is None or (name := found[1]) is None or name in names:
+            return found
+        is_growing = found.lastgroup is None and found.end(1) == found.end()
+        return found if is_growing and any(offered.startswith(name) for offered in names) else None
+
+    return Phrase(match)
+
+
 class ListedCalls:
+    opening: Phrase | None = None
+    """The lane up to the end of the first call's name."""
+
     def __init__(self, frame: Frame) -> None:
         self._has_closer = bool(frame.closers)
         self._after_calls = Stops((CLOSE, frame.closers), (BOUNDARY, frame.boundaries))
@@ -54,7 +75,7 @@ class ListedCalls:
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
         while (char := scan.next_char()) is None:
-            yield None
+            yield self.opening
         if in_brackets := char == "[":
             while (char := scan.next_char()) is None:
                 yield None
@@ -84,6 +105,8 @@ class ListedCalls:
             scan.back()
             if token is not OTHER:  # A separator that only markup follows is markup too.
                 call.mark()
+        elif self._has_closer and not (in_brackets or call.bare):
+            return True  # Whoever reads the closer would skip the same whitespace again.
         scan.rewind(call.start)
         if in_brackets:
             call.report_after_call("the list of calls was not closed")

@@ -9,7 +9,8 @@ from unbraid.engine.stops import WHITESPACE, RunEnd
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.listing import ListedCalls, read_name
 from unbraid.syntax.literals import escape, unexpected
-from unbraid.syntax.python_values import PYTHON, QUOTES, read_to_quote
+from unbraid.syntax.python_values import PYTHON, QUOTES, python_string
+from unbraid.syntax.values import ValueReader
 
 # Wider than Python's identifiers, because templates write whatever names the tools have.
 _NAME_END = RunEnd(r"\w.:/\-")
@@ -58,7 +59,7 @@ class PythonCallReader(ListedCalls):
             if self._loose_quotes and char in QUOTES:
                 yield from self._read_loose_string(call, char)
             else:
-                yield from scan.directly(PYTHON.read_value(scan, out, call.repairs, limits.depth - 1))
+                yield from ValueReader(PYTHON, scan, out, call.repairs, limits.depth - 1).read()
             while (char := scan.next_char()) is None:
                 yield None
             if char == ")":
@@ -78,7 +79,7 @@ class PythonCallReader(ListedCalls):
     def _read_loose_string(self, call: CallBuilder, quote: str) -> Steps[None]:
         scan, out = call.scan, call.out
         unchecked = scan.offset
-        yield from PYTHON.read_value(scan, out, call.repairs, 0)
+        yield from ValueReader(PYTHON, scan, out, call.repairs, 0).read()
         out.pop()
         first_doubt = None
         while True:
@@ -90,7 +91,7 @@ class PythonCallReader(ListedCalls):
             first_doubt = first_doubt or here
             call.repairs["a string held unescaped quotes"] = None
             out.append(escape(quote))
-            yield from read_to_quote(quote, scan, out, call.repairs)
+            yield from python_string(quote).read(scan, out, call.repairs)
             text, unchecked = scan.since(unchecked), scan.offset
             if any(marker in text for marker in self._markup):
                 # The string has run into the next call, so its first doubtful quote did end it.

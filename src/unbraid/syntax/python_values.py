@@ -1,15 +1,16 @@
 """Python literals, translated to JSON as they arrive. Nothing is evaluated."""
 
+import functools
 import re
 import unicodedata
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from unbraid.engine.builder import Repairs
 from unbraid.engine.scanner import END, Broken, Scanner, Steps
 from unbraid.engine.stops import Stops
 from unbraid.syntax.escaped_string import EscapedString
-from unbraid.syntax.json_strings import NEVER_ENDS, decode
-from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word, read_word
+from unbraid.syntax.json_strings import decode
+from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, String, escape, is_json_word, read_word
 
 QUOTES = ("'", '"')
 
@@ -35,6 +36,15 @@ _DECIMAL = re.compile(r"([-+]?)(?=\.?[0-9])([0-9_]*)(?:(\.)([0-9_]*))?([eE][-+]?
 class PythonLiterals(Literals):
     closers: ClassVar[dict[str, str]] = {"{": "}", "[": "]", "(": ")"}
     allows_trailing_comma = True
+    quotes = QUOTES
+
+    def open_string(self, char: str, scan: Scanner) -> String | Literal[False] | None:
+        if scan.pos < scan.end:
+            return scan.buffer[scan.pos] != char and python_string(char)  # Two quotes may be the first of three.
+        if not scan.is_open():
+            return False
+        scan.back()
+        return None
 
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         prefix = ""
@@ -65,7 +75,7 @@ def read_string(quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw
     while (char := scan.peek()) is None:
         yield None
     if char != quote:
-        yield from read_to_quote(quote, scan, out, repairs, raw)
+        yield from python_string(quote, raw).read(scan, out, repairs)
         return
     scan.pos += 1
     while (char := scan.peek()) is None:
@@ -74,7 +84,7 @@ def read_string(quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw
         return
     scan.pos += 1
     while True:
-        yield from read_to_quote(quote, scan, out, repairs, raw, multiline=True)
+        yield from python_string(quote, raw, is_multiline=True).read(scan, out, repairs)
         scan.pos -= 1
         while (token := scan.expect(_TRIPLE[quote])) is None:
             yield None
@@ -83,33 +93,28 @@ def read_string(quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw
         out.append(escape(quote))
 
 
-def read_to_quote(
-    quote: str, scan: Scanner, out: list[str], repairs: Repairs, raw: bool = False, multiline: bool = False
-) -> Steps[None]:
-    """Read a string's text, and the next quote that no backslash escapes."""
-    pattern, to_json = (_RAW_RUN[quote], escape) if raw else (_RUN[quote], _run_as_json)
-    lane = None
-    while True:
-        if run := scan.consume(pattern):
-            if not multiline and "\n" in run and _has_raw_newline(run):
-                repairs["a string held raw newlines"] = None
-            out.append(to_json(run))
-        char = scan.peek()
-        if char == quote:
-            scan.pos += 1
-            return
-        if char is None:
-            lane = lane or EscapedString(scan, out, quote, pattern, to_json)
-            lane.marker = quote
-            yield lane
-        elif char is END:
-            raise Broken(NEVER_ENDS)
-        elif scan.waits_for(_LONE_BACKSLASH if raw else _UNFINISHED_ESCAPE):
-            yield None
-        elif raw:
-            out.append(escape(scan.consume(_RAW_PAIR)))
+class _PythonString(EscapedString):
+    """Up to the next quote that no backslash escapes."""
+
+    __slots__ = ("_is_multiline", "_is_raw")
+
+    def __init__(self, quote: str, is_raw: bool = False, is_multiline: bool = False) -> None:
+        if is_raw:
+            super().__init__(quote, _RAW_RUN[quote], _LONE_BACKSLASH, escape)
         else:
-            out.append(_rare_escape(scan.consume(_ANY_ESCAPE)))
+            super().__init__(quote, _RUN[quote], _UNFINISHED_ESCAPE, _run_as_json)
+        self._is_raw = is_raw
+        self._is_multiline = is_multiline
+
+    def check_newlines(self, run: str, repairs: Repairs) -> None:
+        if not self._is_multiline and _has_raw_newline(run):
+            repairs["a string held raw newlines"] = None
+
+    def read_irregular(self, scan: Scanner, repairs: Repairs) -> str:
+        return escape(scan.consume(_RAW_PAIR)) if self._is_raw else _rare_escape(scan.consume(_ANY_ESCAPE))
+
+
+python_string = functools.cache(_PythonString)
 
 
 def _run_as_json(run: str) -> str:

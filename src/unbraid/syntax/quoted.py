@@ -1,30 +1,54 @@
 """`{s:<|"|>x<|"|>,n:2}`: bare keys, and raw strings between quote tokens."""
 
-import re
 from json.encoder import encode_basestring
 
 from unbraid.declaration import Quoted
 from unbraid.engine.builder import CallBuilder, Repairs
+from unbraid.engine.lanes import Move
+from unbraid.engine.phrases import phrase, word
 from unbraid.engine.scanner import END, Broken, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
-from unbraid.syntax.json_strings import NEVER_ENDS
 from unbraid.syntax.json_values import read_json_word
-from unbraid.syntax.literals import Literals
-from unbraid.syntax.raw_string import RawString
+from unbraid.syntax.literals import NEVER_ENDS, Literals, String, escape
+from unbraid.syntax.values import ValueReader
 
 _QUOTE, _COLON = "quote", "colon"
-_SIMPLE_KEY = re.compile(r"\w{1,32}:")
+
+
+class _QuotedString(String):
+    __slots__ = ("_quote",)
+
+    def __init__(self, quote: Stops) -> None:
+        super().__init__(quote.sole_wake)
+        self._quote = quote
+
+    def advance(self, scan: Scanner, out: list[str], repairs: Repairs) -> bool:
+        pieces: list[str] = []
+        try:
+            token = scan.until(self._quote, pieces)
+        finally:  # A call that is withdrawn here has sent the same, however its text was cut.
+            out += map(escape, pieces)
+        if token is END:
+            raise Broken(NEVER_ENDS)
+        if token is not None:
+            scan.take()
+        return token is not None
+
+    def follow(self, text: str) -> Move | None:
+        return None if self._quote.may_begin_in(text) else (escape(text), text, "", self)
 
 
 class QuotedArguments(Literals):
     def __init__(self, syntax: Quoted, frame: Frame) -> None:
         quote = cores(syntax.quote)
         self._frame = frame
-        self._first = quote[0][0]
+        self.quotes = (quote[0][0],)
         self._quote = Stops((_QUOTE, quote))
         self._key_end = Stops((_COLON, ":"), (BOUNDARY, (*',{}"\n', *quote, *frame.closers, *frame.boundaries)))
         self._after = Stops((CLOSE, frame.closers), (BOUNDARY, frame.boundaries))
+        self._simple_key = phrase(word(self._key_end.wake), self._key_end.step(_COLON))
+        self._string = _QuotedString(self._quote)
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
@@ -32,41 +56,32 @@ class QuotedArguments(Literals):
             yield None
         scan.back()
         if char == "{":
-            yield from scan.directly(self.read_value(scan, call.out, call.repairs, call.limits.depth))
+            yield from ValueReader(self, scan, call.out, call.repairs, call.limits.depth).read()
             call.out.pop()
         else:
             call.out.append("{")
         token: Token = CLOSE
         while (self._frame.closers or char != "{") and (token := scan.expect(self._after)) is None:
-            yield None
+            yield self._after.undecided
         return self._frame.end_call(call, token)
+
+    def open_string(self, char: str, scan: Scanner) -> String | None:
+        scan.back()
+        if (token := scan.expect(self._quote)) is not None and token is not _QUOTE:
+            raise Broken("expected a value")
+        return token and self._string
 
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         # Templates print null as `None`, so that is no repair.
-        return self._string(scan, out) if char == self._first else read_json_word(scan, out, {})
+        return read_json_word(scan, out, {})
 
-    def simple_key(self, scan: Scanner, out: list[str]) -> str | None:
-        key = scan.consume(_SIMPLE_KEY)
-        return key and f'"{key[:-1]}":'
+    def simple_key(self, scan: Scanner) -> str | None:
+        found = scan.phrase(self._simple_key)
+        return f'"{found[1]}":' if found else None if found is None else ""
 
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
-        if char == self._first:
-            yield from self._string(scan, out)
-            return
         scan.back()
         key, token = yield from scan.field(self._key_end, scan.ceiling)
         if token is not _COLON or not key:
             raise Broken("expected a key and a colon")
         out.append(encode_basestring(key.rstrip(WHITESPACE)))
-
-    def _string(self, scan: Scanner, out: list[str]) -> Steps[None]:
-        scan.back()
-        while (token := scan.expect(self._quote)) is None:
-            yield None
-        if token is not _QUOTE:
-            raise Broken("expected a value")
-        string = RawString(out)
-        if (yield from string.read(scan, self._quote)) is END:
-            raise Broken(NEVER_ENDS)
-        scan.take()
-        string.finish()

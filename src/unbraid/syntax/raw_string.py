@@ -1,78 +1,106 @@
 """Text between markers that has no escapes of its own, streamed as a JSON string."""
 
-from json.encoder import encode_basestring
+import functools
+from collections.abc import Callable
 
-from unbraid.engine.lanes import Lane
+from unbraid.engine.lanes import Lane, Move
 from unbraid.engine.scanner import Scanner, Steps
 from unbraid.engine.stops import Stops, Token
+from unbraid.syntax.literals import escape
+
+_NEWLINES = {None: (), "": ("\n",), "\n": ("\n",), "\r\n": ("\r\n", "\n", "\r")}
+
+
+def _final_newline(text: str, newlines: tuple[str, ...]) -> str:
+    for newline in newlines:
+        if text.endswith(newline):
+            return newline
+    return ""
+
+
+class RawLane(Lane):
+    """Through text in which no marker begins. From a marker on, `ending` takes over."""
+
+    __slots__ = ("ending", "newlines", "stops", "to_json")
+
+    def __init__(
+        self,
+        stops: Stops,
+        newlines: tuple[str, ...] = (),
+        to_json: Callable[[str], str] = escape,
+        ending: Lane | None = None,
+    ) -> None:
+        super().__init__(stops.sole_wake)
+        self.stops = stops
+        self.newlines = newlines
+        self.to_json = to_json
+        self.ending = ending
+
+    def follow(self, text: str) -> Move | None:
+        if self.stops.may_begin_in(text):
+            return self.ending and self.ending.follow(text)
+        newline = _final_newline(text, self.newlines)
+        text = text.removesuffix(newline)
+        return self.to_json(text), text, newline, self
+
+
+raw_lane = functools.lru_cache(maxsize=256)(RawLane)
 
 
 class RawString:
-    """It is its own `StringLane`."""
+    """`first_newline` is given where tags stand on lines of their own: the newline before the text, if there was one.
 
-    __slots__ = ("_declined", "_newline", "_newlines", "_stops", "marker", "out", "starts_line")
+    A final newline is then markup. So is its carriage return, if the first had one.
+    """
 
-    def __init__(self, out: list[str]) -> None:
-        self._newlines: tuple[str, ...] = ()
+    __slots__ = ("_newline", "_newlines", "out")
+
+    def __init__(self, out: list[str], first_newline: str | None = None) -> None:
+        self._newlines = _NEWLINES[first_newline]
         self._newline = ""  # kept back, since it is markup if the closing tag comes next
-        self.starts_line = False
-        """A tag that came now would begin a line."""
         self.out = out
         out.append('"')
 
-    def pad(self, first_newline: str) -> None:
-        """A final newline is markup. So is its carriage return, if the newline before the text had one."""
-        self._newlines = ("\r\n", "\n", "\r") if first_newline == "\r\n" else ("\n",)
-        self.starts_line = bool(first_newline)
+    @property
+    def ends_in_newline(self) -> bool:
+        return self._newline.endswith("\n")
 
-    def read(self, scan: Scanner, stops: Stops) -> Steps[Token]:
+    def read(self, scan: Scanner, stops: Stops, ending: Lane | None = None) -> Steps[Token]:
         """Take text up to the next marker, which stays."""
+        while (token := self.advance(scan, stops)) is None:
+            yield self.lane(scan, stops, ending)
+        return token
+
+    def advance(self, scan: Scanner, stops: Stops) -> Token | None:
+        """Take text as `Scanner.until` does."""
         pieces: list[str] = []
-        self._stops = stops
-        while True:
-            try:
-                token = scan.until(stops, pieces)
-            finally:  # A call that is withdrawn here has sent the same, however its text was cut.
-                if pieces:
-                    self.write(pieces.pop())
-            if token is not None:
-                return token
-            yield self._lane(scan)
+        try:
+            token = scan.until(stops, pieces)
+        finally:  # A call that is withdrawn here has sent the same, however its text was cut.
+            if pieces:
+                self.write(pieces[0])
+        if token is None and pieces and pieces[0].endswith(self._newline):  # Given back, so that a lane sees it.
+            scan.pos -= len(self._newline)
+            self._newline = ""
+        return token
+
+    def lane(self, scan: Scanner, stops: Stops, ending: Lane | None) -> Lane | None:
+        """The lane for when `advance` has to wait."""
+        scan.out = self.out
+        return None if self._newline else raw_lane(stops, self._newlines, escape, ending)
 
     def write(self, text: str) -> None:
-        self._add(self._without_final_newline(text) if self._newlines else text)
+        if self._newlines:
+            text = self._newline + text
+            self._newline = newline = _final_newline(text, self._newlines)
+            text = text.removesuffix(newline)
+        if text:
+            self._add(text)
 
     def finish(self) -> None:
         if self._newline == "\r":
             self._add("\r")
         self.out.append('"')
 
-    def translate(self, chunk: str) -> str | None:
-        for char in self._declined:
-            if char in chunk:
-                return None
-        if not chunk:
-            return None
-        quoted = encode_basestring(self._newline + chunk)
-        if self._newlines and chunk[-1] == "\n":
-            self._newline, self.starts_line, self.marker = "\n", True, ""
-            return quoted[1:-3]
-        self._newline, self.starts_line, self.marker = "", False, self._stops.sole_wake
-        return quoted[1:-1]
-
     def _add(self, text: str) -> None:
-        self.out.append(encode_basestring(text)[1:-1])
-
-    def _lane(self, scan: Scanner) -> Lane | None:
-        self._declined = (*self._stops.wake, *self._newlines[2:])  # Carriage returns are left to `write`.
-        self.marker = "" if self.starts_line else self._stops.sole_wake
-        return None if "\r" in self._newline else self
-
-    def _without_final_newline(self, text: str) -> str:
-        text = self._newline + text
-        for newline in self._newlines:
-            if text.endswith(newline):
-                self._newline, self.starts_line = newline, newline != "\r"
-                return text.removesuffix(newline)
-        self._newline, self.starts_line = "", False
-        return text
+        self.out.append(escape(text))

@@ -6,12 +6,13 @@ from json.encoder import encode_basestring
 from unbraid.engine.builder import CallBuilder, Repairs
 from unbraid.engine.lanes import Lane
 from unbraid.engine.scanner import END, Broken, Scanner
-from unbraid.engine.stops import WHITESPACE
+from unbraid.engine.stops import WHITESPACE, Stops
 from unbraid.schema import STRING, Schema, Types
 from unbraid.syntax.json_values import JSON
 from unbraid.syntax.literals import PYTHON_CONSTANTS, Literals, is_json_word
 from unbraid.syntax.python_values import PYTHON
-from unbraid.syntax.raw_string import RawString
+from unbraid.syntax.raw_string import RawString, raw_lane
+from unbraid.syntax.values import ValueReader
 
 UNCLOSED_VALUE = "a value's closing tag was missing"
 
@@ -21,11 +22,13 @@ _TYPE_BY_FIRST_CHARACTER = {"t": "boolean", "f": "boolean", "n": "null", "{": "o
 _is_whole_number = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch
 
 
-def raw_value(call: CallBuilder, schema: Schema, depth: int, is_string: bool | None = None) -> RawString:
+def raw_value(
+    call: CallBuilder, schema: Schema, depth: int, is_string: bool | None = None, first_newline: str | None = None
+) -> RawString:
     """Where a value's text goes. `is_string` is what its flag says, if it has one."""
     if is_string or (is_string is None and schema.types == STRING):
-        return RawString(call.out)
-    return _TypedValue(call, schema, depth, is_json=is_string is False)
+        return RawString(call.out, first_newline)
+    return _TypedValue(call, schema, depth, is_string is False, first_newline)
 
 
 class _TypedValue(RawString):
@@ -33,8 +36,8 @@ class _TypedValue(RawString):
 
     __slots__ = ("_call", "_depth", "_held", "_is_json", "_may_stream", "_schema")
 
-    def __init__(self, call: CallBuilder, schema: Schema, depth: int, is_json: bool) -> None:
-        super().__init__([])
+    def __init__(self, call: CallBuilder, schema: Schema, depth: int, is_json: bool, first_newline: str | None) -> None:
+        super().__init__([], first_newline)
         self._call = call
         self._schema = schema
         self._depth = depth
@@ -51,10 +54,11 @@ class _TypedValue(RawString):
             self.out.append('"')
         super()._add(text)
 
-    def _lane(self, scan: Scanner) -> Lane | None:
+    def lane(self, scan: Scanner, stops: Stops, ending: Lane | None) -> Lane | None:
         if self._held is None:
-            return super()._lane(scan)
-        return None if self._may_stream else scan.doze(self._stops)
+            return super().lane(scan, stops, ending)
+        scan.out = self._held
+        return None if self._may_stream or self._newline else raw_lane(stops, self._newlines, str, ending)
 
     def finish(self) -> None:
         super().finish()
@@ -89,7 +93,7 @@ class _TypedValue(RawString):
         out: list[str] = []
         repairs: Repairs = {}
         try:
-            next(syntax.read_value(scan, out, repairs, self._depth), None)
+            next(ValueReader(syntax, scan, out, repairs, self._depth).read(), None)
         except Broken as error:
             if error.kind == "limit":
                 raise

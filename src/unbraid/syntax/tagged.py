@@ -1,12 +1,14 @@
 """`<parameter=s>x</parameter>`, and every other way of putting a raw value between tags."""
 
 import re
+from collections.abc import Sequence
+from functools import cached_property
 from json.encoder import encode_basestring
 
 from unbraid.declaration import Tagged, written
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.lanes import Doze
-from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
+from unbraid.engine.phrases import SPACE, Phrase, Step, literal, phrase, word
+from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.schema import UNKNOWN
 from unbraid.syntax import entities
@@ -17,7 +19,7 @@ from unbraid.syntax.raw_value import UNCLOSED_VALUE, raw_value
 
 _KEY, _FLAG, _VALUE, _VALUE_END = "key", "flag", "value", "value end"
 _OUTER_CLOSE, _LINE_OPENER, _OBJECT = "outer close", "line opener", "object"
-_LONGEST_DOZE = 32
+_JSON_TYPES = ("number", "integer", "boolean", "null", "object", "array")
 _NEWLINE = re.compile("\r?\n")
 _HALF_A_NEWLINE = re.compile("\r?")
 
@@ -50,15 +52,38 @@ class TaggedArguments:
             (_LINE_OPENER, (*keys, *next_calls) if self._padded else ()),
             *(entities.STOPS if syntax.xml_escapes else ()),
         )
-        # Between values nothing can be sent before a value begins or the call ends.
-        value_openers = cores(syntax.value_open, flag.close if flag else ())
-        ends = Stops((OTHER, (*value_openers, *frame.closers, *frame.outer_closers, *frame.turn_markers, "{")))
-        self._in_tag = Doze(ends.last_characters, _LONGEST_DOZE)
+        self._is_string: dict[str, bool] = {}
+        """By a flag's word. Any other word leaves the type to the schema."""
+        if flag:
+            self._is_string = dict.fromkeys((flag.other,) if flag.other else _JSON_TYPES, False) | {flag.string: True}
+
+    @cached_property
+    def _next_tag(self) -> tuple[Sequence[Step], ...]:
+        """The call's closer, or all up to the next value, with the three groups that `_read_key` returns."""
+        key, flag = (self._between.step(_KEY), word(self._key_end.wake)), self._syntax.flag
+        rest: tuple[Step, ...]
+        if flag and flag.rendered:
+            rest = self._key_end.step(_FLAG), word(self._flag_end.wake), self._flag_end.step(_VALUE)
+        else:
+            rest = Step("()"), self._key_end.step(_VALUE)
+        newline = Step("(\n)", r"\Z") if self._padded else Step("()")
+        return (*key, *rest, newline), (self._between.step(CLOSE),)
+
+    @cached_property
+    def _up_to_value(self) -> Phrase:
+        return phrase(SPACE, endings=self._next_tag)
+
+    @cached_property
+    def _after_value(self) -> Phrase:
+        newline = Step("") if not self._padded else literal("\n") if self._syntax.whole_lines else Step("\n?")
+        return phrase(newline, self._in_value.step(_VALUE_END), SPACE, endings=self._next_tag)
 
     def read(self, call: CallBuilder) -> Steps[bool]:
-        scan, out = call.scan, call.out
-        while (token := scan.expect(self._first)) is None:
-            yield self._in_tag
+        scan, out, stops, ending = call.scan, call.out, self._in_value, self._after_value
+        while (usual := scan.phrase(self._up_to_value)) is None:
+            yield self._up_to_value
+        while (token := _meaning(usual) if usual else scan.expect(self._first)) is None:
+            yield self._first.undecided
         if token is _OBJECT:
             yield from read_arguments(call, "{")
             call.end()
@@ -66,61 +91,64 @@ class TaggedArguments:
         out.append("{")
         schema, separator = None, ""
         while token is _KEY:
-            key, is_string = yield from self._read_key(call)
+            key, flag, newline = usual.group(1, 2, 3) if usual else (yield from self._read_key(call))
             out.append(f"{separator}{encode_basestring(key)}: ")
             separator = ", "
-            if is_string is None:
-                schema = schema or call.schema()
-            member = schema.member(key) if schema and is_string is None else UNKNOWN
-            start = scan.base + scan.pos
-            token = yield from self._read_value(call, raw_value(call, member, call.limits.depth - 1, is_string), start)
+            is_string = self._is_string.get(flag)
+            member = (schema := schema or call.schema()).member(key) if is_string is None else UNKNOWN
+            value = raw_value(call, member, call.limits.depth - 1, is_string, newline if self._padded else None)
+            start, token = scan.base + scan.pos, None
+            while not (usual := not call.on_trial and scan.phrase(ending)) and token is None:
+                if (token := value.advance(scan, stops)) is None:
+                    yield value.lane(scan, stops, ending)
+            if usual:
+                _finish(scan, value, scan.base + usual.start() + (usual[0][0] == "\n"))
+            token = _meaning(usual) if usual else (yield from self._read_value(call, value, start, bool(newline)))
         return self._frame.end_call(call, token)
 
-    def _read_key(self, call: CallBuilder) -> Steps[tuple[str, bool | None]]:
-        """The key, and whether a flag makes its value a string; `None` leaves that to the schema."""
-        scan, flag, is_string = call.scan, self._syntax.flag, None
+    def _read_key(self, call: CallBuilder) -> Steps[tuple[str, str, str]]:
+        """The key, its flag, and the newline before its value."""
+        scan, flag, newline = call.scan, "", ""
         key, token = yield from scan.field(self._key_end, call.limits.name_length)
-        if token is _FLAG and flag:
+        if token is _FLAG:
             scan.take()
-            word, token = yield from scan.field(self._flag_end, call.limits.name_length)
-            word = word.strip(WHITESPACE)
-            if word == flag.string or word in ((flag.other,) if flag.other else _JSON_TYPES):
-                is_string = word == flag.string
+            flag, token = yield from scan.field(self._flag_end, call.limits.name_length)
         if token is TOO_LONG:
             raise Broken("an argument's name is longer than the limit", "limit")
         key = key.strip(WHITESPACE)
         if token is not _VALUE or "\n" in key:
             raise Broken("an argument's name is not followed by its value")
         scan.take()
-        return entities.decode_attribute(key) if self._escaped_names else key, is_string
-
-    def _read_value(self, call: CallBuilder, value: RawString, value_start: int) -> Steps[Token]:
-        """Read a value, and return what `expect` finds after it."""
-        scan = call.scan
         if self._padded:
             while scan.waits_for(_HALF_A_NEWLINE):
                 yield None
-            value.pad(scan.consume(_NEWLINE))
+            newline = scan.consume(_NEWLINE)
+        return entities.decode_attribute(key) if self._escaped_names else key, flag.strip(WHITESPACE), newline
+
+    def _read_value(self, call: CallBuilder, value: RawString, value_start: int, on_new_line: bool) -> Steps[Token]:
+        """Read the rest of a value, and return what `expect` finds after it."""
+        scan = call.scan
         while True:
-            token = yield from value.read(scan, self._in_value)
+            token = yield from value.read(scan, self._in_value, self._after_value)
+            starts_line = value.ends_in_newline or (on_new_line and scan.offset == value_start)
             if token is END:
                 raise Broken("a value never ends")
             if token is entities.CDATA or token is entities.ENTITY:
                 yield from entities.read(scan, token, value)
-            elif not value.starts_line and (token is _LINE_OPENER or (self._syntax.whole_lines and self._padded)):
+            elif not starts_line and (token is _LINE_OPENER or (self._syntax.whole_lines and self._padded)):
                 value.write(scan.take())
             elif token is _LINE_OPENER:
                 break
             else:
-                start, closer = scan.offset, scan.take()
+                start, closer = scan.base + scan.pos, scan.take()
                 while (follower := scan.expect(self._followers[token])) is None:
-                    yield self._in_tag if scan.pos < scan.end else None
+                    yield self._up_to_value if token is _VALUE_END else None
                 if follower is OTHER:
                     scan.rewind(start + len(closer))
                     value.write(closer)
                 elif token is _VALUE_END:
                     self._frame.check_quoted_value(call, value_start, start)
-                    value.finish()
+                    _finish(scan, value, start)
                     return follower
                 else:
                     scan.rewind(start)
@@ -134,4 +162,13 @@ class TaggedArguments:
         return token
 
 
-_JSON_TYPES = ("number", "integer", "boolean", "null", "object", "array")
+def _meaning(usual: re.Match[str]) -> Token:
+    return CLOSE if usual[1] is None else _KEY
+
+
+def _finish(scan: Scanner, value: RawString, closer: int) -> None:
+    try:
+        value.finish()
+    except Broken:  # The fault is at the closing tag, however far beyond it the scanner has looked.
+        scan.rewind(closer)
+        raise
