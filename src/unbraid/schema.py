@@ -54,8 +54,9 @@ class Schema:
 
     def member(self, key: str) -> "Schema":
         if len(self._nodes) == 1 and isinstance(only := _mapping(self._nodes[0], "properties").get(key), dict):
-            is_plain = _BEYOND_SCALAR.isdisjoint(only) and type(name := only.get("type")) is str and name in _SCALARS
-            return _SCALARS[name] if is_plain else Schema([only], self._root)
+            if type(name := only.get("type")) is str and name in _SCALARS and _BEYOND_SCALAR.isdisjoint(only):
+                return _SCALARS[name]
+            return Schema([only], self._root)
         found = [child for node in self._nodes if isinstance(child := _mapping(node, "properties").get(key), dict)]
         return self._child(found or [child for node in self._nodes for child in _unlisted_member(node, key)])
 

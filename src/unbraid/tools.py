@@ -17,13 +17,17 @@ def as_sequence(tools: Iterable[Any] | None) -> Sequence[Any] | None:
 
 def index_tools(tools: Iterable[Any]) -> dict[str, Any]:
     """Each tool's definition by its name. No schema is looked at."""
-    definitions: dict[str, Any] = {}
-    for position, tool in enumerate(as_sequence(tools) or ()):
-        if type(tool) is dict and type(definition := tool.get("function")) is dict:  # the usual shape, quickly
-            name = definition.get("name")
-        else:
-            definition = field(tool, "function") or field(tool, "custom") or tool
-            name = field(definition, "name")
+    tools = as_sequence(tools) or ()
+    try:  # OpenAI Chat's shape, quickly
+        definitions = {tool["function"]["name"]: tool["function"] for tool in tools}
+        if len(definitions) == len(tools) and all(map(str.__len__, definitions)):
+            return definitions
+    except (KeyError, TypeError):
+        pass
+    definitions = {}
+    for position, tool in enumerate(tools):
+        definition = field(tool, "function") or field(tool, "custom") or tool
+        name = field(definition, "name")
         if isinstance(name, str) and name:
             definitions.setdefault(name, definition)
         elif field(tool, "type") in (None, "function"):

@@ -23,7 +23,20 @@ class CallBuilder:
     """Readers append JSON text to `out`, all but the last brace, which `end` adds."""
 
     __slots__ = (
-        *("_definitions", "_tools", "bare", "content", "events", "format", "hold", "id", "index", "limits", "made"),
+        *(
+            "_definitions",
+            "_is_offered",
+            "_tools",
+            "bare",
+            "content",
+            "events",
+            "format",
+            "hold",
+            "id",
+            "index",
+            "limits",
+            "made",
+        ),
         *(
             "name",
             "on_trial",
@@ -103,7 +116,7 @@ class CallBuilder:
                 self.repairs["the tool's name was written twice"] = None
             elif self.bare or (self.unwrapped and not self.on_trial):
                 raise Broken("the tool was not offered")
-        self.name, self.id = name, id
+        self.name, self.id, self._is_offered = name, id, tools is None or name in tools
         if not self.bare:
             self.commit()
 
@@ -134,7 +147,7 @@ class CallBuilder:
         self.made += 1
         if self.repairs:
             self.report("repaired", "; ".join(self.repairs), index)
-        if self._tools is not None and not self.offers(self.name):
+        if not self._is_offered:
             self.report("unknown_tool", "the model called a tool that was not offered", index)
         self.note_markup()
         self.clear()

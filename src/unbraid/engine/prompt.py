@@ -18,8 +18,10 @@ _ROLE = r"(?:assistant|model)?"
 def current_turn(format: Format, prompt: str) -> str:
     """What the prompt has already written of the model's turn: open reasoning, or a prefilled answer or call."""
     cache = format.__dict__
-    last_boundary, final_marker = cache.get("_prompt") or cache.setdefault("_prompt", _patterns(format))
-    start = max(len(prompt) - LONGEST_TAIL, 0)
+    boundary, last_boundary, final_marker = cache.get("_prompt") or cache.setdefault("_prompt", _patterns(format))
+    start = len(prompt) - LONGEST_TAIL if len(prompt) > LONGEST_TAIL else 0
+    if (last_tag := prompt.rfind("<", start)) >= 0 and boundary.fullmatch(prompt, last_tag):
+        return ""
     if found := last_boundary.match(prompt, start):
         start = found.end()
     turn = prompt[start:]
@@ -28,11 +30,11 @@ def current_turn(format: Format, prompt: str) -> str:
     return turn[found.start(1) :] if found else turn
 
 
-def _patterns(format: Format) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def _patterns(format: Format) -> tuple[re.Pattern[str], ...]:
     markup = msgspec.json.encode([format.calls, format.section, format.reasoning, format.answer, format.messages])
     own_tokens = set(re.findall(_SPECIAL_TOKEN, markup.decode().replace('\\"', '"')))
     turns = cores(format.turn, format.stop, *((format.messages.start, format.messages.end) if format.messages else ()))
     foreign_token = f"(?!{any_of(own_tokens)}){_SPECIAL_TOKEN}"
     boundary = f"(?:{any_of(turns)}|(?:{foreign_token}|{_PLAIN_TURNS}){_ROLE})[{WHITESPACE}]*"
     reasoning = any_of(cores(*(marker for pair in format.reasoning for marker in (pair.open, pair.close))))
-    return re.compile(f"(?s:.*){boundary}"), re.compile(rf"(?s:.*)({reasoning})[{WHITESPACE}]*\Z")
+    return tuple(map(re.compile, (boundary, f"(?s:.*){boundary}", rf"(?s:.*)({reasoning})[{WHITESPACE}]*\Z")))

@@ -77,9 +77,6 @@ class Stops:
             start = window_end
         return start
 
-    def may_begin_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self.wake))
-
     def step(self, token: Token) -> Step:
         """A token's first spelling, for a phrase. It never matches if a longer marker could stand in its place."""
         spelling = next((spelling for spelling, meaning in self._meanings.items() if meaning is token), "")

@@ -14,8 +14,7 @@ def read_arguments(call: CallBuilder, char: str) -> Steps[None]:
     """Read arguments whose first character has just been consumed: an object, an object in a string, or null."""
     scan, out = call.scan, call.out
     if char == "{":
-        scan.back()
-        yield from ValueReader(JSON, scan, out, call.repairs, call.limits.depth).read()
+        yield from ValueReader(JSON, scan, out, call.repairs, call.limits.depth).read(char)
         out.pop()
     elif char == '"':
         yield from _read_encoded(call)
@@ -60,8 +59,7 @@ def _read_decoded(scan: Scanner, call: CallBuilder) -> Steps[None]:
         return
     if char != "{":
         raise Broken("the arguments are a string that holds no JSON object")
-    scan.back()
-    yield from ValueReader(JSON, scan, call.out, call.repairs, call.limits.depth).read()
+    yield from ValueReader(JSON, scan, call.out, call.repairs, call.limits.depth).read(char)
     call.out.pop()
     while (char := scan.next_char()) is None:
         yield None
@@ -78,7 +76,7 @@ class JsonArguments:
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
         while (token := scan.expect(self._absent)) is None:
-            yield None
+            yield self._absent.undecided
         if token is OTHER:
             yield from read_arguments(call, scan.next_char() or END)
         else:

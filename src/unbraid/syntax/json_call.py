@@ -5,7 +5,7 @@ import json
 from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
 from unbraid.engine.phrases import SPACE, Step, literal, phrase, word
-from unbraid.engine.scanner import END, OTHER, Broken, Steps
+from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
 from unbraid.engine.stops import Stops, Token
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.json_arguments import read_arguments
@@ -31,32 +31,42 @@ class JsonCallReader(ListedCalls):
         self._members = Stops((_OBJECT_END, "}"), *keys)
         name = SPACE, self._members.step(_NAME), literal(":"), SPACE, literal('"'), word(), literal('"')
         self._usual_name = phrase(*name)
-        arguments = SPACE, self._members.step(_ARGUMENTS), literal(":"), SPACE, _BRACE_IS_NEXT
-        self._usual_arguments = phrase(*arguments)
-        self._up_to_arguments = phrase(*name, literal(","), *arguments)
+        arguments = literal(","), SPACE, self._members.step(_ARGUMENTS), literal(":"), SPACE, _BRACE_IS_NEXT
+        self._then_arguments = phrase(*arguments)
+        self._name_and_arguments = phrase(*name, *arguments)
         self.opening = phrase(SPACE, literal("{"), *name)
 
     def begins_call(self, char: str) -> bool:
         return char == "{"
 
     def read_call(self, call: CallBuilder) -> Steps[None]:
-        return self._read_keyed(call) if self._name_is_key else self._read_members(call)
+        return self._read_keyed(call) if self._name_is_key else self._read_object(call)
 
-    def _read_members(self, call: CallBuilder) -> Steps[None]:
-        scan, char = call.scan, "{"
-        has_arguments = has_strangers = False
+    def _read_object(self, call: CallBuilder) -> Steps[None]:
+        """Read the usual object, a name and then arguments, and leave the rest of any other to `_read_members`."""
+        scan, usual = call.scan, self._usual_name
+        if call.bare:
+            usual = self._name_and_arguments
+            usual = usual if (tools := call.tools) is None else while_offered(usual, tuple(tools))
+        while (found := scan.phrase(usual)) is None:
+            yield usual
+        if found:
+            call.set_name(found[1])
+            while not call.bare and (found := scan.phrase(self._then_arguments)) is None:
+                yield self._then_arguments
+        if found:
+            scan.next_char()
+            call.commit()
+            yield from read_arguments(call, "{")
+            if scan.buffer.startswith("}", scan.pos, scan.end):
+                scan.pos += 1
+                return
+        yield from self._read_members(call, has_arguments=bool(found))
+
+    def _read_members(self, call: CallBuilder, has_arguments: bool) -> Steps[None]:
+        char, has_strangers = (yield from _after_member(call.scan)) if call.name else "{", False
         while char != "}":
-            usual = lane = self._usual_arguments if call.name else self._usual_name
-            if call.bare and not call.name and not has_arguments:  # Nothing is sent until its arguments begin.
-                lane = self._up_to_arguments
-            if call.bare and not call.name and (tools := call.tools) is not None:
-                usual, lane = while_offered(usual, names := tuple(tools)), while_offered(lane, names)
-            while (found := scan.phrase(usual)) is None:
-                yield lane
-            if not found:
-                role, first = yield from self._read_key(call)
-            else:
-                role, first = (_ARGUMENTS, scan.next_char() or END) if call.name else (_NAME, END)
+            role, first = yield from self._read_key(call)
             if role is _OBJECT_END:
                 if char == ",":
                     call.repairs["there was a trailing comma"] = None
@@ -64,7 +74,7 @@ class JsonCallReader(ListedCalls):
             if role is _NAME:
                 if call.name:
                     raise Broken("the call has two names")
-                call.set_name(found[1] if found else (yield from _read_name(call, first)), call.id)
+                call.set_name((yield from _read_name(call, first)), call.id)
             elif role is _ARGUMENTS and not has_arguments:
                 has_arguments = True
                 if call.bare and call.name and first == "{":
@@ -77,10 +87,7 @@ class JsonCallReader(ListedCalls):
                     call.id = json.loads(value, parse_int=str)
             if call.bare and call.name and has_arguments and not call.ready:
                 call.commit()
-            while (after := scan.next_char()) is None:
-                yield None
-            if (char := after) not in (",", "}"):
-                raise unexpected(scan, char, "a comma or the call's closing brace")
+            char = yield from _after_member(call.scan)
         if not call.name or (call.bare and not has_arguments):
             raise Broken("the call has no name")
         if not has_arguments:
@@ -139,6 +146,14 @@ class JsonCallReader(ListedCalls):
         call.commit()
 
 
+def _after_member(scan: Scanner) -> Steps[str]:
+    while (char := scan.next_char()) is None:
+        yield None
+    if char not in (",", "}"):
+        raise unexpected(scan, char, "a comma or the call's closing brace")
+    return char
+
+
 def _read_name(call: CallBuilder, first: str) -> Steps[str]:
     if first != '"':
         raise unexpected(call.scan, first, "the tool's name, as a string")
@@ -167,7 +182,6 @@ def _skip_value(call: CallBuilder, role: Token, first: str) -> Steps[str]:
         call.repairs["the call had a member besides its name and arguments, which was left out"] = None
     elif call.bare and first in ("{", "["):
         raise unexpected(call.scan, first, "a string")
-    call.scan.back()
     pieces: list[str] = []
-    yield from ValueReader(JSON, call.scan, pieces, call.repairs, call.limits.depth).read()
+    yield from ValueReader(JSON, call.scan, pieces, call.repairs, call.limits.depth).read(first)
     return "".join(pieces)

@@ -19,7 +19,7 @@ _SIMPLE_MEMBERS = re.compile(rf"(?:{_SIMPLE_KEY}(?:{_SHORT_NUMBER}|true|false|nu
 def _shallow_values(in_list: bool) -> re.Pattern[str]:
     """Valid JSON of two levels and short strings. The bounds keep small what a failure wastes, and `re`'s stack."""
     space, short = f"[{WHITESPACE}]{{0,{LONG}}}", f"{PLAIN}{{0,{LONG}}}"
-    string = rf'"{short}(?:"|(?:{ESCAPE.pattern}{short}){{1,16}}")'
+    string = rf'"{short}(?:"|(?:{ESCAPE.pattern}{short}){{1,4}}")'
     value = scalar = f"{string}|{_SHORT_NUMBER}|true|false|null"
     for _ in range(2):
         members = rf'\{{{space}(?:{string}{space}:{space}(?:{value}){space}(?:,{space}(?=")|(?=\}}))){{0,32}}\}}'

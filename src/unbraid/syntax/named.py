@@ -1,9 +1,12 @@
 """A name between markers, and then arguments in any syntax."""
 
 import re
+from functools import cached_property
 
 from unbraid.declaration import Arguments, Json, NamedCall, Nested, Quoted, Tagged, may_be_absent
+from unbraid.engine import phrases
 from unbraid.engine.builder import CallBuilder
+from unbraid.engine.phrases import Phrase, phrase
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.syntax.entities import decode_attribute
@@ -51,9 +54,15 @@ class NamedCallReader:
         self._after_word = Stops(*markup)
         self._word_end = Stops(*markup, (_SPACE, WHITESPACE))
 
+    @cached_property
+    def _usual_name(self) -> Phrase:
+        return phrase(phrases.word(self._word_end.wake), self._word_end.step(_NAME_END))
+
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan, label = call.scan, self._syntax.label
-        header, token = yield from self._read_word(call)
+        while (usual := scan.phrase(self._usual_name)) is None:
+            yield self._usual_name
+        header, token = (usual[1], _NAME_END) if usual else (yield from self._read_word(call))
         id = ""
         if token is _LABEL and label:
             id, token = yield from self._read_word(call)
@@ -104,8 +113,7 @@ class NamedCallReader:
                 raise Broken("the call has a number but no name")
             else:
                 id = f"{syntax.name_prefix}{name}{self._counter}{call.started}"
-        plausible = delimited and _looks_like_name(name)
-        name = decode_attribute(name) if syntax.escaped_names else name
-        if not plausible and not call.offers(name):
+        decoded = decode_attribute(name) if syntax.escaped_names else name
+        if not (delimited and (name.isidentifier() or _looks_like_name(name))) and not call.offers(decoded):
             raise Broken("expected a tool's name")
-        call.set_name(name, id)
+        call.set_name(decoded, id)

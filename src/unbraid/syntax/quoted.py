@@ -36,7 +36,7 @@ class _QuotedString(String):
         return token is not None
 
     def follow(self, text: str) -> Move | None:
-        return None if self._quote.may_begin_in(text) else (escape(text), text, "", self)
+        return None if self._quote.pattern.search(text) else (escape(text), text, "", self)
 
 
 class QuotedArguments(Literals):
@@ -54,11 +54,11 @@ class QuotedArguments(Literals):
         scan = call.scan
         while (char := scan.next_char()) is None:
             yield None
-        scan.back()
         if char == "{":
-            yield from ValueReader(self, scan, call.out, call.repairs, call.limits.depth).read()
+            yield from ValueReader(self, scan, call.out, call.repairs, call.limits.depth).read(char)
             call.out.pop()
         else:
+            scan.back()
             call.out.append("{")
         token: Token = CLOSE
         while (self._frame.closers or char != "{") and (token := scan.expect(self._after)) is None:
@@ -69,7 +69,7 @@ class QuotedArguments(Literals):
         scan.back()
         if (token := scan.expect(self._quote)) is not None and token is not _QUOTE:
             raise Broken("expected a value")
-        return token and self._string
+        return None if token is None else self._string
 
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         # Templates print null as `None`, so that is no repair.

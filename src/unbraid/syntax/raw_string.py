@@ -19,7 +19,7 @@ def _final_newline(text: str, newlines: tuple[str, ...]) -> str:
 
 
 class RawLane(Lane):
-    """Through text in which no marker begins. From a marker on, `ending` takes over."""
+    """Up to the next marker. From there on, `ending` takes over."""
 
     __slots__ = ("ending", "newlines", "stops", "to_json")
 
@@ -37,11 +37,12 @@ class RawLane(Lane):
         self.ending = ending
 
     def follow(self, text: str) -> Move | None:
-        if self.stops.may_begin_in(text):
-            return self.ending and self.ending.follow(text)
-        newline = _final_newline(text, self.newlines)
-        text = text.removesuffix(newline)
-        return self.to_json(text), text, newline, self
+        marker = self.stops.pattern.search(text)
+        if marker and marker.lastindex:
+            return None if self.ending is None else self.ending.follow(text)
+        taken = text[: marker.start()] if marker else text
+        taken = taken.removesuffix(_final_newline(taken, self.newlines))
+        return self.to_json(taken), taken, text[len(taken) :], self
 
 
 raw_lane = functools.lru_cache(maxsize=256)(RawLane)

@@ -98,6 +98,8 @@ class TaggedArguments:
             member = (schema := schema or call.schema()).member(key) if is_string is None else UNKNOWN
             value = raw_value(call, member, call.limits.depth - 1, is_string, newline if self._padded else None)
             start, token = scan.base + scan.pos, None
+            if scan.pos == scan.end and scan.is_open():
+                yield value.lane(scan, stops, ending)
             while not (usual := not call.on_trial and scan.phrase(ending)) and token is None:
                 if (token := value.advance(scan, stops)) is None:
                     yield value.lane(scan, stops, ending)

@@ -9,7 +9,7 @@ from unbraid.engine.lanes import Lane, Move
 from unbraid.engine.scanner import Broken, Scanner, Steps
 from unbraid.syntax.literals import IN_WORD, NUMBER, TOO_DEEP, Literals, String, unexpected
 
-_LEVELS_OF_A_PLACE = 6
+_KNOWN_LEVELS, _LEVELS_OF_A_PLACE = 3, 6
 _LONGEST_COMMA = 40
 _LONGEST_MOVE = 64
 _word = re.compile(rf"(true|false|null|{NUMBER})(?=[^{IN_WORD}])|[{IN_WORD}]{{1,32}}\Z").match
@@ -40,7 +40,14 @@ class ValueReader:
         # `(x)` is x but `(x,)` is a list, so a parenthesis's first item waits apart. By level: where it is to go.
         self.undecided: dict[int, list[str]] = {}
 
-    def read(self) -> Steps[None]:
+    def read(self, first: str | None = None) -> Steps[None]:
+        """`first` is the value's first character, if that has just been consumed."""
+        scan = self.scan
+        if first == "{" and scan.buffer[scan.pos : scan.pos + 2] in ("", '"') and scan.is_open():
+            scan.back()  # There is nothing to send yet, so the lanes may as well have all of it.
+            yield from self._pause()
+        elif first is not None and (steps := self._begin_value(first, in_list=False)) is not None:
+            yield from steps
         while self.stack or self.string or self.wanted is not ValueReader.separator:
             if (steps := self.wanted(self) if self.string is None else self.rest_of_string()) is not None:
                 yield from steps
@@ -168,14 +175,14 @@ class ValueReader:
             return
         scan, stack, outer, depth = self.scan, self.stack, 0, self.depth
         if depth > _LEVELS_OF_A_PLACE:  # A place knows only the innermost levels, so that there are few places.
-            outer = max(len(stack) - _LEVELS_OF_A_PLACE // 2, 0)
-            depth = min(depth - outer, _LEVELS_OF_A_PLACE)
+            outer = len(stack) - _KNOWN_LEVELS if len(stack) > _KNOWN_LEVELS else 0
+            depth = depth - outer if depth - outer < _LEVELS_OF_A_PLACE else _LEVELS_OF_A_PLACE
         scan.out, scan.lane = (
             self.out,
             _place(self.syntax, "".join(stack[outer:]), self.wanted, self.string, comma, depth),
         )
         yield scan.lane
-        self.resume(scan.lane, outer)  # type: ignore[arg-type]
+        self.resume(scan.lane, outer)
 
     def resume(self, place: "Place", outer: int = 0) -> None:
         self.stack[outer:], self.comma = place.stack, [*place.comma]
@@ -198,6 +205,8 @@ class Place(Lane):
         if self.string is not None:
             if move := self.string.follow(text):
                 return move[0], move[1], move[2], self
+        elif text.isdigit() and len(text) < _LONGEST_MOVE:
+            return "", "", text, self
         elif (found := _number(text)) and text[0] not in self.syntax.quotes:
             if (number := found[1]) is None:
                 return "", "", text, self
