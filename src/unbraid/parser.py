@@ -94,20 +94,19 @@ class Parser:
         if (event := self._word_event) is not None and _lstrip(delta).isalpha():
             return [event(delta)]
         if (lane := self._lane) is not None and (room := self._room - len(delta)) >= 0:
-            held = self._held
-            if lane.marker not in delta and not held and delta.isprintable() and '"' not in delta and "\\" not in delta:
-                piece = delta
-            elif move := lane.known.get(held + delta) or lane.learn(held + delta, delta):
-                piece, delta, self._held, self._lane = move
-            else:
-                return self._read(delta)
+            if self._held or lane.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
+                if not (move := lane.known.get(self._held + delta) or lane.learn(self._held + delta, delta)):
+                    return self._read(delta)
+                delta, taken, self._held, self._lane = move
+                self._passed.append(taken)
+            else:  # In a string, and JSON as it stands.
+                self._passed.append(delta)
             self._room = room
-            self._passed.append(delta)
-            if not piece:
+            if not delta:
                 return []
             if self._index is not None:
-                return [CallArguments(self._index, piece)]
-            self._scan.out.append(piece)
+                return [CallArguments(self._index, delta)]
+            self._scan.out.append(delta)
             return []
         if (text := self._text) is not None and text.wake.isdisjoint(delta):
             if text.in_line and delta[-1:] not in WHITESPACE:

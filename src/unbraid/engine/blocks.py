@@ -105,7 +105,7 @@ class Blocks:
             any_whole = call.made > made_before
             try:
                 while token is None and (token := scan.expect(plan.in_section)) is None:
-                    yield plan.in_section.undecided
+                    yield plan.up_to_name
                 if token is OTHER and lenient:
                     token = yield from self._stray_text(any_whole)
                 if token is CLOSE:

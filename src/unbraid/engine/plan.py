@@ -3,7 +3,8 @@
 import re
 from functools import cached_property
 
-from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall, may_be_absent, written
+from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, NamedCall, PythonCall, may_be_absent, written
+from unbraid.engine.lanes import Lane
 from unbraid.engine.prose import STOP, TICKS
 from unbraid.engine.routes import Routes
 from unbraid.engine.stops import WHITESPACE, Stops, Token, any_of, cores
@@ -139,6 +140,12 @@ class Plan:
                 entries += (CLOSE, self._closers), (SECTION_END, self._section_closers)
             stops = self._text_stops[key] = Stops(*entries, self.stop_entry, TICKS)
         return stops
+
+    @cached_property
+    def up_to_name(self) -> Lane:
+        """The lane between the calls of a section."""
+        named = (syntax.open for syntax in self.format.calls if isinstance(syntax, NamedCall))
+        return self.in_section.undecided_or_naming(cores(*named))
 
     @cached_property
     def routes(self) -> Routes:

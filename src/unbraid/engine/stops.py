@@ -89,6 +89,11 @@ class Stops:
         """The lane for a reader that `expect` has left waiting."""
         return phrases.unfinished(f"{phrases.SPACE.whole}(?:{self._beginnings})?")
 
+    def undecided_or_naming(self, openers: Iterable[str]) -> Lane:
+        """Like `undecided`, but going on past these markers for as long as a name follows."""
+        name = f"(?:{any_of(openers)}){phrases.word(self.wake).whole}?"
+        return phrases.unfinished(f"{phrases.SPACE.whole}(?:{self._beginnings}|{name})?")
+
     @cached_property
     def unmarked(self) -> Lane:
         """The lane for a reader that `until` has left waiting, and that sends nothing before it finds a marker."""
