@@ -5,7 +5,7 @@ from typing import Any
 
 from unbraid.declaration import Format
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.lanes import Lane, TextLane
+from unbraid.engine.lanes import Holding, Lane, TextLane
 from unbraid.engine.messages import MessageTurn
 from unbraid.engine.phrases import LONGEST_WORD
 from unbraid.engine.plan import Plan
@@ -37,7 +37,7 @@ class Parser:
     """
 
     __slots__ = (
-        *("__weakref__", "_call", "_held", "_events", "_index", "_reader", "_room", "_scan", "_lane", "_text"),
+        *("__weakref__", "_call", "_events", "_index", "_reader", "_room", "_scan", "_lane", "_text"),
         *("_passed", "_turn", "_word_event"),
     )
 
@@ -72,7 +72,6 @@ class Parser:
         self._lane: Lane | None = None
         self._word_event: Callable[[str], Event] | None = None
         self._passed = scan.passed
-        self._held = ""  # text that neither the reader nor the lane has taken
         self._room = 0  # how many more characters the lane may take
         self._index: int | None = None  # of the call that the lane streams to
         if prompt and not self._turn.resume_after_marker(prompt) and (begun := current_turn(format, prompt)):
@@ -94,10 +93,10 @@ class Parser:
         if (event := self._word_event) is not None and _lstrip(delta).isalpha():
             return [event(delta)]
         if (lane := self._lane) is not None and (room := self._room - len(delta)) >= 0:
-            if self._held or lane.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
-                if not (move := lane.known.get(self._held + delta) or lane.learn(self._held + delta, delta)):
+            if lane.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
+                if not (move := lane.known.get(delta) or lane.learn(delta)):
                     return self._read(delta)
-                delta, taken, self._held, self._lane = move
+                delta, taken, self._lane = move
                 self._passed.append(taken)
             else:  # In a string, and JSON as it stands.
                 self._passed.append(delta)
@@ -134,8 +133,8 @@ class Parser:
         if not isinstance(delta, str):
             raise TypeError(f"the output must be text, not {type(delta).__name__}")
         call, scan = self._call, self._scan
-        if self._lane is not None:
-            scan.buffer, scan.lane = self._held, self._lane
+        if (last_lane := self._lane) is not None:
+            scan.buffer, scan.lane = last_lane.held, last_lane.lane if type(last_lane) is Holding else last_lane
         lane = scan.run(self._reader, delta)
         if call.ready:
             call.flush()
@@ -147,8 +146,7 @@ class Parser:
             last = scan.ceiling
             if call.index is None and call.ready and not call.on_trial:
                 last = min(last, call.start + call.hold)
-            self._lane = lane  # type: ignore[assignment]
-            self._held = scan.buffer
+            self._lane = lane.holding(scan.buffer) if scan.buffer else lane  # type: ignore[union-attr,assignment]
             self._room = last - scan.base - len(scan.buffer)
             self._index = call.index if scan.out is call.out else None
         events = self._events[:]

@@ -4,6 +4,7 @@ Resuming a reader costs twenty times what passing a chunk on does, so the parser
 a chunk comes that the lane does not take.
 """
 
+import functools
 import string
 from collections.abc import Callable
 from typing import Protocol
@@ -15,8 +16,8 @@ _MOST_REMEMBERED = 16_384
 _DIGITS = frozenset(string.digits)
 _remembering: list["Lane"] = []  # once for each move that it remembers
 
-Move = tuple[str, str, str, "Lane"]
-"""What a lane makes of a text: some JSON, the part of the text that this takes, the rest, and the lane to go on in."""
+Move = tuple[str, str, "Lane"]
+"""What a lane makes of a chunk: some JSON, the text that this takes, and the lane to go on in, which holds the rest."""
 
 
 class TextLane(Protocol):
@@ -39,27 +40,47 @@ class Lane:
     time. So lanes are shared between parsers, and remember their moves.
     """
 
-    __slots__ = ("known", "marker")
+    __slots__ = ("held", "known", "marker")
 
     def __init__(self, marker: str = "") -> None:
         self.marker = marker
         """Inside a string, a chunk without this that needs no escaping in JSON is passed on as it is."""
+        self.held = ""
         self.known: dict[str, Move | None] = {}
 
     def follow(self, text: str) -> Move | None:
-        """The move for a chunk and the text that was held before it. `None` if the reader has to see them."""
+        """The move for a text. `None` if the reader has to see it."""
         raise NotImplementedError
 
-    def learn(self, text: str, chunk: str) -> Move | None:
-        if text in self.known:
-            return self.known.get(text)
-        move = self.follow(text)
-        if len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(text):  # Anything else seldom comes again.
+    def learn(self, chunk: str) -> Move | None:
+        if chunk in self.known:
+            return self.known.get(chunk)
+        move = self.follow(chunk)
+        if len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(self.held + chunk):  # Anything else seldom comes again.
             if len(_remembering) >= _MOST_REMEMBERED:
                 forget_moves()
             _remembering.append(self)
-            self.known[text] = move
+            self.known[chunk] = move
         return move
+
+    def holding(self, text: str) -> "Lane":
+        """This lane, with some text that it has not yet taken."""
+        if not text:
+            return self
+        return _shared_holding(self, text) if _DIGITS.isdisjoint(text) else Holding(self, text)
+
+
+class Holding(Lane):
+    __slots__ = ("lane",)
+
+    def __init__(self, lane: Lane, held: str) -> None:
+        self.marker, self.held, self.known, self.lane = "", held, {}, lane
+
+    def follow(self, text: str) -> Move | None:
+        return self.lane.follow(self.held + text)
+
+
+_shared_holding = functools.lru_cache(maxsize=2048)(Holding)
 
 
 def forget_moves() -> None:

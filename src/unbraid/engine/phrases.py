@@ -29,7 +29,7 @@ class Phrase(Lane):
 
     def follow(self, text: str) -> Move | None:
         found = self.match(text)
-        return ("", "", text, self) if found is not None and found.lastgroup is None else None
+        return ("", "", self.holding(text)) if found is not None and found.lastgroup is None else None
 
 
 class Step(NamedTuple):

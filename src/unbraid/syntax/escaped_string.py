@@ -50,4 +50,4 @@ class EscapedString(String):
         rest = text[len(run) :]
         if "\n" in run or (rest and not self.unfinished.fullmatch(rest)):
             return None
-        return self.to_json(run), run, rest, self
+        return self.to_json(run), run, self.holding(rest)

@@ -26,7 +26,10 @@ def _shallow_values(in_list: bool) -> re.Pattern[str]:
         items = rf"\[{space}(?:(?:{value}){space}(?:,{space}(?![{WHITESPACE}\]])|(?=\]))){{0,12}}\]"
         value = f"{scalar}|{members}|{items}"
     if in_list:
-        return re.compile(rf"(?:{value})(?:{space},{space}(?:{value})){{0,16}}(?=[{WHITESPACE},\]])")
+        # The rows of a table, as `json.dumps` writes them, take half the time in a pattern of their own.
+        cell = rf'"{short}": ?(?:"{short}"|[1-9][0-9]{{0,32}}(?:\.[0-9]{{1,32}}|)|true|false|null|{_SHORT_NUMBER})'
+        rows = rf"\{{{cell}(?:(?:, ?|\}}, ?\{{){cell}){{0,128}}\}}"
+        return re.compile(rf"{rows}|(?:{value})(?:{space},{space}(?:{value})){{0,16}}(?=[{WHITESPACE},\]])")
     return re.compile(f"{members}|{items}")
 
 

@@ -42,7 +42,7 @@ class RawLane(Lane):
             return None if self.ending is None else self.ending.follow(text)
         taken = text[: marker.start()] if marker else text
         taken = taken.removesuffix(_final_newline(taken, self.newlines))
-        return self.to_json(taken), taken, text[len(taken) :], self
+        return self.to_json(taken), taken, self.holding(text[len(taken) :])
 
 
 raw_lane = functools.lru_cache(maxsize=256)(RawLane)

@@ -204,20 +204,20 @@ class Place(Lane):
     def follow(self, text: str) -> Move | None:
         if self.string is not None:
             if move := self.string.follow(text):
-                return move[0], move[1], move[2], self
+                return move[0], move[1], self.holding(move[2].held)
         elif text.isdigit() and len(text) < _LONGEST_MOVE:
-            return "", "", text, self
+            return "", "", self.holding(text)
         elif (found := _number(text)) and text[0] not in self.syntax.quotes:
             if (number := found[1]) is None:
-                return "", "", text, self
+                return "", "", self.holding(text)
             if self.wanted is ValueReader.value or self.stack[-1:] == "]":
                 return self._past_number(number, text[len(number) :])
         return self._ask_reader(text) if len(text) <= _LONGEST_MOVE else None
 
     def _past_number(self, number: str, rest: str) -> Move | None:
         """A number passes as it is written, just as `true` does, whose move can be remembered."""
-        move = self.known.get("true" + rest) or self.learn("true" + rest, rest)
-        return move and (move[0].replace("true", number, 1), number + move[1][4:], move[2], move[3])
+        move = self.known.get("true" + rest) or self.learn("true" + rest)
+        return move and (move[0].replace("true", number, 1), number + move[1][4:], move[2])
 
     def _ask_reader(self, text: str) -> Move | None:
         scan = Scanner(text)
@@ -229,7 +229,11 @@ class Place(Lane):
             lane = next(reader.read(), None)
         except Broken:
             return None
-        return ("".join(out), text[: scan.pos], text[scan.pos :], lane) if type(lane) is Place and not repairs else None
+        return (
+            ("".join(out), text[: scan.pos], lane.holding(text[scan.pos :]))
+            if type(lane) is Place and not repairs
+            else None
+        )
 
 
 _place = functools.lru_cache(maxsize=1024)(Place)
