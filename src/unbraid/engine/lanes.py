@@ -12,8 +12,9 @@ from typing import Protocol
 from unbraid.events import Event
 
 _LONGEST_TOKEN = 16
-_MOST_REMEMBERED = 16_384
+_MOST_REMEMBERED = 8192
 _DIGITS = frozenset(string.digits)
+_PUNCTUATION = frozenset(string.punctuation + string.whitespace)
 _remembering: list["Lane"] = []  # once for each move that it remembers
 
 Move = tuple[str, str, "Lane"]
@@ -46,6 +47,7 @@ class Lane:
         self.marker = marker
         """Inside a string, a chunk without this that needs no escaping in JSON is passed on as it is."""
         self.held = ""
+        """Text that has come, but is not yet taken."""
         self.known: dict[str, Move | None] = {}
 
     def follow(self, text: str) -> Move | None:
@@ -53,10 +55,13 @@ class Lane:
         raise NotImplementedError
 
     def learn(self, chunk: str) -> Move | None:
+        """The move for a chunk, remembered if it is likely to be asked for again."""
         if chunk in self.known:
             return self.known.get(chunk)
         move = self.follow(chunk)
-        if len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(self.held + chunk):  # Anything else seldom comes again.
+        # Numbers and long chunks seldom come again, and a refused word may be part of the answer, which is not kept.
+        may_come_again = len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(self.held + chunk)
+        if may_come_again and (move or _PUNCTUATION.issuperset(chunk)):
             if len(_remembering) >= _MOST_REMEMBERED:
                 forget_moves()
             _remembering.append(self)
@@ -71,6 +76,8 @@ class Lane:
 
 
 class Holding(Lane):
+    """Has moves of its own, so that each is found by the chunk alone."""
+
     __slots__ = ("lane",)
 
     def __init__(self, lane: Lane, held: str) -> None:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from unbraid.engine.lanes import Lane, Move
 
-WHITESPACE = " \t\r\n"
 LONGEST_WORD = 64
 
 _WORD_CHARACTERS = frozenset(string.ascii_letters + string.digits + "_-.:")
@@ -39,7 +38,6 @@ class Step(NamedTuple):
     begun: str = ""
 
 
-SPACE = Step(f"[{WHITESPACE}]{{0,32}}")
 IMPOSSIBLE = Step("(?!)")
 
 
@@ -48,21 +46,19 @@ def beginnings(atoms: Sequence[str]) -> str:
     return "".join(rf"{atom}(?:\Z|" for atom in atoms[:-1]) + "(?!)" + ")" * (len(atoms) - 1)
 
 
-def one_of(*options: Sequence[str]) -> Step:
-    """Any of these sequences of atoms."""
-    whole = "|".join("".join(atoms) for atoms in options)
-    return Step(f"(?:{whole})", "|".join([r"\Z", *(beginnings(atoms) for atoms in options if len(atoms) > 1)]))
+def sequence(atoms: Sequence[str]) -> Step:
+    """These patterns, one after another. The text may end between any two."""
+    return Step("".join(atoms), rf"\Z|{beginnings(atoms)}")
 
 
-def literal(*texts: str) -> Step:
-    """Any of these texts."""
-    return one_of(*([re.escape(char) for char in text] for text in texts))
+def literal(text: str) -> Step:
+    return sequence([re.escape(char) for char in text])
 
 
 def word(without: Iterable[str] = ()) -> Step:
     """An ordinary name or key, as a numbered group."""
     characters = re.escape("".join(sorted(_WORD_CHARACTERS.difference(without))))
-    return Step(f"([{characters}]{{1,{LONGEST_WORD}}})", r"\Z") if characters else IMPOSSIBLE
+    return Step(f"([{characters}]{{1,{LONGEST_WORD}}})", r"\Z")
 
 
 def phrase(*steps: Step, endings: Sequence[Sequence[Step]] = ((),)) -> Phrase:

@@ -9,8 +9,8 @@ from unbraid.declaration import Marker, spellings
 from unbraid.engine import phrases
 from unbraid.engine.lanes import Lane
 from unbraid.engine.phrases import LONGEST_WORD, Step
-from unbraid.engine.phrases import WHITESPACE as WHITESPACE
 
+WHITESPACE = " \t\r\n"
 NEEDS_JSON_ESCAPE = frozenset('"\\' + "".join(map(chr, range(32))))
 
 # Both are bounded so that a marker's beginning, which the scanner has to hold and look at again, is bounded too.
@@ -18,6 +18,8 @@ _LONGEST_GAP = 32
 _GAP = f"[{WHITESPACE}]{{0,{_LONGEST_GAP}}}"
 _SUFFIX = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
 _PIECE = re.compile(r"(\{suffix\})|((?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|(.)", re.DOTALL)
+
+SPACE = Step(_GAP)
 
 _WINDOW = 4096  # so that a character that never comes is not searched for to the end, again and again
 
@@ -82,17 +84,17 @@ class Stops:
         spelling = next((spelling for spelling, meaning in self._meanings.items() if meaning is token), "")
         found = self.pattern.match(spelling.replace("{suffix}", ""))
         is_decisive = found and found.lastindex and self.tokens[found.lastindex] is token
-        return phrases.one_of(atoms(spelling)) if is_decisive else phrases.IMPOSSIBLE
+        return phrases.sequence(atoms(spelling)) if is_decisive else phrases.IMPOSSIBLE
 
     @cached_property
     def undecided(self) -> Lane:
         """The lane for a reader that `expect` has left waiting."""
-        return phrases.unfinished(f"{phrases.SPACE.whole}(?:{self._beginnings})?")
+        return phrases.unfinished(f"{_GAP}(?:{self._beginnings})?")
 
     def undecided_or_naming(self, openers: Iterable[str]) -> Lane:
         """Like `undecided`, but going on past these markers for as long as a name follows."""
         name = f"(?:{any_of(openers)}){phrases.word(self.wake).whole}?"
-        return phrases.unfinished(f"{phrases.SPACE.whole}(?:{self._beginnings}|{name})?")
+        return phrases.unfinished(f"{_GAP}(?:{self._beginnings}|{name})?")
 
     @cached_property
     def unmarked(self) -> Lane:

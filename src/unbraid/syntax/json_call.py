@@ -1,12 +1,13 @@
 """`{"name": "f", "arguments": {...}}`"""
 
 import json
+from functools import cached_property
 
 from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.phrases import SPACE, Step, literal, phrase, word
+from unbraid.engine.phrases import Phrase, Step, literal, phrase, word
 from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
-from unbraid.engine.stops import Stops, Token
+from unbraid.engine.stops import SPACE, Stops, Token
 from unbraid.syntax.frame import Frame
 from unbraid.syntax.json_arguments import read_arguments
 from unbraid.syntax.json_strings import JSON_STRING, decode
@@ -29,12 +30,30 @@ class JsonCallReader(ListedCalls):
         # Keys are matched as markers, so that a JSON answer is known not to be a call at its first wrong letter.
         keys = [(role, [json.dumps(key, ensure_ascii=False)]) for key, role in self._roles.items()]
         self._members = Stops((_OBJECT_END, "}"), *keys)
-        name = SPACE, self._members.step(_NAME), literal(":"), SPACE, literal('"'), word(), literal('"')
-        self._usual_name = phrase(*name)
-        arguments = literal(","), SPACE, self._members.step(_ARGUMENTS), literal(":"), SPACE, _BRACE_IS_NEXT
-        self._then_arguments = phrase(*arguments)
-        self._name_and_arguments = phrase(*name, *arguments)
-        self.opening = phrase(SPACE, literal("{"), *name)
+
+    @cached_property
+    def _name(self) -> tuple[Step, ...]:
+        return SPACE, self._members.step(_NAME), literal(":"), SPACE, literal('"'), word(), literal('"')
+
+    @cached_property
+    def _arguments_key(self) -> tuple[Step, ...]:
+        return literal(","), SPACE, self._members.step(_ARGUMENTS), literal(":"), SPACE, _BRACE_IS_NEXT
+
+    @cached_property
+    def opening(self) -> Phrase:
+        return phrase(SPACE, literal("{"), *self._name)
+
+    @cached_property
+    def _usual_name(self) -> Phrase:
+        return phrase(*self._name)
+
+    @cached_property
+    def _then_arguments(self) -> Phrase:
+        return phrase(*self._arguments_key)
+
+    @cached_property
+    def _name_and_arguments(self) -> Phrase:
+        return phrase(*self._name, *self._arguments_key)
 
     def begins_call(self, char: str) -> bool:
         return char == "{"
@@ -45,7 +64,7 @@ class JsonCallReader(ListedCalls):
     def _read_object(self, call: CallBuilder) -> Steps[None]:
         """Read the usual object, a name and then arguments, and leave the rest of any other to `_read_members`."""
         scan, usual = call.scan, self._usual_name
-        if call.bare:
+        if call.bare:  # It is not known to be a call until its arguments begin.
             usual = self._name_and_arguments
             usual = usual if (tools := call.tools) is None else while_offered(usual, tuple(tools))
         while (found := scan.phrase(usual)) is None:

@@ -58,12 +58,14 @@ def while_offered(phrase: Phrase, names: tuple[str, ...]) -> Phrase:
 
 
 class ListedCalls:
-    opening: Phrase | None = None
-    """The lane up to the end of the first call's name."""
-
     def __init__(self, frame: Frame) -> None:
         self._has_closer = bool(frame.closers)
         self._after_calls = Stops((CLOSE, frame.closers), (BOUNDARY, frame.boundaries))
+
+    @property
+    def opening(self) -> Phrase | None:
+        """A lane up to the end of the first call's name."""
+        return None
 
     def begins_call(self, char: str) -> bool:
         raise NotImplementedError

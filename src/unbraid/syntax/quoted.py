@@ -76,8 +76,9 @@ class QuotedArguments(Literals):
         return read_json_word(scan, out, {})
 
     def simple_key(self, scan: Scanner) -> str | None:
-        found = scan.phrase(self._simple_key)
-        return f'"{found[1]}":' if found else None if found is None else ""
+        if (found := scan.phrase(self._simple_key)) is None:
+            return None
+        return f'"{found[1]}":' if found else ""
 
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         scan.back()

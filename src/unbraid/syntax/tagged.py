@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from json.encoder import encode_basestring
+from typing import Literal
 
 from unbraid.declaration import Tagged, written
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.phrases import SPACE, Phrase, Step, literal, phrase, word
+from unbraid.engine.phrases import Phrase, Step, literal, phrase, word
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Scanner, Steps
-from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
+from unbraid.engine.stops import SPACE, WHITESPACE, Stops, Token, cores
 from unbraid.schema import UNKNOWN
 from unbraid.syntax import entities
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
@@ -75,11 +76,13 @@ class TaggedArguments:
 
     @cached_property
     def _after_value(self) -> Phrase:
-        newline = Step("") if not self._padded else literal("\n") if self._syntax.whole_lines else Step("\n?")
+        newline = Step("")
+        if self._padded:
+            newline = literal("\n") if self._syntax.whole_lines else Step("\n?")
         return phrase(newline, self._in_value.step(_VALUE_END), SPACE, endings=self._next_tag)
 
     def read(self, call: CallBuilder) -> Steps[bool]:
-        scan, out, stops, ending = call.scan, call.out, self._in_value, self._after_value
+        scan, out = call.scan, call.out
         while (usual := scan.phrase(self._up_to_value)) is None:
             yield self._up_to_value
         while (token := _meaning(usual) if usual else scan.expect(self._first)) is None:
@@ -97,14 +100,8 @@ class TaggedArguments:
             is_string = self._is_string.get(flag)
             member = (schema := schema or call.schema()).member(key) if is_string is None else UNKNOWN
             value = raw_value(call, member, call.limits.depth - 1, is_string, newline if self._padded else None)
-            start, token = scan.base + scan.pos, None
-            if scan.pos == scan.end and scan.is_open():
-                yield value.lane(scan, stops, ending)
-            while not (usual := not call.on_trial and scan.phrase(ending)) and token is None:
-                if (token := value.advance(scan, stops)) is None:
-                    yield value.lane(scan, stops, ending)
-            if usual:
-                _finish(scan, value, scan.base + usual.start() + (usual[0][0] == "\n"))
+            start = scan.base + scan.pos
+            usual = not call.on_trial and (yield from self._read_usual_value(scan, value))
             token = _meaning(usual) if usual else (yield from self._read_value(call, value, start, bool(newline)))
         return self._frame.end_call(call, token)
 
@@ -127,8 +124,20 @@ class TaggedArguments:
             newline = scan.consume(_NEWLINE)
         return entities.decode_attribute(key) if self._escaped_names else key, flag.strip(WHITESPACE), newline
 
+    def _read_usual_value(self, scan: Scanner, value: RawString) -> Steps[re.Match[str] | Literal[False] | None]:
+        """Read up to a value's first marker. If the usual tags begin there, end the value and return their match."""
+        stops, ending, token = self._in_value, self._after_value, None
+        if scan.pos == scan.end and scan.is_open():
+            yield value.lane(scan, stops, ending)
+        while not (usual := scan.phrase(ending)) and token is None:
+            if (token := value.advance(scan, stops)) is None:
+                yield value.lane(scan, stops, ending)
+        if usual:
+            _finish(scan, value, scan.base + usual.start() + usual[0].startswith("\n"))
+        return usual
+
     def _read_value(self, call: CallBuilder, value: RawString, value_start: int, on_new_line: bool) -> Steps[Token]:
-        """Read the rest of a value, and return what `expect` finds after it."""
+        """Read the rest of any value, and return what `expect` finds after it."""
         scan = call.scan
         while True:
             token = yield from value.read(scan, self._in_value, self._after_value)

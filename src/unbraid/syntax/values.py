@@ -9,9 +9,11 @@ from unbraid.engine.lanes import Lane, Move
 from unbraid.engine.scanner import Broken, Scanner, Steps
 from unbraid.syntax.literals import IN_WORD, NUMBER, TOO_DEEP, Literals, String, unexpected
 
+# A place knows only a few of the innermost levels, and lanes may open only a few more, so that there are few places.
 _KNOWN_LEVELS, _LEVELS_OF_A_PLACE = 3, 6
 _LONGEST_COMMA = 40
-_LONGEST_MOVE = 64
+_LONGEST_MOVE = 20  # A longer text will not be remembered, so the real reader may as well have it.
+# A whole word in the first group, or else a short one that may go on.
 _word = re.compile(rf"(true|false|null|{NUMBER})(?=[^{IN_WORD}])|[{IN_WORD}]{{1,32}}\Z").match
 _number = re.compile(rf"({NUMBER})(?=[^{IN_WORD}])|[-0-9][{IN_WORD}]{{0,31}}\Z").match
 
@@ -113,7 +115,7 @@ class ValueReader:
             self.out.append(key)
             self.wanted = ValueReader.value
             return None
-        scan.back()
+        scan.next_char()
         return self._begin_scalar(char, ValueReader.colon)
 
     def _begin_value(self, char: str, in_list: bool) -> Steps[None] | None:
@@ -174,17 +176,16 @@ class ValueReader:
             yield None
             return
         scan, stack, outer, depth = self.scan, self.stack, 0, self.depth
-        if depth > _LEVELS_OF_A_PLACE:  # A place knows only the innermost levels, so that there are few places.
+        if depth > _LEVELS_OF_A_PLACE:
             outer = len(stack) - _KNOWN_LEVELS if len(stack) > _KNOWN_LEVELS else 0
             depth = depth - outer if depth - outer < _LEVELS_OF_A_PLACE else _LEVELS_OF_A_PLACE
-        scan.out, scan.lane = (
-            self.out,
-            _place(self.syntax, "".join(stack[outer:]), self.wanted, self.string, comma, depth),
-        )
+        scan.out = self.out
+        scan.lane = _place(self.syntax, "".join(stack[outer:]), self.wanted, self.string, comma, depth)
         yield scan.lane
         self.resume(scan.lane, outer)
 
     def resume(self, place: "Place", outer: int = 0) -> None:
+        """Take on the state of a place that lies inside `outer` levels."""
         self.stack[outer:], self.comma = place.stack, [*place.comma]
         self.wanted, self.string = place.wanted, place.string
 
@@ -216,7 +217,7 @@ class Place(Lane):
 
     def _past_number(self, number: str, rest: str) -> Move | None:
         """A number passes as it is written, just as `true` does, whose move can be remembered."""
-        move = self.known.get("true" + rest) or self.learn("true" + rest)
+        move = self.holding("true").learn(rest)
         return move and (move[0].replace("true", number, 1), number + move[1][4:], move[2])
 
     def _ask_reader(self, text: str) -> Move | None:
@@ -229,11 +230,9 @@ class Place(Lane):
             lane = next(reader.read(), None)
         except Broken:
             return None
-        return (
-            ("".join(out), text[: scan.pos], lane.holding(text[scan.pos :]))
-            if type(lane) is Place and not repairs
-            else None
-        )
+        if repairs or type(lane) is not Place:
+            return None
+        return "".join(out), text[: scan.pos], lane.holding(text[scan.pos :])
 
 
 _place = functools.lru_cache(maxsize=1024)(Place)
