@@ -20,7 +20,8 @@ from benchmarks.families import FAMILIES, Family
 from benchmarks.markup import SYNTAXES, markers, render, tool
 from benchmarks.results import json_option, save
 from benchmarks.timing import interleaved
-from benchmarks.workloads import TOOLS, file_write, prose
+from benchmarks.workloads import TOOLS, build, file_write, prose
+from unbraid.engine.lanes import forget_moves
 
 TIMING_NOISE = 1.1
 """Two times that should be equal may differ by this factor."""
@@ -124,11 +125,11 @@ def construction() -> Iterator[Figure]:
     small, large = ([tool("act", **{f"p{n}": {"type": "string"} for n in range(count)})] for count in (1, 10_000))
     timed = {}
     for name, family in FAMILIES.items():
-        build = functools.partial(unbraid.Parser, name)
+        make = functools.partial(unbraid.Parser, name)
         prompted = {
-            size: functools.partial(build, tools=TOOLS, prompt=prompts[size] + family.prompt) for size in prompts
+            size: functools.partial(make, tools=TOOLS, prompt=prompts[size] + family.prompt) for size in prompts
         }
-        equipped = {"small": functools.partial(build, tools=small), "large": functools.partial(build, tools=large)}
+        equipped = {"small": functools.partial(make, tools=small), "large": functools.partial(make, tools=large)}
         timed[name] = interleaved(prompted, 25, 0.001) | interleaved(equipped, 25, 0.001)
     times = {name: seconds[16 << 10] * 1e6 for name, seconds in timed.items()}
     yield _worst("Building a parser with three tools and a 16 KB prompt", times, "µs")
@@ -136,6 +137,29 @@ def construction() -> Iterator[Figure]:
     yield _worst("The same with a 1 MB prompt, against 16 KB", by_prompt, "×", TIMING_NOISE)
     by_schema = {name: seconds["large"] / seconds["small"] for name, seconds in timed.items()}
     yield _worst("With a tool of 10,000 parameters, against a tool of one", by_schema, "×", TIMING_NOISE)
+
+
+def remembering() -> Iterator[Figure]:
+    """What the figures owe to moves that lanes remember from earlier outputs, and to deltas of single tokens."""
+    for workload, title in (("small_call", "A small call"), ("file_2k", "A 2k file")):
+        ratios = {}
+        for name in FAMILIES:
+            stream = functools.partial(_stream, name, build(name, workload).deltas)
+            timed = interleaved({"usual": stream, "first": functools.partial(_forgetting, stream)}, rounds=15)
+            ratios[name] = timed["first"] / timed["usual"]
+        yield _worst(f"{title} with no move remembered, against its usual cost", ratios, "×")
+    ratios = {}
+    for name in FAMILIES:
+        tokens = build(name, "objects").deltas
+        tens = ["".join(tokens[start : start + 10]) for start in range(0, len(tokens), 10)]
+        timed = interleaved({len(each): functools.partial(_stream, name, each) for each in (tokens, tens)}, rounds=7)
+        ratios[name] = timed[len(tens)] / timed[len(tokens)]
+    yield _worst("200 objects in deltas of ten tokens, against deltas of one", ratios, "×")
+
+
+def _forgetting(task: Callable[[], None]) -> None:
+    forget_moves()
+    task()
 
 
 def memory() -> Iterator[Figure]:
@@ -174,12 +198,12 @@ def _after_prose(format: str, characters: int) -> unbraid.Parser:
     return parser
 
 
-def _bytes_held(build: Callable[[], object], copies: int = 1) -> float:
-    """What stays allocated for each result of `build`."""
+def _bytes_held(make: Callable[[], object], copies: int = 1) -> float:
+    """What stays allocated for each result of `make`."""
     held: list[object] = [None] * copies
     tracemalloc.start()
     for index in range(copies):
-        held[index] = build()
+        held[index] = make()
     gc.collect()
     with_them = tracemalloc.get_traced_memory()[0]
     held[:] = [None] * copies
@@ -203,7 +227,7 @@ def main(output: Path | None) -> None:
         footprint.long_arguments.append(row := long_argument(format))
         missed = "!" * row.missed
         click.echo(f"{format:13} µs per token: {row.short:.2f} at 2k, {row.long:.2f} at 32k: {row.growth:.2f}x{missed}")
-    for part in (start_up, construction, memory):
+    for part in (start_up, construction, remembering, memory):
         for figure in part():
             footprint.figures.append(figure)
             click.echo(f"{figure.what}: {figure.value:.2f} {figure.unit}{'!' * figure.missed} {figure.detail}")

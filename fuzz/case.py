@@ -30,6 +30,8 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     split_reasoning: bool = True
     call_length: int | None = None
     """With a number, the other limits are tight too."""
+    name_length: int = 12
+    """The tight limit on names. Under a very tight one, readers take no phrases."""
     finish_reason: str = "stop"
     hold: int = 1
     """Tried besides `0` and `None`."""
@@ -44,6 +46,7 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
             prompt=_prompt(format, flags >> 2 & 3),
             split_reasoning=not flags & 16,
             call_length=call_length + 1 if flags & 32 else None,
+            name_length=64 if flags & 128 else 12,
             finish_reason="length" if flags & 64 else "stop",
             hold=hold or 1,
         )
@@ -58,7 +61,9 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         return line.encode(errors="backslashreplace").decode()
 
     def options(self) -> dict[str, Any]:
-        tight = self.call_length and unbraid.Limits(depth=3, name_length=12, call_length=self.call_length, calls=2)
+        tight = self.call_length and unbraid.Limits(
+            depth=3, name_length=self.name_length, call_length=self.call_length, calls=2
+        )
         return {
             "tools": _TOOL_CHOICES[self.tools],
             "prompt": self.prompt,

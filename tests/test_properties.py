@@ -1,6 +1,7 @@
 """The guarantees, for every format: a new declaration is tested by being added."""
 
 import random
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -9,11 +10,13 @@ from hypothesis import strategies as st
 import unbraid
 from tests.strategies import damaged_outputs, messages
 from tests.support import ALL_FORMATS, calls_of, is_json_object, outcome, random_cuts, stream
+from unbraid.engine.scanner import Scanner
 
 pytestmark = pytest.mark.parametrize("format", ALL_FORMATS)
 
 HOLDS = st.sampled_from([0, 1, 30, 256, None])
-LIMITS = st.sampled_from([unbraid.Limits()] * 2 + [unbraid.Limits(depth=2, name_length=9, call_length=150, calls=2)])
+TIGHT_LIMITS = [unbraid.Limits(depth=2, name_length=length, call_length=150, calls=2) for length in (9, 64)]
+LIMITS = st.sampled_from([unbraid.Limits()] * 3 + TIGHT_LIMITS)
 
 
 @given(data=st.data(), hold=HOLDS, seed=st.integers(0, 99))
@@ -38,6 +41,8 @@ def test_any_text_in_any_chunking_gives_one_result(format, data, hold, seed, rea
     options = {"tools": tools, "finish_reason": reason, "split_reasoning": split_reasoning, "limits": limits}
     whole = unbraid.parse(text, format, **options)
     assert all(is_json_object(call.arguments) for call in whole.tool_calls)
+    with mock.patch.object(Scanner, "phrase", return_value=False):
+        assert outcome(unbraid.parse(text, format, **options)) == outcome(whole)
     for pieces in (list(text), random_cuts(text, random.Random(seed))):
         assert outcome(unbraid.collect(stream(pieces, format, hold=hold, **options))) == outcome(whole)
 
