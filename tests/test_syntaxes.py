@@ -266,3 +266,10 @@ def test_muse_starts_a_message_without_closing_the_last_and_doubles_names():
     text = " to=self<|message|>Go to=town." + render("muse", ("f.f", {"s": "x"})).lstrip()
     message = read(text, "muse", tools=TOOLS)
     assert (message.reasoning, calls_of(message), kinds_of(message)) == ("Go to=town.", [F], ["repaired"])
+
+
+@pytest.mark.parametrize("tools", [None, [tool("f")]])
+@pytest.mark.parametrize("rest", [" for x in y]", ", and so on]", ", 1]"])
+def test_a_bare_list_that_goes_on_as_text_is_reported(rest, tools):
+    message = read(f"[f(s='a'){rest}", "pythonic", tools=tools)
+    assert (calls_of(message), message.content, kinds_of(message)) == ([("f", {"s": "a"})], rest, ["repaired"])

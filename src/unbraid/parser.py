@@ -37,8 +37,8 @@ class Parser:
     """
 
     __slots__ = (
-        *("__weakref__", "_call", "_events", "_index", "_reader", "_room", "_scan", "_lane", "_text"),
-        *("_passed", "_turn", "_word_event"),
+        *("__weakref__", "_call", "_events", "_index", "_lane", "_passed", "_reader", "_room", "_scan", "_text"),
+        *("_turn", "_word_event"),
     )
 
     def __init__(
@@ -90,6 +90,7 @@ class Parser:
 
     def feed(self, delta: str) -> list[Event]:
         """Read the next piece of the output, and return the events that it settles."""
+        # This runs for every token, so the lanes are followed here and not in methods of their own.
         if (event := self._word_event) is not None and _lstrip(delta).isalpha():
             return [event(delta)]
         if (lane := self._lane) is not None and (room := self._room - len(delta)) >= 0:
@@ -133,7 +134,7 @@ class Parser:
         if not isinstance(delta, str):
             raise TypeError(f"the output must be text, not {type(delta).__name__}")
         call, scan = self._call, self._scan
-        if (last_lane := self._lane) is not None:
+        if (last_lane := self._lane) is not None:  # The reader goes on from where the lanes have got to.
             scan.buffer, scan.lane = last_lane.held, last_lane.lane if type(last_lane) is Holding else last_lane
         lane = scan.run(self._reader, delta)
         if call.ready:

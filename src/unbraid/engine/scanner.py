@@ -11,8 +11,9 @@ Readers are generators. Each asks the scanner for one of three things, and yield
 
 An answer depends on the text alone, never on how it was cut, so every reader gives one result for every chunking.
 
-Time is linear. Between chunks the buffer holds nothing but the beginning of a marker, whose length is bounded. A reader
-may `rewind` over text that it has looked ahead at, but never over the same text more than a fixed number of times.
+Time is linear. Between chunks the buffer holds nothing but the beginning of a marker or a phrase, which is bounded. A
+reader may `rewind` over text that it has looked ahead at, but never over the same text more than a fixed number of
+times.
 """
 
 import re
@@ -73,7 +74,7 @@ class Scanner:
         self.passed: list[str] = []  # text that lanes have taken since the last run
         self.out: list[str] = []  # where their JSON goes
         self.lane: Lane | None = None  # the one that they have come to
-        self.takes_phrases = takes_phrases
+        self.takes_phrases = takes_phrases  # not where a name in one could be longer than the limit
         self.slow_until = 0  # a shortcut that scans far ahead has failed, and is not tried again before this offset
 
     def run(self, reader: Steps[None], chunk: str) -> Lane | TextLane | None:

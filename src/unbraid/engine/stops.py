@@ -20,6 +20,7 @@ _SUFFIX = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
 _PIECE = re.compile(r"(\{suffix\})|((?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|(.)", re.DOTALL)
 
 SPACE = Step(_GAP)
+"""Optional whitespace in a phrase."""
 
 _WINDOW = 4096  # so that a character that never comes is not searched for to the end, again and again
 
@@ -65,7 +66,6 @@ class Stops:
         unescaped = self.wake - NEEDS_JSON_ESCAPE
         self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
         """The marker of a lane through a string."""
-        self.last_characters = frozenset(spelling[-1] for spelling in self._meanings)
 
     def skip(self, text: str, start: int, end: int) -> int:
         """The first place where a marker may begin. On long text `str.find` is many times faster than `re`."""

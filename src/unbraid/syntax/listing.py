@@ -11,6 +11,7 @@ from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
 from unbraid.syntax.literals import unexpected
 
 _TELLING_PREFIX = 3
+_UNCLOSED_LIST = "the list of calls was not closed"
 
 
 def read_name(call: CallBuilder, steps: Steps[str]) -> Steps[str]:
@@ -87,8 +88,15 @@ class ListedCalls:
                 return True
         if not self.begins_call(char):
             raise unexpected(scan, char, "a call")
+        made_before = call.made
         while True:
-            yield from self.read_call(call)
+            try:
+                yield from self.read_call(call)
+            except Broken as error:
+                rest_is_text = call.bare and not call.ready and error.kind != "limit"
+                if rest_is_text and in_brackets and call.made > made_before:
+                    call.report_after_call(_UNCLOSED_LIST)
+                raise
             call.end()
             while (char := scan.next_char()) is None:
                 yield None
@@ -111,5 +119,5 @@ class ListedCalls:
             return True  # Whoever reads the closer would skip the same whitespace again.
         scan.rewind(call.start)
         if in_brackets:
-            call.report_after_call("the list of calls was not closed")
+            call.report_after_call(_UNCLOSED_LIST)
         return True

@@ -6,7 +6,6 @@ from functools import cached_property
 from unbraid.declaration import Arguments, Json, NamedCall, Nested, Quoted, Tagged, may_be_absent
 from unbraid.engine import phrases
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.phrases import Phrase, phrase
 from unbraid.engine.scanner import END, OTHER, TOO_LONG, Broken, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.syntax.entities import decode_attribute
@@ -55,8 +54,8 @@ class NamedCallReader:
         self._word_end = Stops(*markup, (_SPACE, WHITESPACE))
 
     @cached_property
-    def _usual_name(self) -> Phrase:
-        return phrase(phrases.word(self._word_end.wake), self._word_end.step(_NAME_END))
+    def _usual_name(self) -> phrases.Phrase:
+        return phrases.phrase(phrases.word(self._word_end.wake), self._word_end.step(_NAME_END))
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan, label = call.scan, self._syntax.label
