@@ -26,7 +26,7 @@ def nothing_remembered():
 
 
 def remembered():
-    return [chunk for lane in set(lanes._remembering) for chunk in lane.known]
+    return [chunk for cursor in set(lanes._remembering) for chunk in cursor.known]
 
 
 def hermes(arguments):

@@ -5,7 +5,7 @@ from typing import Any
 
 from unbraid.declaration import Format
 from unbraid.engine.builder import CallBuilder
-from unbraid.engine.lanes import Holding, Lane, TextLane
+from unbraid.engine.lanes import Cursor, TextLane
 from unbraid.engine.messages import MessageTurn
 from unbraid.engine.phrases import LONGEST_WORD
 from unbraid.engine.plan import Plan
@@ -37,7 +37,7 @@ class Parser:
     """
 
     __slots__ = (
-        *("__weakref__", "_call", "_events", "_index", "_lane", "_passed", "_reader", "_room", "_scan", "_text"),
+        *("__weakref__", "_call", "_cursor", "_events", "_index", "_passed", "_reader", "_room", "_scan", "_text"),
         *("_turn", "_word_event"),
     )
 
@@ -69,7 +69,7 @@ class Parser:
         self._reader: Steps[None] | None = self._turn.read()
         # The reader's lane is in one of these.
         self._text: TextLane | None = None
-        self._lane: Lane | None = None
+        self._cursor: Cursor | None = None
         self._word_event: Callable[[str], Event] | None = None
         self._passed = scan.passed
         self._room = 0  # how many more characters the lane may take
@@ -93,11 +93,11 @@ class Parser:
         # This runs for every token, so the lanes are followed here and not in methods of their own.
         if (event := self._word_event) is not None and _lstrip(delta).isalpha():
             return [event(delta)]
-        if (lane := self._lane) is not None and (room := self._room - len(delta)) >= 0:
-            if lane.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
-                if not (move := lane.known.get(delta) or lane.learn(delta)):
+        if (cursor := self._cursor) is not None and (room := self._room - len(delta)) >= 0:
+            if cursor.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
+                if not (move := cursor.known.get(delta) or cursor.learn(delta)):
                     return self._read(delta)
-                delta, taken, self._lane = move
+                delta, taken, self._cursor = move
                 self._passed.append(taken)
             else:  # In a string, and JSON as it stands.
                 self._passed.append(delta)
@@ -125,7 +125,7 @@ class Parser:
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
         self._scan.ended, self._scan.cut = True, reason != "stop"
         events = self._read(delta)
-        self._reader = self._text = self._word_event = self._lane = None
+        self._reader = self._text = self._word_event = self._cursor = None
         return events
 
     def _read(self, delta: str) -> list[Event]:
@@ -134,12 +134,12 @@ class Parser:
         if not isinstance(delta, str):
             raise TypeError(f"the output must be text, not {type(delta).__name__}")
         call, scan = self._call, self._scan
-        if (last_lane := self._lane) is not None:  # The reader goes on from where the lanes have got to.
-            scan.buffer, scan.lane = last_lane.held, last_lane.lane if type(last_lane) is Holding else last_lane
+        if (cursor := self._cursor) is not None:  # The reader goes on from where the lanes have got to.
+            scan.buffer, scan.lane = cursor.held, cursor.lane
         lane = scan.run(self._reader, delta)
         if call.ready:
             call.flush()
-        self._text = self._word_event = self._lane = None
+        self._text = self._word_event = self._cursor = None
         if type(lane) is Prose:
             self._text, self._word_event = lane, lane.word_event
         elif lane is not None:
@@ -147,7 +147,7 @@ class Parser:
             last = scan.ceiling
             if call.index is None and call.ready and not call.on_trial:
                 last = min(last, call.start + call.hold)
-            self._lane = lane.holding(scan.buffer) if scan.buffer else lane  # type: ignore[union-attr,assignment]
+            self._cursor = lane.holding(scan.buffer)  # type: ignore[union-attr]
             self._room = last - scan.base - len(scan.buffer)
             self._index = call.index if scan.out is call.out else None
         events = self._events[:]

@@ -7,7 +7,7 @@ a chunk comes that the lane does not take.
 import functools
 import string
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, final
 
 from unbraid.events import Event
 
@@ -15,10 +15,10 @@ _LONGEST_TOKEN = 16
 _MOST_REMEMBERED = 8192
 _DIGITS = frozenset(string.digits)
 _PUNCTUATION = frozenset(string.punctuation + string.whitespace)
-_remembering: list["Lane"] = []  # once for each move that it remembers
+_remembering: list["Cursor"] = []  # once for each move that it remembers
 
-Move = tuple[str, str, "Lane"]
-"""What a lane makes of a chunk: some JSON, the text that this takes, and the lane to go on in, which holds the rest."""
+Move = tuple[str, str, "Cursor"]
+"""What a lane makes of a chunk: some JSON, the text that this takes, and where to go on, with the rest held."""
 
 
 class TextLane(Protocol):
@@ -35,63 +35,60 @@ class TextLane(Protocol):
 
 
 class Lane:
-    """A lane through markup or arguments. Its JSON goes to the scanner's `out`.
+    """A lane through markup or arguments. Its JSON goes to the scanner's `out`."""
 
-    A move depends on nothing but the lane and the text, and a model writes its punctuation in the same few tokens every
-    time. So lanes are shared between parsers, and remember their moves.
-    """
-
-    __slots__ = ("held", "known", "marker")
+    __slots__ = ("entry",)
 
     def __init__(self, marker: str = "") -> None:
-        self.marker = marker
-        """Inside a string, a chunk without this that needs no escaping in JSON is passed on as it is."""
-        self.held = ""
-        """Text that has come, but is not yet taken."""
-        self.known: dict[str, Move | None] = {}
+        self.entry = Cursor(self, "", marker)
 
     def follow(self, text: str) -> Move | None:
         """The move for a text. `None` if the reader has to see it."""
         raise NotImplementedError
 
+    def holding(self, text: str) -> "Cursor":
+        if not text:
+            return self.entry
+        return _shared_cursor(self, text) if _DIGITS.isdisjoint(text) else Cursor(self, text)
+
+
+@final  # `Parser.feed` is fastest when it meets only one class.
+class Cursor:
+    """A lane, and the text that has come but that it has not yet taken.
+
+    A move depends on nothing but the cursor and the chunk, and a model writes its markup in the same few tokens every
+    time. So cursors are shared between parsers, and remember their moves.
+    """
+
+    __slots__ = ("held", "known", "lane", "marker")
+
+    def __init__(self, lane: Lane, held: str, marker: str = "") -> None:
+        self.lane = lane
+        self.held = held
+        self.marker = marker
+        """Inside a string, a chunk without this that needs no escaping in JSON is passed on as it is."""
+        self.known: dict[str, Move | None] = {}
+
     def learn(self, chunk: str) -> Move | None:
         """The move for a chunk, remembered if it is likely to be asked for again."""
         if chunk in self.known:
             return self.known.get(chunk)
-        move = self.follow(chunk)
+        text = self.held + chunk
+        move = self.lane.follow(text)
         # Numbers and long chunks seldom come again, and a refused word may be part of the answer, which is not kept.
-        may_come_again = len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(self.held + chunk)
-        if may_come_again and (move or _PUNCTUATION.issuperset(chunk)):
+        if len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(text) and (move or _PUNCTUATION.issuperset(chunk)):
             if len(_remembering) >= _MOST_REMEMBERED:
                 forget_moves()
             _remembering.append(self)
             self.known[chunk] = move
         return move
 
-    def holding(self, text: str) -> "Lane":
-        """This lane, with some text that it has not yet taken."""
-        if not text:
-            return self
-        return _shared_holding(self, text) if _DIGITS.isdisjoint(text) else Holding(self, text)
 
-
-class Holding(Lane):
-    """Has moves of its own, so that each is found by the chunk alone."""
-
-    __slots__ = ("lane",)
-
-    def __init__(self, lane: Lane, held: str) -> None:
-        self.marker, self.held, self.known, self.lane = "", held, {}, lane
-
-    def follow(self, text: str) -> Move | None:
-        return self.lane.follow(self.held + text)
-
-
-_shared_holding = functools.lru_cache(maxsize=2048)(Holding)
+_shared_cursor = functools.lru_cache(maxsize=2048)(Cursor)
 
 
 def forget_moves() -> None:
-    lanes = _remembering[:]
+    cursors = _remembering[:]
     _remembering.clear()
-    for lane in lanes:
-        lane.known.clear()
+    for cursor in cursors:
+        cursor.known.clear()

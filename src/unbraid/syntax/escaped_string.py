@@ -12,12 +12,13 @@ from unbraid.syntax.literals import NEVER_ENDS, String
 class EscapedString(String):
     """`run` matches text that `to_json` can translate, and `unfinished` the beginning of an escape."""
 
-    __slots__ = ("run", "to_json", "unfinished")
+    __slots__ = ("quote", "run", "to_json", "unfinished")
 
     def __init__(
         self, quote: str, run: re.Pattern[str], unfinished: re.Pattern[str], to_json: Callable[[str], str] = str
     ) -> None:
         super().__init__(quote)
+        self.quote = quote
         self.run = run
         self.unfinished = unfinished
         self.to_json = to_json
@@ -36,7 +37,7 @@ class EscapedString(String):
                     self.check_newlines(run, repairs)
                 out.append(self.to_json(run))
             char = scan.peek()
-            if char == self.marker:
+            if char == self.quote:
                 scan.pos += 1
                 return True
             if char is END:

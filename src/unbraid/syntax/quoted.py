@@ -36,7 +36,7 @@ class _QuotedString(String):
         return token is not None
 
     def follow(self, text: str) -> Move | None:
-        return None if self._quote.pattern.search(text) else (escape(text), text, self)
+        return None if self._quote.pattern.search(text) else (escape(text), text, self.entry)
 
 
 class QuotedArguments(Literals):

@@ -198,7 +198,7 @@ class Place(Lane):
     def __init__(
         self, syntax: Literals, stack: str, wanted: _State, string: String | None, comma: str, depth: int
     ) -> None:
-        super().__init__(string.marker if string else "")
+        super().__init__(string.entry.marker if string else "")
         self.syntax, self.stack, self.wanted = syntax, stack, wanted
         self.string, self.comma, self.depth = string, comma, depth
 
