@@ -12,7 +12,7 @@ from unbraid.engine.plan import Plan
 from unbraid.engine.prompt import current_turn
 from unbraid.engine.prose import Channel, Prose
 from unbraid.engine.scanner import NEVER, Scanner, Steps
-from unbraid.engine.stops import WHITESPACE
+from unbraid.engine.stops import PUNCTUATION_MARKS, WHITESPACE
 from unbraid.engine.turn import Turn
 from unbraid.events import CallArguments, Content, Event, Reasoning
 from unbraid.limits import Limits
@@ -91,7 +91,7 @@ class Parser:
     def feed(self, delta: str) -> list[Event]:
         """Read the next piece of the output, and return the events that it settles."""
         # This runs for every token, so the lanes are followed here and not in methods of their own.
-        if (event := self._word_event) is not None and _lstrip(delta).isalpha():
+        if (event := self._word_event) is not None and (_lstrip(delta).isalpha() or delta in PUNCTUATION_MARKS):
             return [event(delta)]
         if (cursor := self._cursor) is not None and (room := self._room - len(delta)) >= 0:
             if cursor.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:

@@ -29,7 +29,7 @@ class TextLane(Protocol):
     in_line: bool
     """The text so far ends in a line that has begun, and none is held. A chunk that ends so too needs no `pass_on`."""
     word_event: Callable[[str], Event] | None
-    """`event`, while that holds for every word: `in_line` is true, and `wake` has no letter and no whitespace."""
+    """`event`, while `in_line` is true and no word or punctuation mark has a character of `wake`."""
 
     def pass_on(self, chunk: str, /) -> str: ...
 

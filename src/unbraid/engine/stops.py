@@ -11,6 +11,8 @@ from unbraid.engine.lanes import Lane
 from unbraid.engine.phrases import LONGEST_WORD, Step
 
 WHITESPACE = " \t\r\n"
+PUNCTUATION_MARKS = frozenset(".,:;?!，。、")
+"""The commonest tokens of prose that are not words."""
 NEEDS_JSON_ESCAPE = frozenset('"\\' + "".join(map(chr, range(32))))
 
 # Both are bounded so that a marker's beginning, which the scanner has to hold and look at again, is bounded too.
@@ -62,7 +64,9 @@ class Stops:
                 self._meanings.setdefault(spelling, token)
         self.wake = frozenset(spelling[0] for spelling in self._meanings)
         """The characters that can begin a marker. Empty where nearly any can."""
-        self.ignores_words = not any(char.isalpha() or char.isspace() for char in self.wake)
+        self.ignores_words = not any(
+            char.isalpha() or char.isspace() or char in PUNCTUATION_MARKS for char in self.wake
+        )
         unescaped = self.wake - NEEDS_JSON_ESCAPE
         self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
         """The marker of a lane through a string."""
