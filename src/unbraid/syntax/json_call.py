@@ -7,8 +7,8 @@ from unbraid.declaration import JsonCall, spellings
 from unbraid.engine.builder import CallBuilder
 from unbraid.engine.phrases import Phrase, Step, literal, phrase, word
 from unbraid.engine.scanner import END, OTHER, Broken, Scanner, Steps
-from unbraid.engine.stops import SPACE, Stops, Token
-from unbraid.syntax.frame import Frame
+from unbraid.engine.stops import SPACE, Stops, Token, cores
+from unbraid.syntax.frame import CLOSE, Frame
 from unbraid.syntax.json_arguments import read_arguments
 from unbraid.syntax.json_strings import JSON_STRING, decode
 from unbraid.syntax.json_values import JSON
@@ -17,12 +17,14 @@ from unbraid.syntax.literals import unexpected
 from unbraid.syntax.values import ValueReader
 
 _NAME, _ARGUMENTS, _ID, _IGNORED, _OBJECT_END = "name", "arguments", "id", "ignored", "object end"
+_OPEN = "open"
 _BRACE_IS_NEXT = Step(r"(?=\{)", r"\Z")
 
 
 class JsonCallReader(ListedCalls):
     def __init__(self, syntax: JsonCall, frame: Frame) -> None:
         super().__init__(frame)
+        self._opener = Stops((_OPEN, cores(syntax.open)))
         self._name_is_key = syntax.name_key is None
         self._roles = {"type": _IGNORED, "id": _ID if frame.checks_ids else _IGNORED}
         self._roles |= dict.fromkeys(spellings(syntax.arguments_key), _ARGUMENTS)
@@ -42,6 +44,11 @@ class JsonCallReader(ListedCalls):
     @cached_property
     def opening(self) -> Phrase:
         return phrase(SPACE, literal("{"), *self._name)
+
+    @cached_property
+    def reopening(self) -> Phrase:
+        closer, opener = self._after_calls.step(CLOSE), self._opener.step(_OPEN)
+        return phrase(SPACE, closer, SPACE, opener, SPACE, literal("{"), *self._name)
 
     @cached_property
     def _usual_name(self) -> Phrase:

@@ -68,6 +68,11 @@ class ListedCalls:
         """A lane up to the end of the first call's name."""
         return None
 
+    @property
+    def reopening(self) -> Phrase | None:
+        """A lane from the end of a call, through its closer, to the end of the next call's name."""
+        return None
+
     def begins_call(self, char: str) -> bool:
         raise NotImplementedError
 
@@ -99,7 +104,7 @@ class ListedCalls:
                 raise
             call.end()
             while (char := scan.next_char()) is None:
-                yield None
+                yield self.reopening
             if separated := char in (",", ";"):
                 while (char := scan.next_char()) is None:
                     yield None
