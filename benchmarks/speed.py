@@ -123,7 +123,7 @@ def _measure_row(workload: Workload, drivers: Mapping[str, Driver], rounds: int)
     streamed, whole = {}, {}
     for name, driver in drivers.items():
         streamed[name], whole[name] = check(driver)
-    # Ours comes first, so that every ratio is taken against it within a round.
+    # Ours is listed first, so that every ratio is taken against it within a round.
     streams = {OURS: drivers[OURS].stream, "floor": functools.partial(stream_floor, workload.deltas)}
     stream_times = interleaved(streams | {name: drivers[name].stream for name in _worth_repeating(streamed)}, rounds)
     whole_times = interleaved({name: drivers[name].whole for name in (OURS, *_worth_repeating(whole))}, rounds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import random
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from statistics import median
@@ -49,10 +50,12 @@ def interleaved(
 
     A machine's speed can halve from one moment to the next. So the tasks take turns, each is compared with the first
     task in the same round, and the median of those ratios counts. A quick task is repeated to fill a sample.
+    The order is shuffled, because a task that follows a heavy one finds the processor's caches cold.
     """
     samples = {key: [cpu_seconds(task)] for key, task in tasks.items()}
+    rng = random.Random(0)
     for _ in range(rounds - 1):
-        for key, task in tasks.items():
+        for key, task in rng.sample(list(tasks.items()), len(tasks)):
             repeats = max(1, round(sample_seconds / median(samples[key])))
             samples[key].append(cpu_seconds(task, repeats))
     first = next(iter(samples.values()), [])
