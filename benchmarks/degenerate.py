@@ -148,6 +148,9 @@ def _large_calls(format: Format) -> dict[str, Run]:
     builders: dict[str, Callable[[int], str]] = {
         "many arguments": lambda count: render(format, [("act", {f"k{n:06}": 1 for n in range(count)})]),
         "a long list": lambda count: render(format, [("act", {"rows": [{"cell": 1}] * count})]),
+        "a wide row": lambda count: render(
+            format, [("act", {"rows": [{f"k{n:06}": 1 for n in range(count)} | {"last": [[[1]]]}]})]
+        ),
     }
     return {
         # At least 400 calls against 4,000, whatever their length.

@@ -149,3 +149,10 @@ def test_bare_calls_in_prose_and_after_a_broken_one():
     call = render("llama3_json", ("f", {"s": "é"}))
     message = read(f"A {{b}} {call}; {call}; then {call[:-1]}; {call} end", "llama3_json")
     assert (message.content, len(message.tool_calls)) == (f"A {{b}} ; then {call[:-1]};  end", 3)
+
+
+@pytest.mark.parametrize("number", [7, 0, -1, 1.5, 1e30])
+def test_a_wide_row_that_ends_in_a_list_does_not_send_a_pattern_through_every_combination(number):
+    arguments = json.dumps({"rows": [{f"k{column}": number for column in range(100)} | {"last": [[[]]]}]})
+    message = unbraid.parse(hermes(arguments), "hermes")
+    assert message.tool_calls[0].arguments == arguments

@@ -27,7 +27,9 @@ def _shallow_values(in_list: bool) -> re.Pattern[str]:
         value = f"{scalar}|{members}|{items}"
     if in_list:
         # The rows of a table, as `json.dumps` writes them, take half the time in a pattern of their own.
-        cell = rf'"{short}": ?(?:"{short}"|[1-9][0-9]{{0,32}}(?:\.[0-9]{{1,32}}|)|true|false|null|{_SHORT_NUMBER})'
+        # No text may match two alternatives, or a failure would try every combination.
+        number = rf"[1-9][0-9]{{0,32}}(?:\.[0-9]{{1,32}}|)|(?=[-0]){_SHORT_NUMBER}"
+        cell = rf'"{short}": ?(?:"{short}"|{number}|true|false|null)'
         rows = rf"\{{{cell}(?:(?:, ?|\}}, ?\{{){cell}){{0,128}}\}}"
         return re.compile(rf"{rows}|(?:{value})(?:{space},{space}(?:{value})){{0,16}}(?=[{WHITESPACE},\]])")
     return re.compile(f"{members}|{items}")
