@@ -23,7 +23,7 @@ from benchmarks.workloads import WORKLOADS, Workload, build
 
 OURS = "unbraid"
 CAP_SECONDS = 2.5
-ROUNDS = 15
+ROUNDS = 31
 
 
 class Target(Struct):
