@@ -23,33 +23,9 @@ class CallBuilder:
     """Readers append JSON text to `out`, all but the last brace, which `end` adds."""
 
     __slots__ = (
-        *(
-            "_definitions",
-            "_is_offered",
-            "_tools",
-            "bare",
-            "content",
-            "events",
-            "format",
-            "hold",
-            "id",
-            "index",
-            "limits",
-            "made",
-        ),
-        *(
-            "name",
-            "on_trial",
-            "out",
-            "possible",
-            "ready",
-            "region_ends",
-            "repairs",
-            "scan",
-            "start",
-            "started",
-            "unwrapped",
-        ),
+        *("_definitions", "_tools", "bare", "content", "events", "format", "hold", "id", "index", "limits", "made"),
+        *("name", "on_trial", "out", "possible", "ready", "region_ends", "repairs", "scan", "start", "started"),
+        "unwrapped",
     )
 
     def __init__(
@@ -116,7 +92,7 @@ class CallBuilder:
                 self.repairs["the tool's name was written twice"] = None
             elif self.bare or (self.unwrapped and not self.on_trial):
                 raise Broken("the tool was not offered")
-        self.name, self.id, self._is_offered = name, id, tools is None or name in tools
+        self.name, self.id = name, id
         if not self.bare:
             self.commit()
 
@@ -147,7 +123,7 @@ class CallBuilder:
         self.made += 1
         if self.repairs:
             self.report("repaired", "; ".join(self.repairs), index)
-        if not self._is_offered:
+        if self._tools is not None and not self.offers(self.name):
             self.report("unknown_tool", "the model called a tool that was not offered", index)
         self.note_markup()
         self.clear()

@@ -90,7 +90,8 @@ class JsonCallReader(ListedCalls):
         yield from self._read_members(call, has_arguments=bool(found))
 
     def _read_members(self, call: CallBuilder, has_arguments: bool) -> Steps[None]:
-        char, has_strangers = (yield from _after_member(call.scan)) if call.name else "{", False
+        has_strangers = False
+        char = (yield from _after_member(call.scan)) if call.name else "{"
         while char != "}":
             role, first = yield from self._read_key(call)
             if role is _OBJECT_END:
@@ -130,13 +131,7 @@ class JsonCallReader(ListedCalls):
             return role, END
         if role is OTHER or role is END:
             role = yield from self._other_key(call)
-        while (colon := scan.next_char()) is None:
-            yield None
-        if colon != ":":
-            raise unexpected(scan, colon, "a colon")
-        while (first := scan.next_char()) is None:
-            yield None
-        return role, first
+        return role, (yield from _after_key(scan))
 
     def _other_key(self, call: CallBuilder) -> Steps[Token]:
         if call.bare:
@@ -152,12 +147,7 @@ class JsonCallReader(ListedCalls):
         while (char := scan.next_char()) is None:
             yield None
         call.set_name((yield from _read_name(call, char)))
-        while (char := scan.next_char()) is None:
-            yield None
-        if char != ":":
-            raise unexpected(scan, char, "a colon")
-        while (char := scan.next_char()) is None:
-            yield None
+        char = yield from _after_key(scan)
         if char == "{":
             call.commit()
         yield from read_arguments(call, char)
@@ -170,6 +160,17 @@ class JsonCallReader(ListedCalls):
                 break
             call.repairs["there was a trailing comma"] = None
         call.commit()
+
+
+def _after_key(scan: Scanner) -> Steps[str]:
+    """Consume a colon, and return the first character of the value."""
+    while (char := scan.next_char()) is None:
+        yield None
+    if char != ":":
+        raise unexpected(scan, char, "a colon")
+    while (char := scan.next_char()) is None:
+        yield None
+    return char
 
 
 def _after_member(scan: Scanner) -> Steps[str]:

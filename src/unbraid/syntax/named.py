@@ -112,7 +112,8 @@ class NamedCallReader:
                 raise Broken("the call has a number but no name")
             else:
                 id = f"{syntax.name_prefix}{name}{self._counter}{call.started}"
-        decoded = decode_attribute(name) if syntax.escaped_names else name
-        if not (delimited and (name.isidentifier() or _looks_like_name(name))) and not call.offers(decoded):
+        plausible = delimited and _looks_like_name(name)
+        name = decode_attribute(name) if syntax.escaped_names else name
+        if not plausible and not call.offers(name):
             raise Broken("expected a tool's name")
-        call.set_name(decoded, id)
+        call.set_name(name, id)

@@ -1,11 +1,12 @@
 """`{s:<|"|>x<|"|>,n:2}`: bare keys, and raw strings between quote tokens."""
 
+from functools import cached_property
 from json.encoder import encode_basestring
 
 from unbraid.declaration import Quoted
 from unbraid.engine.builder import CallBuilder, Repairs
 from unbraid.engine.lanes import Move
-from unbraid.engine.phrases import phrase, word
+from unbraid.engine.phrases import Phrase, phrase, word
 from unbraid.engine.scanner import END, Broken, Scanner, Steps
 from unbraid.engine.stops import WHITESPACE, Stops, Token, cores
 from unbraid.syntax.frame import BOUNDARY, CLOSE, Frame
@@ -47,8 +48,11 @@ class QuotedArguments(Literals):
         self._quote = Stops((_QUOTE, quote))
         self._key_end = Stops((_COLON, ":"), (BOUNDARY, (*',{}"\n', *quote, *frame.closers, *frame.boundaries)))
         self._after = Stops((CLOSE, frame.closers), (BOUNDARY, frame.boundaries))
-        self._simple_key = phrase(word(self._key_end.wake), self._key_end.step(_COLON))
         self._string = _QuotedString(self._quote)
+
+    @cached_property
+    def _simple_key(self) -> Phrase:
+        return phrase(word(self._key_end.wake), self._key_end.step(_COLON))
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan

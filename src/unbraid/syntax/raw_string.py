@@ -24,11 +24,7 @@ class RawLane(Lane):
     __slots__ = ("ending", "newlines", "stops", "to_json")
 
     def __init__(
-        self,
-        stops: Stops,
-        newlines: tuple[str, ...] = (),
-        to_json: Callable[[str], str] = escape,
-        ending: Lane | None = None,
+        self, stops: Stops, newlines: tuple[str, ...], to_json: Callable[[str], str], ending: Lane | None
     ) -> None:
         super().__init__(stops.sole_wake)
         self.stops = stops

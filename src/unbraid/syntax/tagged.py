@@ -100,7 +100,7 @@ class TaggedArguments:
             is_string = self._is_string.get(flag)
             member = (schema := schema or call.schema()).member(key) if is_string is None else UNKNOWN
             value = raw_value(call, member, call.limits.depth - 1, is_string, newline if self._padded else None)
-            start = scan.base + scan.pos
+            start = scan.offset
             usual = not call.on_trial and (yield from self._read_usual_value(scan, value))
             token = _meaning(usual) if usual else (yield from self._read_value(call, value, start, bool(newline)))
         return self._frame.end_call(call, token)
@@ -127,7 +127,7 @@ class TaggedArguments:
     def _read_usual_value(self, scan: Scanner, value: RawString) -> Steps[re.Match[str] | Literal[False] | None]:
         """Read up to a value's first marker. If the usual tags begin there, end the value and return their match."""
         stops, ending, token = self._in_value, self._after_value, None
-        if scan.pos == scan.end and scan.is_open():
+        if scan.pos == scan.end and scan.is_open():  # The loop would come to the same, more slowly.
             yield value.lane(scan, stops, ending)
         while not (usual := scan.phrase(ending)) and token is None:
             if (token := value.advance(scan, stops)) is None:
@@ -151,7 +151,7 @@ class TaggedArguments:
             elif token is _LINE_OPENER:
                 break
             else:
-                start, closer = scan.base + scan.pos, scan.take()
+                start, closer = scan.offset, scan.take()
                 while (follower := scan.expect(self._followers[token])) is None:
                     yield self._up_to_value if token is _VALUE_END else None
                 if follower is OTHER:
