@@ -18,10 +18,11 @@ demo: $(CORE) ## Replay recordings of a real model through the live view
 test: $(DEV) ## Run the tests that need no engine or model; ARGS goes to pytest
 	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --timeout 300 $(ARGS)
 
-lint: $(DEV) ## Check style, formatting and types
+lint: $(DEV) ## Check style, formatting, types and the order of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache --no-logo
 
 docs: $(DEV) ## Write docs/formats.md from the declarations
 	$(BIN)/python scripts/formats_page.py

@@ -21,7 +21,7 @@ from benchmarks.markup import SYNTAXES, markers, render, tool
 from benchmarks.results import json_option, save
 from benchmarks.timing import interleaved
 from benchmarks.workloads import TOOLS, build, file_write, prose
-from unbraid.engine.lanes import forget_moves
+from unbraid.engine.scanning.fast_paths import SPEED
 
 TIMING_NOISE = 1.1
 """Two times that should be equal may differ by this factor."""
@@ -158,7 +158,7 @@ def remembering() -> Iterator[Figure]:
 
 
 def _forgetting(task: Callable[[], None]) -> None:
-    forget_moves()
+    SPEED.forget()
     task()
 
 

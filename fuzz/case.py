@@ -31,7 +31,7 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     call_length: int | None = None
     """With a number, the other limits are tight too."""
     name_length: int = 12
-    """The tight limit on names. Under a very tight one, readers take no phrases."""
+    """The tight limit on names. Under a very tight one, readers take no usual markup in one step."""
     finish_reason: str = "stop"
     hold: int = 1
     """Tried besides `0` and `None`."""

@@ -1,24 +1,18 @@
 """What must hold for every output. `check` raises `Violation` where something does not."""
 
 import itertools
-import json
 import random
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import unbraid
 from benchmarks.timing import OverCap, cpu_cap
 from fuzz.case import TRACER, Case
-from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Message, Problem, Reasoning
+from tests.oracles import Violation, check_events, is_json_object
+from unbraid import Event, Message
 
 HANG = "the parser does not return"
-
-
-class Violation(AssertionError):
-    def __init__(self, rule: str, detail: object) -> None:
-        super().__init__(f"{rule}: {detail!a}")
-        self.rule = rule
 
 
 def violation(case: Case, *, every_cut: bool) -> Violation | None:
@@ -46,7 +40,7 @@ def check(case: Case, *, every_cut: bool = True) -> None:
 
     whole = _parse(case, text, case.finish_reason)
     for call in whole.tool_calls:
-        if not isinstance(_strict_json(call.arguments), dict):
+        if not is_json_object(call.arguments):
             raise Violation("arguments are no strict JSON object", call.arguments)
     # Whole calls and headers have fields, such as an id or a channel, in which any character is markup.
     if not whole.tool_calls and unbraid.get_format(case.format).messages is None:
@@ -66,48 +60,6 @@ def _check_nothing_lost(text: str, message: Message) -> None:
     places = [message.content, message.reasoning, *(problem.text for problem in message.problems)]
     if "".join(places).count(TRACER) < text.count(TRACER):
         raise Violation("text was lost", message)
-
-
-def check_events(events: Iterable[Event], hold: int | None) -> None:
-    started, open_call, arguments = 0, None, ""
-    for event in events:
-        match event:
-            case Content("") | Reasoning("") | CallArguments(_, ""):
-                raise Violation("an empty event", event)
-            case CallStart(index, id, name):
-                if open_call is not None or index != started:
-                    raise Violation("a call starts out of order", event)
-                if not id or not name:
-                    raise Violation("a call has no id or no name", event)
-                started, open_call, arguments = started + 1, index, ""
-            case CallArguments(index, _) | CallEnd(index) if index != open_call:
-                raise Violation("an event for a call that is not open", event)
-            case CallArguments(_, text):
-                arguments += text
-            case CallEnd():
-                open_call = None
-            case Problem(index=int(index)) if index >= started:
-                raise Violation("a problem names a call that never started", event)
-            case Problem(index=int(index)) if index == open_call:
-                if hold is None:
-                    raise Violation("a call was withdrawn although only whole calls were wanted", event)
-                if _strict_json(arguments) is not None:
-                    raise Violation("a withdrawn call's arguments parse", arguments)
-                open_call = None
-    if open_call is not None:
-        raise Violation("a call neither ended nor was withdrawn", open_call)
-
-
-def _strict_json(text: str) -> object:
-    """The value; `None` if RFC 8259 does not allow the text."""
-
-    def refuse(constant: str) -> None:
-        raise ValueError(constant)
-
-    try:
-        return json.loads(text, parse_constant=refuse, parse_int=str)
-    except ValueError:
-        return None
 
 
 def _parse(case: Case, text: str, finish_reason: str) -> Message:

@@ -12,10 +12,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["unbraid"]):
-    import unbraid.syntax
+    import unbraid.engine.syntax
 
     # The parts that it imports on first use must be instrumented too.
-    for _module in pkgutil.iter_modules(unbraid.syntax.__path__, "unbraid.syntax."):
+    for _module in pkgutil.iter_modules(unbraid.engine.syntax.__path__, "unbraid.engine.syntax."):
         importlib.import_module(_module.name)
 
 from fuzz import corpus

@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 import unbraid
-from unbraid.cli.live import LiveView
+from unbraid.cli.parsing.live import LiveView
 
 RECORDINGS = Path(__file__).parent.parent / "tests" / "cases" / "recorded.jsonl"
 SCENES = {

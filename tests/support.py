@@ -1,10 +1,12 @@
 """Helpers that many tests share."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import unbraid
-from unbraid import CallArguments, CallEnd, CallStart, Content, Problem, Reasoning
+from tests.oracles import check_events
+from unbraid.engine.scanning.fast_paths import SPEED
 
 CASES = Path(__file__).parent / "cases"
 ALL_FORMATS = unbraid.list_formats()
@@ -34,6 +36,15 @@ def can_reason(format):
     return bool(format.reasoning or format.messages)
 
 
+@contextmanager
+def speed_code_off():
+    SPEED.enabled = False
+    try:
+        yield
+    finally:
+        SPEED.enabled = True
+
+
 def random_cuts(text, rng, longest=9):
     pieces, at = [], 0
     while at < len(text):
@@ -47,40 +58,8 @@ def stream(pieces, format, finish_reason="stop", **options):
     """All events of an output, checked against the contract's rules for their order."""
     parser = unbraid.Parser(format, **options)
     events = [event for piece in pieces for event in parser.feed(piece)] + parser.finish(finish_reason)
-    check_order(events)
+    check_events(events, options.get("hold", 0))
     return events
-
-
-def check_order(events):
-    started, current, arguments = 0, None, ""
-    for event in events:
-        match event:
-            case Content(text) | Reasoning(text):
-                assert text and current is None
-            case CallStart(index, id, name):
-                assert index == started and current is None and id and name
-                started, current, arguments = started + 1, index, ""
-            case CallArguments(index, text):
-                assert index == current and text
-                arguments += text
-            case CallEnd(index):
-                assert index == current and is_json_object(arguments), arguments
-                current = None
-            case Problem(kind, _, _, index) if current is not None:
-                assert index == current and kind in ("malformed", "truncated", "limit")
-                assert not is_json_object(arguments)
-                current = None
-    assert current is None
-
-
-def is_json_object(text):
-    def refuse(constant):
-        raise ValueError(constant)
-
-    try:
-        return isinstance(json.loads(text, parse_constant=refuse, parse_int=str), dict)
-    except ValueError:
-        return False
 
 
 def outcome(message):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from unbraid.events import Event as Event
     from unbraid.events import Problem as Problem
     from unbraid.events import Reasoning as Reasoning
+    from unbraid.formats.registry import get_format as get_format
+    from unbraid.formats.registry import list_formats as list_formats
     from unbraid.grammar import structural_tag as structural_tag
     from unbraid.limits import Limits as Limits
     from unbraid.message import Message as Message
@@ -22,9 +24,7 @@ if TYPE_CHECKING:
     from unbraid.message import collect as collect
     from unbraid.parser import Parser as Parser
     from unbraid.parser import parse as parse
-    from unbraid.registry import get_format as get_format
-    from unbraid.registry import list_formats as list_formats
-    from unbraid.wire import OpenAIStream as OpenAIStream
+    from unbraid.wire.chat import OpenAIStream as OpenAIStream
 
 __version__ = "0.1.0"
 
@@ -32,11 +32,11 @@ _NAMES_BY_MODULE = {
     "declaration": ("Format",),
     "detection": ("detect", "detect_tokenizer"),
     "events": ("CallArguments", "CallEnd", "CallStart", "Content", "Event", "Problem", "Reasoning"),
+    "formats.registry": ("get_format", "list_formats"),
     "grammar": ("structural_tag",),
     "limits": ("Limits",),
     "message": ("Message", "ToolCall", "collect"),
     "parser": ("Parser", "parse"),
-    "registry": ("get_format", "list_formats"),
     "wire": ("OpenAIStream",),
 }
 

@@ -1,30 +1,24 @@
 """The public parser: options in, events out."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Final, NoReturn
 
 from unbraid.declaration import Format
-from unbraid.engine.builder import CallBuilder
-from unbraid.engine.lanes import Cursor, TextLane
-from unbraid.engine.messages import MessageTurn
-from unbraid.engine.phrases import LONGEST_WORD
-from unbraid.engine.plan import Plan
-from unbraid.engine.prompt import current_turn
-from unbraid.engine.prose import Channel, Prose
-from unbraid.engine.scanner import NEVER, Scanner, Steps
-from unbraid.engine.stops import PUNCTUATION_MARKS, WHITESPACE
-from unbraid.engine.turn import Turn
-from unbraid.events import CallArguments, Content, Event, Reasoning
+from unbraid.engine.rules.compiled import CompiledFormat
+from unbraid.engine.rules.message_turn import MessageTurn
+from unbraid.engine.rules.prompt import LONGEST_TAIL
+from unbraid.engine.rules.text_turn import TextTurn
+from unbraid.engine.scanning.feeder import Feeder
+from unbraid.events import Event
+from unbraid.formats.registry import get_format
 from unbraid.limits import Limits
 from unbraid.message import Message, collect
-from unbraid.registry import get_format
-from unbraid.tools import as_sequence
+from unbraid.tools.offer import Offer
 
-_DEFAULT_LIMITS = Limits()
-_lstrip = str.lstrip  # Called so, it refuses bytes.
+_DEFAULT_LIMITS: Final = Limits()
 
 
-class Parser:
+class Parser(Feeder):
     """Reads one output as it is written. Nothing that the model writes makes it raise.
 
     Args:
@@ -35,11 +29,6 @@ class Parser:
         split_reasoning: `False` leaves reasoning and its tags in the content.
         limits: Bounds on the calls of one output.
     """
-
-    __slots__ = (
-        *("__weakref__", "_call", "_cursor", "_events", "_index", "_passed", "_reader", "_room", "_scan", "_text"),
-        *("_turn", "_word_event"),
-    )
 
     def __init__(
         self,
@@ -57,64 +46,15 @@ class Parser:
             raise TypeError(f"prompt must be the rendered text, not {type(prompt).__name__}")
         if not isinstance(limits, Limits):
             raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
-        format = get_format(format)
-        plan = Plan.of(format)
-        self._events: list[Event] = []
-        self._scan = scan = Scanner(takes_phrases=limits.name_length >= LONGEST_WORD)
-        content = Channel(Content, self._events, holds_trailing=False)
-        self._call = call = CallBuilder(format, scan, content, as_sequence(tools), hold, limits)
-        content.holds_trailing = plan.answer_is_padded or (call.possible and not format.keeps_space)
-        reasoning = Channel(Reasoning, self._events, format.messages is None) if split_reasoning else content
-        self._turn = (MessageTurn if format.messages else Turn)(plan, call, reasoning)
-        self._reader: Steps[None] | None = self._turn.read()
-        # The reader's lane is in one of these.
-        self._text: TextLane | None = None
-        self._cursor: Cursor | None = None
-        self._word_event: Callable[[str], Event] | None = None
-        self._passed = scan.passed
-        self._room = 0  # how many more characters the lane may take
-        self._index: int | None = None  # of the call that the lane streams to
-        if prompt and not self._turn.resume_after_marker(prompt) and (begun := current_turn(format, prompt)):
-            scan.origin = NEVER
-            scan.run(self._reader, begun)
-            scan.origin = len(begun)
-            self._events.clear()
-            call.events.clear()
-            content.forget_prompt(self._turn.prose.has_text)
-            reasoning.forget_prompt(self._turn.prose.has_text)
+        compiled = CompiledFormat.of(get_format(format))
+        kind = TextTurn if compiled.routes is None else MessageTurn
+        self._turn = turn = kind(compiled, Offer(tools), hold, split_reasoning, limits)
+        super().__init__(turn.scan, turn.start(prompt), turn.events, turn.call)
 
     @property
     def in_reasoning(self) -> bool:
         """Whether reasoning is open, after the prompt and the text fed so far."""
-        return self._turn.in_reasoning
-
-    def feed(self, delta: str) -> list[Event]:
-        """Read the next piece of the output, and return the events that it settles."""
-        # This runs for every token, so the lanes are followed here and not in methods of their own.
-        if (event := self._word_event) is not None and (_lstrip(delta).isalpha() or delta in PUNCTUATION_MARKS):
-            return [event(delta)]
-        if (cursor := self._cursor) is not None and (room := self._room - len(delta)) >= 0:
-            if cursor.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
-                if not (move := cursor.known.get(delta) or cursor.learn(delta)):
-                    return self._read(delta)
-                delta, taken, self._cursor = move
-                self._passed.append(taken)
-            else:  # In a string, and JSON as it stands.
-                self._passed.append(delta)
-            self._room = room
-            if not delta:
-                return []
-            if self._index is not None:
-                return [CallArguments(self._index, delta)]
-            self._scan.out.append(delta)
-            return []
-        if (text := self._text) is not None and text.wake.isdisjoint(delta):
-            if text.in_line and delta[-1:] not in WHITESPACE:
-                return [text.event(delta)]
-            delta = text.pass_on(delta)
-            self._word_event = text.word_event
-            return [text.event(delta)] if delta else []
-        return self._read(delta)
+        return self._turn.in_reasoning()
 
     def finish(self, reason: str = "stop") -> list[Event]:
         """End the output, and return the last events. Any reason but `"stop"` means that the output was cut."""
@@ -123,36 +63,11 @@ class Parser:
     def _finish(self, delta: str, reason: str) -> list[Event]:
         if not isinstance(reason, str):
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
-        self._scan.ended, self._scan.cut = True, reason != "stop"
-        events = self._read(delta)
-        self._reader = self._text = self._word_event = self._cursor = None
-        return events
+        return self._feed_last(delta, cut=reason != "stop")
 
-    def _read(self, delta: str) -> list[Event]:
-        if self._reader is None:
-            raise RuntimeError("this parser has finished; use a new one for each output")
-        if not isinstance(delta, str):
-            raise TypeError(f"the output must be text, not {type(delta).__name__}")
-        call, scan = self._call, self._scan
-        if (cursor := self._cursor) is not None:  # The reader goes on from where the lanes have got to.
-            scan.buffer, scan.lane = cursor.held, cursor.lane
-        lane = scan.run(self._reader, delta)
-        if call.ready:
-            call.flush()
-        self._text = self._word_event = self._cursor = None
-        if type(lane) is Prose:
-            self._text, self._word_event = lane, lane.word_event
-        elif lane is not None:
-            # The reader is woken at the limit on a call's length, and when the call outgrows `hold`.
-            last = scan.ceiling
-            if call.index is None and call.ready and not call.on_trial:
-                last = min(last, call.start + call.hold)
-            self._cursor = lane.holding(scan.buffer)  # type: ignore[union-attr]
-            self._room = last - scan.base - len(scan.buffer)
-            self._index = call.index if scan.out is call.out else None
-        events = self._events[:]
-        self._events.clear()
-        return events
+    def __reduce__(self) -> NoReturn:
+        # `copy` and `pickle` both ask here. A shallow copy would share the state of the original.
+        raise TypeError("a Parser cannot be copied or pickled; make a new one, and feed it the same text")
 
 
 def parse(
@@ -169,3 +84,21 @@ def parse(
     """Read a whole output. This is a `Parser` fed once, so the result is the one that streaming gives."""
     parser = Parser(format, tools=tools, prompt=prompt, hold=hold, split_reasoning=split_reasoning, limits=limits)
     return collect(parser._finish(text, finish_reason))
+
+
+class PromptState:
+    """Where a prompt leaves the model, as a parser reads it. For the grammar and the servers; it is not public."""
+
+    def __init__(self, format: Format, prompt: str) -> None:
+        self._format = format
+        self.tail = prompt[-LONGEST_TAIL:]
+        """As much of the prompt as is read."""
+        self.turn = CompiledFormat.of(format).current_turn(prompt)
+        """What the prompt has already written of the model's turn."""
+
+    def in_reasoning(self) -> bool:
+        return Parser(self._format, prompt=self.tail).in_reasoning
+
+    def in_call(self) -> bool:
+        problems = parse("", self._format, prompt=self.tail, finish_reason="length").problems
+        return any(problem.kind == "truncated" for problem in problems)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unbraid.cli.reading import UNDECODABLE, decoded, lines, with_replacements, without_saved_crlf
+from unbraid.cli.parsing.reading import UNDECODABLE, decoded, lines, with_replacements, without_saved_crlf
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 

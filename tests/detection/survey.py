@@ -7,7 +7,7 @@ from collections import Counter
 
 import unbraid
 from tests.detection import renaming, round_trip, vendors
-from unbraid.detection.template import ChatTemplate
+from unbraid.templates.template import ChatTemplate
 
 
 def outcome(name, source, seed, messages, seconds):

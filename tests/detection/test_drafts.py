@@ -4,7 +4,7 @@ import pytest
 
 import unbraid
 from tests.detection import renaming, round_trip, vendors
-from unbraid.detection.template import ChatTemplate
+from unbraid.templates.template import ChatTemplate
 
 _MESSAGES = ("openai", "muse", "inkling")
 

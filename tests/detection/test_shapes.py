@@ -8,8 +8,8 @@ from msgspec.structs import replace
 import unbraid
 from tests.detection import round_trip
 from tests.detection.made_up import HERMES_CALL, JSON_CALL, OPEN_TURN, RAW_VALUE, chat_template, each_argument
-from unbraid.detection.template import ChatTemplate, TemplateError
 from unbraid.formats import ALL
+from unbraid.templates.template import ChatTemplate, TemplateError
 
 LIST = {"call": JSON_CALL, "between": ", "}
 ARGUMENTS = "{{ f.arguments | tojson }}"

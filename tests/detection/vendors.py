@@ -5,7 +5,7 @@ import re
 from importlib.metadata import distribution
 from pathlib import Path
 
-from unbraid.detection.template import ChatTemplate
+from unbraid.templates.template import ChatTemplate
 
 # Importing trl would need torch and transformers; its files do not.
 FOLDER = Path(distribution("trl").locate_file("trl/chat_templates"))

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 import unbraid
 from fuzz.case import TRACER, Case, encode
-from fuzz.oracles import Violation, check, check_events
+from fuzz.oracles import check
 from fuzz.shrink import shrink
+from tests.oracles import Violation, check_events
 from unbraid import CallArguments, CallEnd, CallStart, Content, Problem, ToolCall
 
 CALL = Case("hermes", f'Hi {TRACER} <tool_call>{{"name": "f", "arguments": {{"n": 1}}}}</tool_call>')
@@ -21,7 +22,7 @@ WITHDRAWAL = Problem("malformed", "broken", "", 0)
         ([CallStart(1, "id", "f")], 0, "out of order"),
         ([START, CallStart(1, "id", "f")], 0, "out of order"),
         ([CallStart(0, "id", "")], 0, "no name"),
-        ([START, CallEnd(0), CallArguments(0, "{")], 0, "not open"),
+        ([START, CallArguments(0, "{}"), CallEnd(0), CallArguments(0, "{")], 0, "not open"),
         ([WITHDRAWAL], 0, "never started"),
         ([START, CallArguments(0, "{}"), WITHDRAWAL], 0, "arguments parse"),
         ([START, WITHDRAWAL], None, "only whole calls"),

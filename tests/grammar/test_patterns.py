@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from unbraid.grammar.patterns import check_pattern, rewrite, with_length
-from unbraid.grammar.strings import JSON_STRING, raw
+from unbraid.grammar.schema.patterns import check_pattern, rewrite, with_length
+from unbraid.grammar.schema.strings import JSON_STRING, raw
 
 TEXTS = ["".join(text) for length in range(4) for text in itertools.product('ab1-"\\\n é', repeat=length)]
 

@@ -6,7 +6,7 @@ from importlib.metadata import distribution
 import pytest
 
 import unbraid
-from unbraid.plugins.choice import Choice
+from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import past_reasoning, prompt_tail
 from unbraid.plugins.settings import forget_settings, load_settings
 
@@ -95,7 +95,7 @@ def test_only_a_template_that_knows_the_markers_may_reason():
 @pytest.mark.parametrize(("asked", "shown"), [("", False), ("0", False), ("1", True)])
 def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked, shown):
     monkeypatch.setenv("UNBRAID_LOG_TEXT", asked)
-    Choice(settings("unbraid_hermes"), None, "", split_reasoning=True).feed('<tool_call>{"name": "secret', "length")
+    Deltas(settings("unbraid_hermes"), None, "", split_reasoning=True).feed('<tool_call>{"name": "secret', "length")
     assert "truncated" in caplog.text
     assert ("secret" in caplog.text) == shown
 

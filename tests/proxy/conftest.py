@@ -9,10 +9,10 @@ import pytest
 from tests.proxy.fake_upstream import FakeUpstream
 from tests.proxy.rig import CHATML, PATIENCE, Client
 from unbraid import get_format
-from unbraid.detection.template import ChatTemplate
 from unbraid.proxy.app import Proxy
 from unbraid.proxy.server import listening
-from unbraid.proxy.settings import Settings
+from unbraid.proxy.settings import ProxySettings
+from unbraid.templates.template import ChatTemplate
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def upstream(listen):
 @pytest.fixture
 def start(listen, upstream):
     def start_proxy(format="hermes", template=CHATML, tokens=None, **fields):
-        settings = Settings(**{"upstream": upstream.url, "model": "org/model", **fields})
+        settings = ProxySettings(**{"upstream": upstream.url, "model": "org/model", **fields})
         return Client(listen(lambda: Proxy(settings, ChatTemplate(template, tokens), get_format(format)).app))
 
     return start_proxy

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from tests.proxy.fake_upstream import DONE, HANG, answer, piece, refusal
 from tests.proxy.rig import CHATML, PATIENCE, TOOLS, calls_of, hermes_call, serve_command, wait_until
 from unbraid.cli import main
-from unbraid.proxy.upstream import base_url
+from unbraid.proxy.upstream.connection import base_url
 
 
 @pytest.fixture

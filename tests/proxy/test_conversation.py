@@ -7,12 +7,12 @@ import pytest
 import unbraid
 from tests.detection.vendors import FOLDER
 from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
-from unbraid.detection.template import ChatTemplate
-from unbraid.proxy.conversation import Conversation
-from unbraid.proxy.dialects import GENERIC, VLLM
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.request import read_request
-from unbraid.proxy.steering import plans
+from unbraid.proxy.protocols.chat_request import read_request
+from unbraid.proxy.steering import plans, render_prompt
+from unbraid.proxy.upstream.dialects import GENERIC, VLLM
+from unbraid.templates.conversation import Conversation
+from unbraid.templates.template import ChatTemplate
 
 FORMATS = {
     "deepseek_r1_distill": "deepseek_v3",
@@ -56,7 +56,7 @@ HISTORY = [
 
 def rendered(source, format="hermes", **fields):
     request = read_request(json.dumps(fields).encode())
-    return request, Conversation(ChatTemplate(source), unbraid.get_format(format)).prompt(request)
+    return request, render_prompt(Conversation(ChatTemplate(source), unbraid.get_format(format)), request)
 
 
 def source_of(vendor):
@@ -145,7 +145,7 @@ def test_a_wrong_value_anywhere_is_served_or_gets_a_400(vendor, value):
     for changed in with_one_value_replaced(body, value):
         try:
             request = read_request(json.dumps(changed).encode())
-            plans(request, conversation.prompt(request), format, VLLM)
+            plans(request, render_prompt(conversation, request), format, VLLM)
             statuses.add(200)
         except ApiError as error:
             statuses.add(error.status)

@@ -204,10 +204,10 @@ def test_a_body_that_never_arrives(start):
 
 
 def test_a_fault_of_ours_is_a_500_and_logs_no_text(proxy, upstream, monkeypatch, caplog):
-    def fail(self, piece):
-        raise KeyError(piece.text)
+    def fail(self, text):
+        raise KeyError(text)
 
-    monkeypatch.setattr("unbraid.proxy.choice.Choice.feed", fail)
+    monkeypatch.setattr("unbraid.serving.output.Output.feed", fail)
     upstream.script = [piece("private"), HANG]
     assert proxy.error(500)["type"] == "server_error"
     assert "KeyError" in caplog.text

@@ -92,7 +92,7 @@ def test_a_long_call_streams_before_it_ends(proxy, upstream):
 
 
 def test_a_held_call_does_not_leave_the_connection_silent(start, upstream, monkeypatch):
-    monkeypatch.setattr("unbraid.proxy.reply._QUIET_SECONDS", -1)
+    monkeypatch.setattr("unbraid.proxy.relay._QUIET_SECONDS", -1)
     upstream.script = [piece("<tool_call>"), go_on := threading.Event(), *answer(hermes_call()[11:])]
     with closing(start(hold=None).begin(stream=True, tools=TOOLS)) as connection:
         assert connection.getresponse().readline() == b": waiting\n"

@@ -8,7 +8,7 @@ from aiohttp import web
 from tests.proxy.fake_upstream import refusal
 from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
 from unbraid import get_format
-from unbraid.proxy.dialects import marker_tokens
+from unbraid.proxy.upstream.dialects import marker_tokens
 
 
 def user(content):

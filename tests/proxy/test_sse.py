@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.sse import EventDecoder
+from unbraid.proxy.upstream.sse import EventDecoder
 
 
 def decoded(reads):
@@ -56,6 +56,6 @@ def test_any_reads_give_what_the_whole_stream_gives(reads):
 
 @pytest.mark.parametrize("read", [b"x" * 100, b"data: x\n" * 50])
 def test_an_endless_event_is_an_error(monkeypatch, read):
-    monkeypatch.setattr("unbraid.proxy.sse.MAX_EVENT_BYTES", 1000)
+    monkeypatch.setattr("unbraid.proxy.upstream.sse.MAX_EVENT_BYTES", 1000)
     with pytest.raises(ApiError, match="an event of more than"):
         decoded([read] * 20)

@@ -7,7 +7,7 @@ import pytest
 import unbraid
 from tests.proxy.fake_upstream import answer, refusal
 from tests.proxy.rig import TOOLS, calls_of, hermes_call, named, tool
-from unbraid.proxy.prefill import answer_opening, call_opening
+from unbraid.serving.prefill import answer_opening, call_opening
 
 WEATHER = ("get_weather", {"city": "Zürich"})
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}

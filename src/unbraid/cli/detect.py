@@ -25,7 +25,7 @@ def command(model: str, destination: str | None) -> None:
     """
     require("detect", "jinja2")
     from unbraid.detection.choosing import examine
-    from unbraid.detection.sources import load_template
+    from unbraid.templates.sources import load_template
 
     with one_line_errors():
         finding = examine(load_template(model))

@@ -8,8 +8,8 @@ from unbraid.cli.options import resolve_format
 from unbraid.cli.terminal import one_line, printable
 from unbraid.declaration import Format
 from unbraid.formats import ALL
+from unbraid.formats.registry import get_format, list_formats
 from unbraid.message import Message, ToolCall
-from unbraid.registry import get_format, list_formats
 
 _EVIDENCE = {
     "fixtures": "canitoolcall's public fixtures",

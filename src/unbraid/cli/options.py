@@ -10,8 +10,8 @@ import click
 
 from unbraid.cli.terminal import one_line
 from unbraid.declaration import Format
-from unbraid.registry import format_from_name_or_file
-from unbraid.tools import index_tools
+from unbraid.formats.registry import format_from_name_or_file
+from unbraid.tools.definitions import index_tools
 
 format_option = click.option(
     "--format", "-f", "format_name", metavar="NAME|FILE", help="A format's name (see `unbraid formats`) or file."

@@ -9,13 +9,13 @@ from typing import cast
 import click
 
 from unbraid.cli import options
-from unbraid.cli.log import parse_log
-from unbraid.cli.reading import Input, decoded, with_replacements, without_saved_crlf
-from unbraid.cli.records import Defaults
+from unbraid.cli.parsing.log import parse_log
+from unbraid.cli.parsing.reading import Input, decoded, with_replacements, without_saved_crlf
+from unbraid.cli.parsing.records import Defaults
+from unbraid.cli.parsing.views import EventsView, MessageView, SseView, View
 from unbraid.cli.terminal import warn
-from unbraid.cli.views import EventsView, MessageView, SseView, View
 from unbraid.parser import Parser
-from unbraid.serving import DEFAULT_HOLD, parse_hold
+from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 
 _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsView, "sse": SseView}
 
@@ -107,7 +107,7 @@ def _opened(file: str) -> Iterator[Input]:
 
 def _prepare_view(output: str) -> type[View]:
     if output == "pretty":
-        from unbraid.cli.live import LiveView
+        from unbraid.cli.parsing.live import LiveView
 
         return LiveView
     if isinstance(sys.stdout, io.TextIOWrapper):

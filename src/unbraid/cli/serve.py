@@ -6,9 +6,9 @@ import click
 
 from unbraid.cli.options import format_option, one_line_errors, resolve_format
 from unbraid.extras import require
-from unbraid.proxy.dialects import DIALECTS
-from unbraid.proxy.settings import DEFAULT_TIMEOUT, Settings
-from unbraid.serving import DEFAULT_HOLD, parse_hold
+from unbraid.proxy.settings import DEFAULT_TIMEOUT, ProxySettings
+from unbraid.proxy.upstream.dialects import DIALECTS
+from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 
 
 def _hold(context: click.Context, option: click.Parameter, text: str) -> int | None:
@@ -83,13 +83,13 @@ def command(upstream: str, model: str, format_name: str | None, host: str, port:
     """
     require("serve", "aiohttp", "prometheus_client", "jinja2", "huggingface_hub")
     from unbraid.detection import detect
-    from unbraid.detection.sources import load_template
     from unbraid.proxy.server import run
-    from unbraid.proxy.upstream import base_url
+    from unbraid.proxy.upstream.connection import base_url
+    from unbraid.templates.sources import load_template
 
     with one_line_errors("--upstream"):
         upstream = base_url(upstream)
     with one_line_errors():
         template = load_template(model)
         format = detect(template) if format_name is None else resolve_format(format_name)
-        run(Settings(upstream=upstream, model=model, **settings), template, format, host, port)
+        run(ProxySettings(upstream=upstream, model=model, **settings), template, format, host, port)

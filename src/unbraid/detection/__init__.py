@@ -7,7 +7,7 @@ from unbraid.declaration import Format
 from unbraid.extras import require
 
 if TYPE_CHECKING:
-    from unbraid.detection.template import ChatTemplate
+    from unbraid.templates.template import ChatTemplate
 
 __all__ = ["detect", "detect_model", "detect_tokenizer"]
 
@@ -20,7 +20,7 @@ def detect(chat_template: "str | ChatTemplate") -> Format:
     """
     require("detect", "jinja2")
     from unbraid.detection.choosing import examine
-    from unbraid.detection.template import ChatTemplate
+    from unbraid.templates.template import ChatTemplate
 
     return examine(chat_template if isinstance(chat_template, ChatTemplate) else ChatTemplate(chat_template)).format
 
@@ -28,7 +28,7 @@ def detect(chat_template: "str | ChatTemplate") -> Format:
 def detect_model(model: "str | os.PathLike[str]") -> Format:
     """`detect`, for a Hugging Face id, a model's folder or a template file."""
     require("detect", "jinja2")
-    from unbraid.detection.sources import load_template
+    from unbraid.templates.sources import load_template
 
     return detect(load_template(model))
 
@@ -36,6 +36,6 @@ def detect_model(model: "str | os.PathLike[str]") -> Format:
 def detect_tokenizer(tokenizer: Any) -> Format:
     """`detect`, for a transformers tokenizer or processor."""
     require("detect", "jinja2")
-    from unbraid.detection.sources import template_of_tokenizer
+    from unbraid.templates.sources import template_of_tokenizer
 
     return detect(template_of_tokenizer(tokenizer))

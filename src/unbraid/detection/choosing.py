@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from unbraid.declaration import Format, written
 from unbraid.detection import probes
 from unbraid.detection.drafting import propose
-from unbraid.detection.judging import Reading, count, finds_calls, read_back
-from unbraid.detection.template import ChatTemplate
+from unbraid.detection.judging import ReadBack, count, finds_calls, read_back
 from unbraid.detection.transcripts import Transcriber, Transcript
 from unbraid.detection.turns import study_turn
 from unbraid.formats import ALL
+from unbraid.formats.registry import get_format, list_formats
 from unbraid.message import Message, ToolCall
-from unbraid.registry import get_format, list_formats
+from unbraid.templates.template import ChatTemplate
 
 _ADVICE = "Name a format instead: `unbraid formats` lists them"
 
@@ -25,7 +25,7 @@ class Finding(Struct, frozen=True):
     """A format, and the evidence for it."""
 
     format: Format
-    readings: tuple[Reading, ...]
+    readings: tuple[ReadBack, ...]
     additions: tuple[str, ...] = ()
     """What was added to a known format, for people to read."""
     also_fit: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class _Examination:
             return best
         raise ValueError(f"no known format fits the chat template, and {self._unexplained(drafts)}. {_ADVICE}")
 
-    def _transcribe(self, replies: tuple[probes.Reply, ...]) -> dict[str, Transcript]:
+    def _transcribe(self, replies: tuple[probes.Probe, ...]) -> dict[str, Transcript]:
         transcripts: dict[str, Transcript] = {}
         for transcript in filter(None, map(self._transcriber.transcribe, replies)):
             # Where the template drops the reasoning or the text, what is left is a probe that is already there.

@@ -34,7 +34,7 @@ from unbraid.detection import probes
 from unbraid.detection.markers import split_joint
 from unbraid.detection.probes import ANSWER, KEY, NAME, NUMBER, OTHER_KEY, OTHER_NAME, OTHER_VALUE, VALUE
 from unbraid.detection.transcripts import ID_PREFIX, Transcriber, Transcript
-from unbraid.detection.turns import Turn
+from unbraid.detection.turns import TurnShape
 
 _ARGUMENTS = probes.ONE_CALL.calls[0][1]
 _Span = tuple[int, int]
@@ -54,7 +54,7 @@ class _Frame(Struct, frozen=True):
     between: str = ""
 
 
-def propose(transcriber: Transcriber, turn: Turn, basic: Mapping[str, Transcript]) -> Iterator[Format]:
+def propose(transcriber: Transcriber, turn: TurnShape, basic: Mapping[str, Transcript]) -> Iterator[Format]:
     if turn.has_messages:
         # Their headers vary in ways that history does not show, so a draft would be too narrow.
         return

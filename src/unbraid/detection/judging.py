@@ -15,7 +15,7 @@ from unbraid.parser import parse
 Outcome = Literal["exact", "repaired", "ambiguous", "unescaped", "misread"]
 
 
-class Reading(Struct, frozen=True):
+class ReadBack(Struct, frozen=True):
     """`ambiguous`: the template writes the same text for what was read. `unescaped`: it left a quoted string raw."""
 
     transcript: Transcript
@@ -23,7 +23,7 @@ class Reading(Struct, frozen=True):
     fault: str = ""
 
 
-def read_back(format: Format, transcript: Transcript, transcriber: Transcriber | None = None) -> Reading:
+def read_back(format: Format, transcript: Transcript, transcriber: Transcriber | None = None) -> ReadBack:
     """With a `transcriber`, a difference that the template itself causes is told apart from a misreading."""
     reply = transcript.reply
     message = parse(transcript.output, format, tools=reply.tools(), prompt=transcript.prompt)
@@ -37,16 +37,16 @@ def read_back(format: Format, transcript: Transcript, transcriber: Transcriber |
     elif serious := [problem for problem in message.problems if problem.kind != "repaired"]:
         fault = serious[0].message
     else:
-        return Reading(transcript, "repaired" if message.problems else "exact")
+        return ReadBack(transcript, "repaired" if message.problems else "exact")
 
     if transcriber is not None and _canonical(calls) != _canonical(reply.calls):
         same_calls = [name for name, _ in calls] == [name for name, _ in reply.calls]
         again = transcriber.transcribe(replace(reply, calls=calls)) if same_calls else None
         if again is not None and again.output == transcript.output:
-            return Reading(transcript, "ambiguous", "the template writes other values in the same way")
+            return ReadBack(transcript, "ambiguous", "the template writes other values in the same way")
         if _quotes_strings(format) and _has_raw_string(transcript):
-            return Reading(transcript, "unescaped", "the template does not escape its strings")
-    return Reading(transcript, "misread", fault)
+            return ReadBack(transcript, "unescaped", "the template does not escape its strings")
+    return ReadBack(transcript, "misread", fault)
 
 
 def finds_calls(format: Format, transcript: Transcript, output: str) -> bool:
@@ -55,7 +55,7 @@ def finds_calls(format: Format, transcript: Transcript, output: str) -> bool:
     return [call.name for call in message.tool_calls] == [name for name, _ in transcript.reply.calls]
 
 
-def count(readings: Iterable[Reading], *outcomes: Outcome) -> int:
+def count(readings: Iterable[ReadBack], *outcomes: Outcome) -> int:
     return sum(reading.outcome in outcomes for reading in readings)
 
 

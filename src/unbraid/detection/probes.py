@@ -17,7 +17,7 @@ _FOR_PEOPLE |= {ANSWER: "Answer.", THOUGHT: "Thought."}
 Call = tuple[str, dict[str, Any]]
 
 
-class Reply(Struct, frozen=True):
+class Probe(Struct, frozen=True):
     """An assistant's message. `about` says what it tests, for people to read."""
 
     about: str
@@ -55,30 +55,30 @@ def _schema(value: Any) -> dict[str, Any]:
     return {"type": _TYPES[type(value)]}
 
 
-def _call_with(about: str, *values: Any) -> Reply:
-    return Reply(about, (("look_up_2", {f"arg_{number}": value for number, value in enumerate(values)}),))
+def _call_with(about: str, *values: Any) -> Probe:
+    return Probe(about, (("look_up_2", {f"arg_{number}": value for number, value in enumerate(values)}),))
 
 
 _ARGUMENTS = {KEY: VALUE, OTHER_KEY: OTHER_VALUE}
 
-ONE_CALL = Reply("a call", ((NAME, _ARGUMENTS),))
-TWO_CALLS = Reply("two calls", ((NAME, _ARGUMENTS), (OTHER_NAME, _ARGUMENTS)))
-TYPED_CALL = Reply("a number and a list", ((NAME, {KEY: NUMBER, OTHER_KEY: [NUMBER]}),))
-PLAIN_ANSWER = Reply("an answer", content=ANSWER)
-REASONED_ANSWER = Reply("reasoning, then an answer", content=ANSWER, reasoning=THOUGHT)
-REASONED_CALL = Reply("reasoning, then a call", ONE_CALL.calls, reasoning=THOUGHT)
-ANNOUNCED_CALL = Reply("text with a call", ONE_CALL.calls, content=ANSWER)
+ONE_CALL = Probe("a call", ((NAME, _ARGUMENTS),))
+TWO_CALLS = Probe("two calls", ((NAME, _ARGUMENTS), (OTHER_NAME, _ARGUMENTS)))
+TYPED_CALL = Probe("a number and a list", ((NAME, {KEY: NUMBER, OTHER_KEY: [NUMBER]}),))
+PLAIN_ANSWER = Probe("an answer", content=ANSWER)
+REASONED_ANSWER = Probe("reasoning, then an answer", content=ANSWER, reasoning=THOUGHT)
+REASONED_CALL = Probe("reasoning, then a call", ONE_CALL.calls, reasoning=THOUGHT)
+ANNOUNCED_CALL = Probe("text with a call", ONE_CALL.calls, content=ANSWER)
 
 BASIC = (ONE_CALL, TWO_CALLS, TYPED_CALL, PLAIN_ANSWER, REASONED_ANSWER, REASONED_CALL, ANNOUNCED_CALL)
 """Drafts are derived from these."""
 
 HARD = (
-    Reply("no arguments", (("get_time", {}),)),
-    Reply("parallel calls", (("add", {"x": 1}), ("add", {"x": 2}))),
-    Reply("parallel calls, one without arguments", (("get_time", {}), ("add", {"x": 1}))),
-    Reply("reasoning, text and a call", (("add", {"x": 1}),), "First, a sum.\n\nThen more.", "Is 1 < 2?\nIt is."),
+    Probe("no arguments", (("get_time", {}),)),
+    Probe("parallel calls", (("add", {"x": 1}), ("add", {"x": 2}))),
+    Probe("parallel calls, one without arguments", (("get_time", {}), ("add", {"x": 1}))),
+    Probe("reasoning, text and a call", (("add", {"x": 1}),), "First, a sum.\n\nThen more.", "Is 1 < 2?\nIt is."),
     # A marker that was cut too short, down to its punctuation, shows here.
-    Reply("punctuation in an answer", content="Note:\n1. (a) [b] {c} <d> #e *f* @g; h|i, 'j' = k/l.\n\nEnd:\nYes."),
+    Probe("punctuation in an answer", content="Note:\n1. (a) [b] {c} <d> #e *f* @g; h|i, 'j' = k/l.\n\nEnd:\nYes."),
     _call_with("scalars", -3, 2.5, True, False, None),
     _call_with("nested values", {"a": [1, 2], "b": {"c": "d e", "f": True}}, [{"g": "h"}, {"g": "i"}], [], {}),
     _call_with("strings that look like other types", "007", "true", "null", '{"a": 1}', ""),

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from unbraid.detection.history import THINKING_SWITCHES
 from unbraid.detection.markers import markers_in, shared_end, shared_start
-from unbraid.detection.probes import ANSWER, NAME, ONE_CALL, PLAIN_ANSWER, VALUE, Reply
-from unbraid.detection.template import ChatTemplate, RunawayTemplateError, TemplateError
+from unbraid.detection.probes import ANSWER, NAME, ONE_CALL, PLAIN_ANSWER, VALUE, Probe
+from unbraid.templates.history import THINKING_SWITCHES
+from unbraid.templates.template import ChatTemplate, RunawayTemplateError, TemplateError
 
 _QUESTION, _FOLLOW_UP, _FILLER = "Uq7question", "Uq7more", "Xq7filler"
 _MAX_TURN_CHARACTERS = 16 * 1024
@@ -18,7 +18,7 @@ ID_PREFIX = "functions."
 class Transcript(Struct, frozen=True):
     """A reply as text. `prompt` starts at the end of the user's words. `reply` has only what the text shows."""
 
-    reply: Reply
+    reply: Probe
     prompt: str
     output: str
 
@@ -53,7 +53,7 @@ class Transcriber:
             if not self._unasked_prompt and VALUE in call:
                 self.prompt = shared_start(answer.partition(ANSWER)[0], call)
 
-    def transcribe(self, reply: Reply) -> Transcript | None:
+    def transcribe(self, reply: Probe) -> Transcript | None:
         """`None` if the template refuses the reply, or has no way to write it."""
         style = self.template.history
         if (len(reply.calls) > 1 and not style.parallel_calls) or (text := self._render(reply)) is None:
@@ -61,15 +61,15 @@ class Transcriber:
         content, reasoning = (
             words if words.partition("\n")[0] in text else "" for words in (reply.content, reply.reasoning)
         )
-        if reply.calls and content and not reasoning and text == self._render(Reply("", reply.calls, "", content)):
+        if reply.calls and content and not reasoning and text == self._render(Probe("", reply.calls, "", content)):
             # The template takes text beside a call for reasoning.
             content, reasoning = "", content
-        shown = Reply(reply.about, reply.calls, content, reasoning)
+        shown = Probe(reply.about, reply.calls, content, reasoning)
         # History may lack what the generation prompt ends with, such as an opened thought.
         prompt = self.prompt if text.startswith(self.prompt) else shared_start(self.prompt, text)
         return Transcript(shown, prompt, text[len(prompt) :].removesuffix(self._unasked_prompt).rstrip())
 
-    def refusal(self, reply: Reply) -> TemplateError | None:
+    def refusal(self, reply: Probe) -> TemplateError | None:
         """The error that the template raises for this reply."""
         rendered = self._attempt(reply, [self._message(reply)], self._thinking)
         return rendered if isinstance(rendered, TemplateError) else None
@@ -93,10 +93,10 @@ class Transcriber:
     def _question(self, thinking: bool | None, **variables: Any) -> str:
         return self._after_question(self._attempt(PLAIN_ANSWER, [], thinking, **variables)) or ""
 
-    def _render(self, reply: Reply) -> str | None:
+    def _render(self, reply: Probe) -> str | None:
         return self._after_question(self._attempt(reply, [self._message(reply)], self._thinking))
 
-    def _message(self, reply: Reply) -> dict[str, Any]:
+    def _message(self, reply: Probe) -> dict[str, Any]:
         calls = [
             {"id": self.call_id(name, position), "function": {"name": name, "arguments": arguments}}
             for position, (name, arguments) in enumerate(reply.calls)
@@ -110,7 +110,7 @@ class Transcriber:
         return message
 
     def _attempt(
-        self, reply: Reply, later: Sequence[dict[str, Any]], thinking: bool | None, **variables: Any
+        self, reply: Probe, later: Sequence[dict[str, Any]], thinking: bool | None, **variables: Any
     ) -> str | TemplateError:
         style = self.template.history
         variables["messages"] = style.adapt([{"role": "user", "content": _QUESTION}, *later])

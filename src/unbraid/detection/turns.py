@@ -18,7 +18,7 @@ _REASONING_WORD = re.compile("think|thought|reason", re.IGNORECASE)
 _MAX_MARKER_CHARACTERS = 120
 
 
-class Turn(Struct, frozen=True):
+class TurnShape(Struct, frozen=True):
     opening: str
     """From the end of the user's words to where the model's own markup starts."""
     marker: str
@@ -57,7 +57,7 @@ class Turn(Struct, frozen=True):
         return text.strip()
 
 
-def study_turn(transcriber: Transcriber, basic: Mapping[str, Transcript]) -> Turn:
+def study_turn(transcriber: Transcriber, basic: Mapping[str, Transcript]) -> TurnShape:
     """`basic` holds the transcripts of the basic probes, by what they are about."""
     answer = basic[probes.PLAIN_ANSWER.about]
     calls = basic.get(probes.TWO_CALLS.about) or basic.get(probes.ONE_CALL.about)
@@ -70,7 +70,7 @@ def study_turn(transcriber: Transcriber, basic: Mapping[str, Transcript]) -> Tur
     if reasoning is not None:
         opening = opening.partition(written(reasoning.open).strip())[0]
     marker = opening.removeprefix(transcriber.user_end).strip() or opening.strip()
-    turn = Turn(opening, marker if _are_markers(marker) else "", reasoning)
+    turn = TurnShape(opening, marker if _are_markers(marker) else "", reasoning)
 
     before, _, ending = turn.body(answer).partition(ANSWER)
     wrapper = None

@@ -2,25 +2,27 @@
 
 A tag is derived from the same declaration that drives the parser. It is plain data, and xgrammar is not imported.
 
-    choice, start               what the request asks for, and where the prompt leaves the model
+    tools, start                what may be called, and where the prompt leaves the model
     turn, marked, routed        a whole output: reasoning, text and calls
-    calls, arguments, markers   the declaration's syntaxes, in the order in which `unbraid.rendering` writes them
-    validity, shapes            a JSON Schema, checked and flattened
-    values, members, strings,
-    patterns, numbers           the values that satisfy it
-    ebnf, remainder             expressions, their text, and what is left of one after a prefilled beginning
+    calls, arguments, markers   the declaration's syntaxes, in the order in which `Format.render` writes them
+    answer                      an answer that a schema constrains, in the frame that its model needs
+    schema/                     a JSON Schema as expressions, and their text
 """
 
 import functools
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from unbraid.declaration import BodyCall, Format, NamedCall, Nested
-from unbraid.grammar.choice import Policy, policy_of
-from unbraid.grammar.marked import MarkedTurn
-from unbraid.grammar.routed import RoutedTurn
+from unbraid.formats.registry import get_format
+from unbraid.grammar.marked import MarkedGrammar
+from unbraid.grammar.routed import RoutedGrammar
 from unbraid.grammar.start import Start, start_of
-from unbraid.registry import get_format
+from unbraid.grammar.tools import Schemas, schemas_of
+from unbraid.tools.definitions import as_sequence
+from unbraid.tools.policy import ToolPolicy, policy_of
 
 __all__ = ["constraint_note", "structural_tag"]
 
@@ -42,13 +44,22 @@ def structural_tag(
     format = get_format(format)
     if not isinstance(prompt, str):
         raise TypeError(f"prompt must be a string, not {type(prompt).__name__}")
-    source = _source(format, policy_of(tools, tool_choice, parallel_tool_calls), start_of(format, prompt))
+    tools = as_sequence(tools) or ()
+    return tag_for(format, tools, policy_of(tools, tool_choice, parallel_tool_calls), prompt)
+
+
+def tag_for(format: Format, tools: Iterable[Any], policy: ToolPolicy, prompt: str) -> dict[str, Any]:
+    """`structural_tag`, for a server that has read the policy already."""
+    if policy.mode == "named":
+        policy = replace(policy, parallel=False)
+    source = _source(format, policy, schemas_of(tools, policy), start_of(format, prompt))
     return {"type": "structural_tag", "format": {"type": "grammar", "grammar": source}}
 
 
 @functools.lru_cache(maxsize=32)  # An agent sends the same tools with every request.
-def _source(format: Format, policy: Policy, start: Start) -> str:
-    return (MarkedTurn if format.messages is None else RoutedTurn)(format, policy, start).source()
+def _source(format: Format, policy: ToolPolicy, schemas: Schemas, start: Start) -> str:
+    kind = MarkedGrammar if format.messages is None else RoutedGrammar
+    return kind(format, policy, schemas, start).source()
 
 
 def constraint_note(format: str | Format) -> str:

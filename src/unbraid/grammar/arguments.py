@@ -5,11 +5,19 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from unbraid.declaration import Arguments, Json, Nested, PythonCall, Quoted, Tagged, TypeFlag, written
-from unbraid.grammar.ebnf import Characters, Expression, Grammar, choice, optional, repeat, sequence
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.shapes import Schema, Shape
-from unbraid.grammar.strings import ENTITIES, Quoting, raw, unescaped_string
-from unbraid.grammar.values import SPACE, Literals, Values, array_items, json_values, object_members, python_values
+from unbraid.grammar.schema.ebnf import Characters, Expression, Grammar, choice, optional, repeat, sequence
+from unbraid.grammar.schema.shapes import Conjunction, Shape
+from unbraid.grammar.schema.strings import ENTITIES, Quoting, raw, unescaped_string
+from unbraid.grammar.schema.values import (
+    SPACE,
+    BracketedValues,
+    Values,
+    array_items,
+    json_values,
+    object_members,
+    python_values,
+)
 
 ArgumentsOf = Callable[[Shape], Expression]
 """From the shape of a tool's arguments, which is an object, to their text."""
@@ -46,7 +54,7 @@ def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, ar
     unescaped = [unescaped_string(quote, around.openers + around.closers) for quote in "\"'" if syntax.loose_quotes]
     comma = grammar.named("comma", sequence(",", SPACE))
 
-    def member(name: Expression, schema: Schema) -> Expression:
+    def member(name: Expression, schema: Conjunction) -> Expression:
         strings = [shape for shape in schema.shapes() if shape.type == "string"] if unescaped else []
         loose = (quoting.string(grammar, shape) for shape in strings for quoting in unescaped)
         return sequence(name, "=", choice(values.value(schema), *loose))
@@ -54,7 +62,7 @@ def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, ar
     return lambda shape: sequence("(", object_members(grammar, shape, member, str, (markers.made_up_name,), comma), ")")
 
 
-class _QuotedValues(Literals):
+class _QuotedValues(BracketedValues):
     def __init__(self, syntax: Quoted, grammar: Grammar, markers: Markers) -> None:
         super().__init__(grammar, (raw([syntax.quote], syntax.quote),), python_words=True)
         self._markers = markers
@@ -72,7 +80,7 @@ class _NestedValues(Values):
         super().__init__(grammar, (raw([syntax.prefix or "<", *around.message_ends]),), python_words=False)
         self._syntax, self._markers = syntax, markers
 
-    def value(self, schema: Schema) -> Expression:
+    def value(self, schema: Conjunction) -> Expression:
         return self.grammar.lazy(
             "value", (self, schema), lambda: choice(*_raw_values(schema, self.strings[0], self, flagged=False).values())
         )
@@ -83,7 +91,7 @@ class _NestedValues(Values):
     def array(self, shape: Shape) -> Expression:
         return array_items(self.grammar, shape, lambda schema: self._element(self._syntax.item, schema), "")
 
-    def _element(self, name: Expression, schema: Schema) -> Expression:
+    def _element(self, name: Expression, schema: Conjunction) -> Expression:
         tag = self._syntax.prefix + "<"
         return sequence(tag, name, ">", self.value(schema), tag + "/", name, ">")
 
@@ -117,11 +125,11 @@ class _TaggedArguments:
             self._grammar, shape, self._member, self._spell_name, (self._markers.made_up_name,), self._markers.gap
         )
 
-    def _member(self, name: Expression, schema: Schema) -> Expression:
+    def _member(self, name: Expression, schema: Conjunction) -> Expression:
         value = self._grammar.lazy("argument", (self, schema), lambda: self._value(schema))
         return sequence(self._markers.first(self._syntax.key_open, exact_end=True), name, value)
 
-    def _value(self, schema: Schema) -> Expression:
+    def _value(self, schema: Conjunction) -> Expression:
         flagged = self._syntax.flag is not None and self._syntax.flag.rendered
         values = [
             sequence(self._value_open(shape.type), opener, value, closer)
@@ -141,7 +149,7 @@ class _TaggedArguments:
         return flagged if flag.rendered else choice(plain, flagged)
 
 
-def _raw_values(schema: Schema, text: Quoting, others: Values, *, flagged: bool) -> dict[Shape, Expression]:
+def _raw_values(schema: Conjunction, text: Quoting, others: Values, *, flagged: bool) -> dict[Shape, Expression]:
     """Unless a flag gives the type, the parser reads text as another of the schema's types if it can.
 
     So where that type has rules, a string must not look like it: any list would pass for a string, and come out a list.

@@ -1,4 +1,4 @@
-"""Calls, and the markup around them. This mirrors `unbraid.rendering`, with a schema where that has a value."""
+"""Calls, and the markup around them. This mirrors `Format.render`, with a schema where that has a value."""
 
 import json
 from collections.abc import Hashable, Iterable
@@ -18,29 +18,20 @@ from unbraid.declaration import (
     spellings,
     written,
 )
+from unbraid.declaration.properties import has_bare_calls, is_bare
 from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, keyword_arguments
-from unbraid.grammar.choice import Policy
-from unbraid.grammar.ebnf import Characters, Expression, Grammar, Reference, choice, optional, repeat, sequence
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.shapes import Schema
-from unbraid.grammar.strings import JSON_STRING
-from unbraid.grammar.validity import check_schema
-from unbraid.grammar.values import SPACE
+from unbraid.grammar.schema.ebnf import Characters, Expression, Grammar, Reference, choice, optional, repeat, sequence
+from unbraid.grammar.schema.shapes import Conjunction
+from unbraid.grammar.schema.strings import JSON_STRING
+from unbraid.grammar.schema.validity import check_schema
+from unbraid.grammar.schema.values import SPACE
+from unbraid.grammar.tools import Schemas
 
 _COLON = choice(":", ": ")
 _COMMA = sequence(",", SPACE)
 _NUMBER = repeat(Characters("[0-9]"), 1, 6)
 _ID = repeat(Characters("[0-9A-Za-z]"), 9, 9)
-
-
-def is_bare(format: Format, syntax: CallSyntax) -> bool:
-    """Whether no marker announces such a call."""
-    unmarked = isinstance(syntax, (JsonCall, PythonCall)) and not written(syntax.open).strip()
-    return unmarked and format.section is None and format.messages is None
-
-
-def has_bare_calls(format: Format) -> bool:
-    return any(is_bare(format, syntax) for syntax in format.calls)
 
 
 def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
@@ -77,9 +68,9 @@ def raw_value_openers(format: Format) -> list[str]:
 class Calls:
     """The calls that a policy allows."""
 
-    def __init__(self, grammar: Grammar, markers: Markers, format: Format, policy: Policy) -> None:
-        self._grammar, self._markers, self._format, self._parallel = grammar, markers, format, policy.parallel
-        self._schemas = {name: _checked(name, schema) for name, schema in policy.schemas}
+    def __init__(self, grammar: Grammar, markers: Markers, format: Format, schemas: Schemas, parallel: bool) -> None:
+        self._grammar, self._markers, self._format, self._parallel = grammar, markers, format, parallel
+        self._schemas = {name: _checked(name, schema) for name, schema in schemas}
         self._notations: dict[Hashable, ArgumentsOf] = {}
         self._first_rules: dict[str, Reference] = {}
 
@@ -164,7 +155,7 @@ class Calls:
                 )
 
 
-def _checked(name: str, text: str) -> Schema:
+def _checked(name: str, text: str) -> Conjunction:
     try:
         schema = json.loads(text)
         check_schema(schema)
@@ -172,7 +163,7 @@ def _checked(name: str, text: str) -> Schema:
         raise ValueError(f"the schema of the tool {name!r} is invalid: {error}") from None
     except RecursionError:
         raise ValueError(f"the schema of the tool {name!r} is nested too deeply") from None
-    return Schema(schema, schema)
+    return Conjunction(schema, schema)
 
 
 def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:

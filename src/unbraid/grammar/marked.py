@@ -3,8 +3,10 @@
 from functools import cached_property
 
 from unbraid.declaration import JsonCall, PythonCall, Tags, written
-from unbraid.grammar.calls import call_triggers, is_bare, raw_value_openers
-from unbraid.grammar.ebnf import (
+from unbraid.declaration.properties import is_bare
+from unbraid.grammar.calls import call_triggers, raw_value_openers
+from unbraid.grammar.markers import triggers
+from unbraid.grammar.schema.ebnf import (
     NEVER,
     Characters,
     Expression,
@@ -15,18 +17,17 @@ from unbraid.grammar.ebnf import (
     sequence,
     text_without,
 )
-from unbraid.grammar.markers import triggers
-from unbraid.grammar.remainder import remainder
-from unbraid.grammar.turn import Turn
+from unbraid.grammar.schema.remainder import remainder
+from unbraid.grammar.turn import TurnGrammar
 
 
-class MarkedTurn(Turn):
+class MarkedGrammar(TurnGrammar):
     @cached_property
     def _triggers(self) -> list[str]:
         return call_triggers(self.format, self.policy.offered)
 
     def output(self) -> Expression:
-        format, start, names = self.format, self.start, self.policy.names
+        format, start, names = self.format, self.start, list(self.policy.names)
         marked = self.calls.block((syntax for syntax in format.calls if not is_bare(format, syntax)), names)
         bare = self.calls.block((syntax for syntax in format.calls if is_bare(format, syntax)), names)
         excludes = [*self._triggers, *triggers(*(pair.open for pair in format.reasoning)), *self._bare_starts()]

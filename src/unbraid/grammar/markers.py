@@ -1,16 +1,13 @@
 """A declaration's markers as expressions, and as the text that free text must not contain."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
-
-import msgspec
 
 from unbraid.declaration import Format, Marker, spellings
-from unbraid.grammar.ebnf import Characters, Expression, Grammar, Regex, choice, optional, repeat, sequence
-from unbraid.grammar.strings import raw
+from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
+from unbraid.declaration.properties import markup_of
+from unbraid.grammar.schema.ebnf import Characters, Expression, Grammar, Regex, choice, optional, repeat, sequence
+from unbraid.grammar.schema.strings import raw
 
-_SUFFIX = "{suffix}"
 _ANY_SUFFIX = optional(":", repeat(Characters(r"[0-9A-Za-z_.\-]"), 1, 31))
 _JOINT = re.compile(r"(?<=>)\s*(?=<)")
 
@@ -19,7 +16,7 @@ class Markers:
     """Whitespace at a marker's ends is left to `gap`, except beside a raw value, where it has to be exact."""
 
     def __init__(self, grammar: Grammar, format: Format, suffix: str | None) -> None:
-        declared = list(_strings(msgspec.to_builtins(format)))
+        declared = [*markup_of(format), format.before_calls, format.between_calls, *format.stop, *format.turn]
         self._suffix = _ANY_SUFFIX if suffix is None else suffix
         # Checkpoints of one format differ in their newlines between tags.
         layouts = {"", " ", "\n", "\n\n"}.union(*(re.findall(r"^\s+|\s+$", text) for text in declared))
@@ -47,7 +44,7 @@ class Markers:
         return choice(*map(self.first, spellings(marker)))
 
     def exactly(self, text: str) -> Expression:
-        first, *others = text.split(_SUFFIX)
+        first, *others = text.split(SUFFIX)
         return sequence(first, *(sequence(self._suffix, other) for other in others))
 
     def spaced(self, *parts: Expression) -> Expression:
@@ -62,7 +59,7 @@ def triggers(*markers: Marker) -> list[str]:
     for marker in markers:
         for spelling in spellings(marker):
             tag = _JOINT.split(spelling.strip())[0]
-            for text in (tag.replace(_SUFFIX, ""), tag.partition(_SUFFIX)[0] + ":" if _SUFFIX in tag else ""):
+            for text in (without_suffix(tag), tag.partition(SUFFIX)[0] + ":" if SUFFIX in tag else ""):
                 found += _layouts(text)
     return [text for text in found if text]
 
@@ -76,18 +73,9 @@ def _layouts(text: str) -> list[str]:
     return [*layouts, words[0] + "  ", words[0] + "\n" + words[1]] if len(words) == 2 else layouts
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, (dict, list, tuple)):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _strings(child)
-
-
 def suffix_in(format: Format, prompt: str) -> str | None:
     """The checkpoint's suffix, as the last marker in the prompt has it. `None` if the prompt has no such marker."""
-    declared = _strings(msgspec.to_builtins(format))
-    tags = [tag for text in declared if _SUFFIX in text for tag in _JOINT.split(text.strip()) if _SUFFIX in tag]
-    patterns = [re.escape(tag).replace(re.escape(_SUFFIX), r"(:[\w.-]{1,31}|)", 1) for tag in tags]
-    found = [match for pattern in set(patterns) for match in re.finditer(pattern, prompt, re.ASCII)]
+    declared = [*markup_of(format), *format.stop, *format.turn]
+    tags = [tag for text in declared if SUFFIX in text for tag in _JOINT.split(text.strip()) if SUFFIX in tag]
+    found = [match for tag in set(tags) for match in suffixes_in(prompt, tag)]
     return max(found, key=lambda match: match.end())[1] if found else None

@@ -3,12 +3,12 @@
 import re
 
 from unbraid.declaration import Messages, spellings, written
-from unbraid.grammar.ebnf import NEVER, Expression, choice, optional, repeat, sequence, text_without
 from unbraid.grammar.markers import triggers
-from unbraid.grammar.turn import Turn
+from unbraid.grammar.schema.ebnf import NEVER, Expression, choice, optional, repeat, sequence, text_without
+from unbraid.grammar.turn import TurnGrammar
 
 
-class RoutedTurn(Turn):
+class RoutedGrammar(TurnGrammar):
     def output(self) -> Expression:
         layout, start = self.format.messages, self.start
         assert layout is not None

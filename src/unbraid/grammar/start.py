@@ -3,11 +3,9 @@
 from msgspec import Struct
 
 from unbraid.declaration import BodyCall, Format, Marker, Messages, Tags, written
-from unbraid.engine.prompt import LONGEST_TAIL, current_turn
-from unbraid.events import Problem
-from unbraid.grammar.calls import has_bare_calls
+from unbraid.declaration.properties import has_bare_calls
 from unbraid.grammar.markers import suffix_in, triggers
-from unbraid.parser import Parser
+from unbraid.parser import PromptState
 
 
 class Start(Struct, frozen=True):
@@ -28,15 +26,15 @@ class Start(Struct, frozen=True):
 def start_of(format: Format, prompt: str) -> Start:
     if not prompt:
         return Start()
-    prompt = prompt[-LONGEST_TAIL:]
-    suffix, turn = suffix_in(format, prompt), current_turn(format, prompt)
+    state = PromptState(format, prompt)
+    suffix = suffix_in(format, state.tail)
+    turn = state.turn
     if format.messages is not None:
-        return _in_messages(format.messages, suffix, prompt, turn)
-    parser = Parser(format, prompt=prompt)
-    if parser.in_reasoning:
+        return _in_messages(format.messages, suffix, state.tail, turn)
+    if state.in_reasoning():
         return Start(suffix, reasoning=max(format.reasoning, key=lambda pair: _last(turn, pair.open)))
     answering = any(_last(turn, pair.close) >= 0 for pair in format.reasoning)
-    in_call = any(isinstance(event, Problem) and event.kind == "truncated" for event in parser.finish("length"))
+    in_call = state.in_call()
     if in_call and (opened := _last_block(format, turn)) >= 0:
         return Start(suffix, answering=answering, unfinished=turn[opened:], in_call=True)
     if turn.startswith(("{", "[")) and has_bare_calls(format):

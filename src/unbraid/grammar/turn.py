@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 
 from unbraid.declaration import Format
 from unbraid.grammar.calls import Calls
-from unbraid.grammar.choice import Policy
-from unbraid.grammar.ebnf import NEVER, Expression, Grammar, Regex, repeat, sequence, text_without
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.remainder import remainder
+from unbraid.grammar.schema.ebnf import NEVER, Expression, Grammar, Regex, repeat, sequence, text_without
+from unbraid.grammar.schema.remainder import remainder
 from unbraid.grammar.start import Start
+from unbraid.grammar.tools import Schemas
+from unbraid.tools.policy import ToolPolicy
 
 _ASIDE_TOKENS = 256
 """Tokens of text before a required call. A model that wants to answer cannot stop, and would go on for ever."""
@@ -17,14 +18,14 @@ _QUOTING = ("`", "~~~")
 _INLINE_CODE = Regex(r"[ (\n]`[0-9A-Za-z_./:=-]+`")
 
 
-class Turn(ABC):
+class TurnGrammar(ABC):
     """What both kinds of output have in common."""
 
-    def __init__(self, format: Format, policy: Policy, start: Start) -> None:
+    def __init__(self, format: Format, policy: ToolPolicy, schemas: Schemas, start: Start) -> None:
         self.format, self.policy, self.start = format, policy, start
         self.grammar = grammar = Grammar()
         self.markers = markers = Markers(grammar, format, start.suffix)
-        self.calls = Calls(grammar, markers, format, policy)
+        self.calls = Calls(grammar, markers, format, schemas, policy.parallel)
         # An engine stops at tokens that xgrammar may not know as stop tokens, and takes for text.
         self.stops = triggers(format.stop)
         self.ending = sequence(markers.blank, repeat(markers.any(format.stop), 0, 2))

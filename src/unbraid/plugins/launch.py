@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from unbraid.registry import get_format, list_formats
+from unbraid.formats.registry import get_format, list_formats
 
 AUTOMATIC = "unbraid"
 _PREFIX = "unbraid_"

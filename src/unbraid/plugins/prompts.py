@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from unbraid.declaration import Format
-from unbraid.engine.prompt import current_turn
-from unbraid.parser import Parser
-from unbraid.plugins.settings import Settings
+from unbraid.parser import Parser, PromptState
+from unbraid.plugins.settings import PluginSettings
 
 _TAIL_TOKENS = (32, 512, 16384)  # The last is enough for the 16,384 characters that a parser reads.
 
@@ -25,7 +24,7 @@ def prompt_tail(format: Format, tokenizer: Any, token_ids: Sequence[int]) -> str
     """Enough of a prompt to hold the model's open turn. Decoding all of a long one would stall the server."""
     for count in _TAIL_TOKENS:
         tail = decode(tokenizer, token_ids[-count:])
-        if count >= len(token_ids) or len(current_turn(format, tail)) < len(tail):
+        if count >= len(token_ids) or len(PromptState(format, tail).turn) < len(tail):
             break
     return tail
 
@@ -35,7 +34,7 @@ def leaves_reasoning_open(format: Format, prompt: str) -> bool:
     return bool(format.reasoning) and Parser(format, tools=[], prompt=prompt).in_reasoning
 
 
-def past_reasoning(settings: Settings, prompt: str) -> str:
+def past_reasoning(settings: PluginSettings, prompt: str) -> str:
     """The prompt of something that starts when the engine has seen the end of the prompt's open reasoning."""
     if settings.reasoning and leaves_reasoning_open(settings.format, prompt):
         return prompt + settings.reasoning[1]

@@ -3,20 +3,21 @@
 import functools
 import logging
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, Tags, spellings, written
+from unbraid.declaration.markers import SUFFIX, suffixes_in
+from unbraid.formats.registry import format_from_name_or_file, get_format
+from unbraid.grammar.answer import Node, answer_tag
 from unbraid.plugins.launch import format_name
-from unbraid.registry import format_from_name_or_file, get_format
-from unbraid.serving import DEFAULT_HOLD, parse_hold
+from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 
 
 @dataclass(frozen=True)
-class Settings:
+class PluginSettings:
     format: Format
     hold: int | None
     logs_text: bool
@@ -25,6 +26,11 @@ class Settings:
     """The reasoning's opener and closer as this model spells them, for engines that look for their tokens."""
     may_reason: bool
     """False where the format can reason but this model's template has never heard of it."""
+
+    def answer_tag(self, answer: Node, prompt: str, *, grammar_waits: bool) -> Node | None:
+        return answer_tag(
+            self.format, self.reasoning, answer, prompt, may_reason=self.may_reason, grammar_waits=grammar_waits
+        )
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class _Model:
 
 def load_settings(
     names: tuple[str, ...], tokenizer: Any, given_template: str | None, logger: logging.Logger
-) -> Settings:
+) -> PluginSettings:
     """`names` are the selected parser names that are ours, the tool parser's first.
 
     `given_template` is the text of a template that the operator put in place of the tokenizer's.
@@ -55,7 +61,7 @@ def forget_settings() -> None:
 
 
 @functools.cache
-def _settings(names: tuple[str, ...], model: _Model, logger: logging.Logger) -> Settings:
+def _settings(names: tuple[str, ...], model: _Model, logger: logging.Logger) -> PluginSettings:
     format = _with_reasoning_of(_format(names[0], model, logger), _format(names[-1], model, logger))
     try:
         hold = parse_hold(os.environ.get("UNBRAID_HOLD") or str(DEFAULT_HOLD))
@@ -64,7 +70,7 @@ def _settings(names: tuple[str, ...], model: _Model, logger: logging.Logger) -> 
     logs_text = os.environ.get("UNBRAID_LOG_TEXT", "").strip().lower() in ("1", "true", "yes", "on")
     markers = _reasoning_markers(format, model)
     may_reason = markers is not None and (not model.template or markers[1] in model.template)
-    return Settings(format, hold, logs_text, logger, markers, may_reason)
+    return PluginSettings(format, hold, logs_text, logger, markers, may_reason)
 
 
 @functools.cache
@@ -116,7 +122,6 @@ def _reasoning_markers(format: Format, model: _Model) -> tuple[str, str] | None:
     for text in (model.template, "\n".join(added_tokens)):
         for pair in pairs:
             for closer in spellings(pair.close):
-                if found := re.search(re.escape(closer.strip()).replace(r"\{suffix\}", r"(:\w+)?"), text):
-                    suffix = "".join(found.groups(""))
-                    return spellings(pair.open)[0].strip().replace("{suffix}", suffix), found[0]
+                for found in suffixes_in(text, closer.strip()):
+                    return spellings(pair.open)[0].strip().replace(SUFFIX, found[1]), found[0]
     return written(pairs[0].open).strip(), written(pairs[0].close).strip()

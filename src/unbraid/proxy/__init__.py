@@ -1,13 +1,11 @@
 """`unbraid serve`: chat completions in front of any server that completes raw text. Nothing here is public API.
 
-A request goes through these modules in order:
+`pipeline` takes a request through these in order:
 
-    request       check the body, and refuse what cannot be honoured
-    conversation  render the messages with the model's chat template
-    steering      make the model call a tool or write JSON, by a grammar or by prefilling
-    upstream      ask for raw text, in the server's dialect, and read the stream
-    choice        parse one choice's text into events
-    reply         write the events to the client
+    protocols/   read the client's body into a `Request`, and refuse what cannot be honoured
+    steering     render the prompt, and make the model call a tool or write JSON, by a grammar or by prefilling
+    upstream/    ask for raw text, in the server's dialect, and parse the stream into each choice's events
+    relay        send the events to the client, through the protocol's writer
 
-`app` ties them to routes, and `server` runs the process.
+`app` ties it to routes, and `server` runs the process.
 """

@@ -1,6 +1,4 @@
-"""Failures, in the shape in which OpenAI's clients expect them."""
-
-import json
+"""Failures that the client is told of. Each protocol gives them its own shape."""
 
 
 class ApiError(Exception):
@@ -20,10 +18,6 @@ class ApiError(Exception):
         self.status, self.message, self.param, self.code = status, message, param, code
         self.type = type or ("invalid_request_error" if status < 500 else "server_error")
         self.headers = headers or {}
-
-    def body(self) -> bytes:
-        error = {"message": self.message, "type": self.type, "param": self.param, "code": self.code}
-        return json.dumps({"error": error}).encode()
 
 
 class UpstreamError(ApiError):

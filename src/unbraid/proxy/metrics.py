@@ -1,12 +1,12 @@
 """What an operator can watch. No label takes its value from a request or from the model."""
 
+import logging
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from unbraid.events import ProblemKind
-
-TOOL_CHOICE_PROBLEM = "tool_choice"
+from unbraid.events import Problem, ProblemKind
+from unbraid.serving.output import TOOL_CHOICE_PROBLEM, Witness
 
 
 class Metrics:
@@ -33,3 +33,20 @@ class Metrics:
         # A series that starts at zero has a rate from its first increase.
         for kind in (*get_args(ProblemKind), TOOL_CHOICE_PROBLEM):
             self.problems.labels(kind)
+
+
+class CountingWitness(Witness):
+    def __init__(self, logger: logging.Logger, logs_text: bool, metrics: Metrics) -> None:
+        super().__init__(logger, logs_text)
+        self._metrics = metrics
+
+    def problem(self, problem: Problem) -> None:
+        self._metrics.problems.labels(problem.kind).inc()
+        super().problem(problem)
+
+    def against_policy(self, message: str) -> None:
+        self._metrics.problems.labels(TOOL_CHOICE_PROBLEM).inc()
+        super().against_policy(message)
+
+    def whole_call(self) -> None:
+        self._metrics.calls.inc()

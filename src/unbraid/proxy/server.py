@@ -11,16 +11,16 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 
 from unbraid.declaration import Format
-from unbraid.detection.template import ChatTemplate
 from unbraid.proxy.app import Proxy
-from unbraid.proxy.settings import Settings
+from unbraid.proxy.settings import ProxySettings
+from unbraid.templates.template import ChatTemplate
 
 # Longer than balancers keep an idle connection, so that they never send into one as it closes.
 _KEEP_ALIVE_SECONDS = 3630
 _logger = logging.getLogger("unbraid.proxy")
 
 
-def run(settings: Settings, template: ChatTemplate, format: Format, host: str, port: int) -> None:
+def run(settings: ProxySettings, template: ChatTemplate, format: Format, host: str, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then until the requests under way have ended or the signal comes again."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _logger.setLevel(logging.INFO)
@@ -55,7 +55,7 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
         await runner.cleanup()
 
 
-async def _serve(settings: Settings, template: ChatTemplate, format: Format, host: str, port: int) -> None:
+async def _serve(settings: ProxySettings, template: ChatTemplate, format: Format, host: str, port: int) -> None:
     loop, signals = asyncio.get_running_loop(), asyncio.Semaphore(0)
     for number in (signal.SIGTERM, signal.SIGINT):
         try:

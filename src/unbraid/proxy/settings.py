@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from unbraid.serving import DEFAULT_HOLD
+from unbraid.serving.hold import DEFAULT_HOLD
 
 DEFAULT_TIMEOUT = 300.0
 MAX_BODY_BYTES = 32 * 1024 * 1024
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class ProxySettings(Struct, frozen=True, kw_only=True):
     """`unbraid serve --help` explains each field."""
 
     upstream: str

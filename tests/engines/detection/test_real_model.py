@@ -10,8 +10,8 @@ from transformers import AutoTokenizer
 
 import unbraid
 from tests.detection import round_trip, vendors
-from unbraid.detection.sources import load_template
-from unbraid.detection.template import ChatTemplate
+from unbraid.templates.sources import load_template
+from unbraid.templates.template import ChatTemplate
 
 MODEL = "ibm-granite/granite-4.0-350m"
 ROOT = Path(__file__).parents[3]

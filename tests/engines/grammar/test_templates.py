@@ -11,7 +11,7 @@ import pytest
 import unbraid
 from tests.engines.grammar.matching import Tag
 from tests.grammar.samples import BOOKING, NOTE, SHORT, TOOLS
-from unbraid.detection.template import ChatTemplate, TemplateError
+from unbraid.templates.template import ChatTemplate, TemplateError
 
 FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 FAMILIES = {

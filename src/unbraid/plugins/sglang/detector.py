@@ -1,35 +1,35 @@
 """What the tool detector and the reasoning detector have in common."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from sglang.srt.runtime_context import get_serving
 
-from unbraid.plugins.choice import Choice
-from unbraid.plugins.settings import Settings, load_settings
+from unbraid.plugins.deltas import Deltas
+from unbraid.plugins.settings import PluginSettings, load_settings
 from unbraid.plugins.sglang import logger
 from unbraid.plugins.sglang.exchange import Exchange
 
 
 class Detector:
     parser_name: str
+    when_built: ClassVar[Callable[[], None]]
+    """Both are set where the detector is registered."""
     exchange: Exchange
-    _choice: Choice | None = None
+    _choice: Deltas | None = None
 
     @property
     def called(self) -> bool:
         return self._choice is not None and self._choice.called
 
     def _start(self, tokenizer: Any) -> None:
-        # The handler's hooks import the detectors.
-        from unbraid.plugins.sglang.handler import hook_handler
-
-        hook_handler()
+        type(self).when_built()
         self.exchange = Exchange(settings_for((self.parser_name,), tokenizer))
 
 
-def settings_for(names: tuple[str, ...], tokenizer: Any) -> Settings:
+def settings_for(names: tuple[str, ...], tokenizer: Any) -> PluginSettings:
     return load_settings(names, tokenizer, _given_template(), logger)
 
 

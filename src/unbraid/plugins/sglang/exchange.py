@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from unbraid.plugins.choice import Choice, Fields
-from unbraid.plugins.settings import Settings
+from unbraid.plugins.deltas import Deltas, Fields
+from unbraid.plugins.settings import PluginSettings
 
 
 class Exchange:
@@ -15,7 +15,12 @@ class Exchange:
     """
 
     def __init__(
-        self, settings: Settings, prompt: str = "", tools: Iterable[Any] | None = None, *, single_call: bool = False
+        self,
+        settings: PluginSettings,
+        prompt: str = "",
+        tools: Iterable[Any] | None = None,
+        *,
+        single_call: bool = False,
     ) -> None:
         self.settings, self.prompt, self.tools, self.single_call = settings, prompt, tools, single_call
         self.finish_reason: str | None = None
@@ -27,8 +32,8 @@ class Exchange:
         """The handler follows a step with an empty one for as long as `has_postponed` is set."""
         self.has_postponed = False
 
-    def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Choice:
-        return Choice(self.settings, self.tools if with_tools else [], self.prompt, split_reasoning=split_reasoning)
+    def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Deltas:
+        return Deltas(self.settings, self.tools if with_tools else [], self.prompt, split_reasoning=split_reasoning)
 
     def take_parsed(self) -> list[Fields]:
         parsed, self.parsed = self.parsed, []

@@ -14,13 +14,14 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
 from unbraid.grammar import structural_tag
-from unbraid.plugins.answer_tag import answer_tag
+from unbraid.grammar.answer import json_answer
 from unbraid.plugins.portable import make_portable
 from unbraid.plugins.prompts import decode, leaves_reasoning_open, past_reasoning, prompt_tail
-from unbraid.plugins.settings import Settings
+from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.sglang import SUPPORTED
 from unbraid.plugins.sglang.detector import Detector, settings_for
 from unbraid.plugins.sglang.exchange import Exchange
+from unbraid.serving.endings import Ending
 
 _MODULE = "sglang.srt.entrypoints.openai.serving_chat"
 _MESSAGES_CONVERTER = "sglang.srt.entrypoints.anthropic.serving.AnthropicServing._convert_response"
@@ -113,9 +114,9 @@ def _has_own_constraint(request: Any) -> bool:
     )
 
 
-def _frame_answer(settings: Settings, sampling: dict[str, Any], prompt: str) -> None:
-    answer = {"type": "json_schema", "json_schema": json.loads(sampling["json_schema"])}
-    if tag := answer_tag(settings, answer, prompt, grammar_waits=True):
+def _frame_answer(settings: PluginSettings, sampling: dict[str, Any], prompt: str) -> None:
+    answer = json_answer(json.loads(sampling["json_schema"]))
+    if tag := settings.answer_tag(answer, prompt, grammar_waits=True):
         del sampling["json_schema"]
         sampling["structural_tag"] = json.dumps(tag)
 
@@ -152,17 +153,21 @@ def _before_last_piece(handler: Any, text: str, finish_reason: dict[str, Any] | 
 
 
 def _note_finish(handler: Any, request: Any, finish: dict[str, Any] | None) -> None:
-    """A limit, an abort and a client's own stop string or token are all cuts."""
-    if not isinstance(exchange := request._response_parser_prefix, Exchange):
+    exchange = request._response_parser_prefix
+    if not isinstance(exchange, Exchange):
         return
-    exchange.finish_reason = finish["type"] if finish else None
-    if not finish or finish["type"] != "stop":
-        return
-    tokenizer, matched = handler.tokenizer_manager.tokenizer, finish.get("matched")
+    exchange.finish_reason = None
+    if finish:
+        ending = _ending(handler.tokenizer_manager.tokenizer, request, finish)
+        exchange.finish_reason = ending.for_parser(exchange.settings.format)
+
+
+def _ending(tokenizer: Any, request: Any, finish: dict[str, Any]) -> Ending:
+    matched = finish.get("matched")
     if isinstance(matched, int) and matched in (getattr(request, "stop_token_ids", None) or ()):
         matched = decode(tokenizer, [matched])
-    if isinstance(matched, str) and matched not in (tokenizer.eos_token, *exchange.settings.format.stop):
-        exchange.finish_reason = "length"
+    is_clients = isinstance(matched, str) and matched != tokenizer.eos_token
+    return Ending(finish["type"], matched if is_clients else None)
 
 
 def _own_id(_: str, handler: Any, call: Any, *__: Any, **___: Any) -> str | None:

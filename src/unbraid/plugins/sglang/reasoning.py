@@ -4,7 +4,7 @@ from typing import Any
 
 from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector, StreamingParseResult
 
-from unbraid.plugins.choice import Choice, Fields
+from unbraid.plugins.deltas import Deltas, Fields
 from unbraid.plugins.sglang import logger
 from unbraid.plugins.sglang.detector import Detector
 
@@ -47,7 +47,7 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
     def _joined(self) -> bool:
         return self.exchange.joined and self._calls_follow
 
-    def _new_choice(self) -> Choice:
+    def _new_choice(self) -> Deltas:
         return self.exchange.new_choice(with_tools=self._joined, split_reasoning=True)
 
     def _step(self, text: str, finish_reason: str | None) -> StreamingParseResult:

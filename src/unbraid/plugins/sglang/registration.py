@@ -12,6 +12,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from unbraid.plugins.launch import parser_names
 from unbraid.plugins.sglang.detector import Detector
 from unbraid.plugins.sglang.exchange import Exchange
+from unbraid.plugins.sglang.handler import hook_handler
 from unbraid.plugins.sglang.reasoning import UnbraidReasoningDetector
 from unbraid.plugins.sglang.tool_calls import UnbraidToolDetector
 
@@ -32,7 +33,8 @@ def install() -> None:
         (ReasoningParser, ReasoningParser.DetectorMap, UnbraidReasoningDetector),
     ):
         for name in parser_names():
-            registry.setdefault(name, type(detector.__name__, (detector,), {"parser_name": name}))
+            members = {"parser_name": name, "when_built": hook_handler}
+            registry.setdefault(name, type(detector.__name__, (detector,), members))
         target = f"{owner.__module__}.{owner.__name__}.__init__"
         HookRegistry.register(target, _introducing(inspect.signature(owner.__init__)), HookType.AFTER)
     HookRegistry.apply_hooks()

@@ -8,7 +8,7 @@ from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallIt
 from xgrammar import StructuralTag
 
 from unbraid.grammar import structural_tag
-from unbraid.plugins.choice import Choice, Fields
+from unbraid.plugins.deltas import Deltas, Fields
 from unbraid.plugins.sglang.detector import Detector
 
 
@@ -72,7 +72,7 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
         if self.exchange.tools is None:
             self.exchange.tools, self._whole = tools, None
 
-    def _new_choice(self) -> Choice:
+    def _new_choice(self) -> Deltas:
         return self.exchange.new_choice(with_tools=True, split_reasoning=False)
 
     def _parse_whole(self, text: str) -> Fields:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from unbraid.plugins.prompts import prompt_tail
-from unbraid.plugins.settings import Settings
+from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.vllm.server import settings_for
 
 
@@ -18,7 +18,7 @@ class Adapter:
     _prompt_ids: Sequence[int] = ()
 
     @functools.cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> PluginSettings:
         return settings_for((self.parser_name,), self.model_tokenizer)
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:

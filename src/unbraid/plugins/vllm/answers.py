@@ -11,13 +11,12 @@ from vllm.parser.abstract_parser import structured_outputs_to_format
 from vllm.sampling_params import SamplingParams
 from vllm.v1.structured_output.backend_xgrammar import validate_xgrammar_grammar
 
-from unbraid.plugins.answer_tag import answer_tag
-from unbraid.plugins.settings import Settings
+from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.vllm.requests import grammar_may_wait
 from unbraid.plugins.vllm.server import enforces_structural_tags
 
 
-def frame_answer(settings: Settings, request: Any, prompt: Callable[[], str]) -> None:
+def frame_answer(settings: PluginSettings, request: Any, prompt: Callable[[], str]) -> None:
     """Replace the request's constraint with a tag that allows what comes before the answer, where that is needed.
 
     A constraint that xgrammar cannot enforce is left as it is: the answer is then right, but no reasoning precedes it.
@@ -27,7 +26,8 @@ def frame_answer(settings: Settings, request: Any, prompt: Callable[[], str]) ->
         return
     try:
         answer = structured_outputs_to_format(constraint).model_dump()
-        if (tag := answer_tag(settings, answer, prompt(), grammar_waits=grammar_may_wait(request))) is None:
+        tag = settings.answer_tag(answer, prompt(), grammar_waits=grammar_may_wait(request))
+        if tag is None:
             return
         validate_xgrammar_grammar(SamplingParams(structured_outputs=replace(constraint)))  # It rewrites `choice`.
     except (TypeError, ValueError, VLLMValidationError):

@@ -8,7 +8,7 @@ from vllm.parser import DelegatingParser
 from vllm.parser.metrics import record_tool_parser_invocation
 
 from unbraid.parser import Parser
-from unbraid.plugins.choice import Choice
+from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import prompt_tail
 from unbraid.plugins.vllm.adapter import Adapter
 from unbraid.plugins.vllm.counting import ReasoningCounter
@@ -72,7 +72,7 @@ class _ReadsReasoning(_Composed):
 class WholeOutput(_ReadsReasoning):
     """No other parser is selected: one `Parser` sees the prompt, the tools, all the text and how it ended."""
 
-    _choice: Choice | None = None
+    _choice: Deltas | None = None
 
     @property
     def sent_no_whole_call(self) -> bool:
@@ -112,9 +112,9 @@ class WholeOutput(_ReadsReasoning):
             record_tool_parser_invocation(is_tool_called=called, is_streaming=True, request=request)
         return message
 
-    def _new_choice(self, request: Any) -> Choice:
+    def _new_choice(self, request: Any) -> Deltas:
         self._tools, self._counter = callable_tools(request) if self.tool_parser else [], None
-        return Choice(self._settings, self._tools, self._prompt(), split_reasoning=self.reasoning_parser is not None)
+        return Deltas(self._settings, self._tools, self._prompt(), split_reasoning=self.reasoning_parser is not None)
 
 
 class HarmonyChat(WholeOutput):

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 from vllm.entrypoints.generate.base.protocol import DeltaFunctionCall, DeltaMessage, DeltaToolCall, FunctionCall
 
-from unbraid.plugins.choice import Fields
+from unbraid.plugins.deltas import Fields
 
 _set_values, _set_given, _set_extras, _set_private = (
     vars(BaseModel)[slot].__set__

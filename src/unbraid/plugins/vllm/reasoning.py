@@ -6,7 +6,7 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
 
-from unbraid.plugins.choice import Choice
+from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import decode, leaves_reasoning_open, prompt_tail
 from unbraid.plugins.vllm.adapter import Adapter
 from unbraid.plugins.vllm.answers import frame_answer
@@ -17,7 +17,7 @@ _CLOSER_TOKENS = 32  # More than any closer is spelled with.
 
 
 class UnbraidReasoningParser(Adapter, ReasoningParser):
-    _choice: Choice | None = None
+    _choice: Deltas | None = None
     _answering = False
 
     @property
@@ -81,6 +81,6 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
     def finish_streaming(self) -> DeltaMessage | None:
         return self._choice and delta_message(self._choice.feed("", "length"))
 
-    def _new_choice(self) -> Choice:
+    def _new_choice(self) -> Deltas:
         """With no tools, call markup stays content for whichever tool parser follows."""
-        return Choice(self.settings, [], self._prompt(), split_reasoning=True)
+        return Deltas(self.settings, [], self._prompt(), split_reasoning=True)

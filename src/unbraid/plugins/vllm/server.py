@@ -10,14 +10,15 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from unbraid.plugins.launch import options
 from unbraid.plugins.prompts import decode
-from unbraid.plugins.settings import Settings, load_settings
+from unbraid.plugins.settings import PluginSettings, load_settings
 from unbraid.plugins.vllm import logger
+from unbraid.serving.endings import END_OF_SEQUENCE, UNKNOWN, Ending
 
 _OTHER_GRAMMAR_BACKENDS = ("guidance", "outlines", "lm-format-enforcer")
 _end_tokens: dict[str, frozenset[int]] = {}  # by model
 
 
-def settings_for(names: tuple[str, ...], tokenizer: Any) -> Settings:
+def settings_for(names: tuple[str, ...], tokenizer: Any) -> PluginSettings:
     return load_settings(names, tokenizer, _given_template(), logger)
 
 
@@ -27,17 +28,18 @@ def enforces_structural_tags() -> bool:
     return not any(backend in told for backend in _OTHER_GRAMMAR_BACKENDS)
 
 
-def finish_reason(settings: Settings, tokenizer: Any, model_config: Any, request: Any, token_ids: Sequence[int]) -> str:
+def finish_reason(
+    settings: PluginSettings, tokenizer: Any, model_config: Any, request: Any, token_ids: Sequence[int]
+) -> str:
     """How an output ended, from its last tokens. A limit, an abort and a client's stop string are all cuts."""
     if not token_ids or request.ignore_eos:
         return "length"
     last = token_ids[-1]
-    natural = (
-        last == tokenizer.eos_token_id
-        or decode(tokenizer, [last]) in settings.format.stop
-        or (model_config is not None and last in _configured_end_tokens(model_config))
-    )
-    return "stop" if natural else "length"
+    if last == tokenizer.eos_token_id or (model_config is not None and last in _configured_end_tokens(model_config)):
+        ending = Ending(END_OF_SEQUENCE)
+    else:
+        ending = Ending(UNKNOWN, decode(tokenizer, [last]))
+    return ending.for_parser(settings.format)
 
 
 def _configured_end_tokens(model_config: Any) -> frozenset[int]:

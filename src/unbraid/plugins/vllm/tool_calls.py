@@ -9,13 +9,13 @@ from vllm.tool_parsers import ToolParser
 from xgrammar import StructuralTag
 
 from unbraid.grammar import structural_tag
-from unbraid.plugins.choice import Choice
+from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import past_reasoning
 from unbraid.plugins.vllm.adapter import Adapter
 from unbraid.plugins.vllm.messages import delta_message, function_calls
 from unbraid.plugins.vllm.requests import callable_tools, grammar_may_wait, keep_special_tokens
 from unbraid.plugins.vllm.server import finish_reason
-from unbraid.tools import index_tools
+from unbraid.tools.definitions import index_tools
 
 
 class UnbraidToolParser(Adapter, ToolParser):
@@ -29,7 +29,7 @@ class UnbraidToolParser(Adapter, ToolParser):
     finish_reason: str | None = None
     """Set before the last piece of text, by a caller that knows it to be the last."""
 
-    _choice: Choice | None = None
+    _choice: Deltas | None = None
 
     @property
     def called(self) -> bool:
@@ -79,8 +79,8 @@ class UnbraidToolParser(Adapter, ToolParser):
         reason = finish_reason(self.settings, self.model_tokenizer, None, *self._latest)
         return delta_message(self._choice.feed("", reason))
 
-    def _new_choice(self, request: Any) -> Choice:
-        return Choice(self.settings, callable_tools(request), self._prompt_of_text(), split_reasoning=False)
+    def _new_choice(self, request: Any) -> Deltas:
+        return Deltas(self.settings, callable_tools(request), self._prompt_of_text(), split_reasoning=False)
 
     def _prompt_of_text(self) -> str:
         return past_reasoning(self.settings, self._prompt()) if self.follows_reasoning_parser else self._prompt()

@@ -1,0 +1,1 @@
+"""The inputs and the views of `unbraid parse`."""

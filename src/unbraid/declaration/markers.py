@@ -1,0 +1,65 @@
+"""What a marker means: how it is written, and which texts count as it."""
+
+import re
+from collections.abc import Iterable
+
+Marker = str | tuple[str, ...]
+
+WHITESPACE = " \t\r\n"
+SUFFIX = "{suffix}"
+
+# Both are bounded so that a marker's beginning, which a parser has to hold and look at again, is bounded too.
+_LONGEST_GAP = 32
+GAP_PATTERN = f"[{WHITESPACE}]{{0,{_LONGEST_GAP}}}"
+SUFFIX_PATTERN = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
+
+_STEP = re.compile(r"(?P<suffix>\{suffix\})|(?P<gap>(?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|.", re.DOTALL)
+_VARYING_STEPS: dict[str | None, str] = {"suffix": SUFFIX_PATTERN, "gap": GAP_PATTERN}
+
+
+def spellings(marker: Marker) -> tuple[str, ...]:
+    """Every way in which a marker may be spelled."""
+    return (marker,) if isinstance(marker, str) else marker
+
+
+def stripped_spellings(*markers: Marker) -> tuple[str, ...]:
+    """The spellings of these markers without the whitespace around them, leaving out blank ones."""
+    found = (spelling.strip(WHITESPACE) for marker in markers for spelling in spellings(marker))
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def may_be_absent(marker: Marker) -> bool:
+    """Whether a marker has no spelling, or a blank one."""
+    return not all(option.strip() for option in spellings(marker) or ("",))
+
+
+def written(marker: Marker) -> str:
+    """A marker as it is rendered."""
+    return without_suffix(next(iter(spellings(marker)), ""))
+
+
+def without_suffix(spelling: str) -> str:
+    return spelling.replace(SUFFIX, "")
+
+
+def pattern_steps(spelling: str) -> list[str]:
+    """A pattern for each step of a spelling. Whitespace inside it, and the gap between two tags, may vary."""
+    return [_VARYING_STEPS.get(step.lastgroup) or re.escape(step[0]) for step in _STEP.finditer(spelling)]
+
+
+def longest_match(spelling: str) -> int:
+    """The most characters that a spelling can take."""
+    return sum(_LONGEST_GAP if step.lastgroup else 1 for step in _STEP.finditer(spelling))
+
+
+def any_of(options: Iterable[str]) -> str:
+    """A pattern for the longest of these spellings."""
+    longest_first = sorted(options, key=len, reverse=True)
+    return "|".join("".join(pattern_steps(spelling)) for spelling in longest_first) or "(?!)"
+
+
+def suffixes_in(text: str, spelling: str) -> Iterable[re.Match[str]]:
+    """Each place where a text has this spelling to the letter. Group 1 is the suffix that it has there, if any."""
+    before, has_suffix, after = spelling.partition(SUFFIX)
+    suffix = r"(:[\w.-]{1,31}|)" if has_suffix else "()"
+    return re.finditer(re.escape(before) + suffix + re.escape(after), text, re.ASCII)

@@ -1,0 +1,88 @@
+"""What becomes of a call that is broken, or in which the output is cut."""
+
+from typing import Final
+
+from unbraid.declaration.markers import WHITESPACE
+from unbraid.engine.output.calls import CallBuilder
+from unbraid.engine.output.channel import Channel
+from unbraid.engine.rules.compiled import CompiledFormat
+from unbraid.engine.rules.prose import Prose
+from unbraid.engine.scanning.marks import END, TOO_LONG, Mark
+from unbraid.engine.scanning.scanner import NEVER, Broken, Steps
+from unbraid.engine.syntax.delimiters import CLOSE
+
+LOOKAHEAD: Final = 1024
+"""How much text is held while looking for the end of stray text or of a broken call. Past this it streams."""
+
+
+class BrokenCalls:
+    def __init__(self, compiled: CompiledFormat, call: CallBuilder, prose: Prose, content: Channel) -> None:
+        self._compiled = compiled
+        self._call = call
+        self._scan = call.scan
+        self._prose = prose
+        self._content = content
+
+    def turn_into_text(self, error: Broken) -> Steps[Mark]:
+        """Turn a broken call into content. It runs to the next closer or opener, whatever quotes it has.
+
+        Returns the mark at which it ends. Only the call's own closer is consumed.
+        """
+        scan = self._scan
+        call = self._call
+        may_have_started = call.give_up()
+        text = scan.since(call.start)
+        scan.release()
+        if scan.in_prompt():  # The prompt only mentions a marker.
+            call.clear()
+            return END
+        if scan.ended and not scan.available():
+            text = self._without_final_stop_token(text)
+        # The problem waits a little for the call's end, so that it can give the whole text. A call that may have
+        # started is withdrawn before that text is sent, but a mere mention of a marker does not hold up the answer.
+        pieces = [text]
+        sent = 0
+        last = scan.offset + LOOKAHEAD
+        mark = TOO_LONG if error.kind == "limit" else self._try_to_end(pieces, last)
+        while mark is None:
+            if not may_have_started:
+                self.write("".join(pieces[sent:]))
+                sent = len(pieces)
+            yield None
+            mark = self._try_to_end(pieces, last)
+        call.withdraw(error.kind, error.message, "".join(pieces))
+        self.write("".join(pieces[sent:]))
+        if mark is TOO_LONG:
+            return (yield from self._stream_to_end())
+        return mark
+
+    def _stream_to_end(self) -> Steps[Mark]:
+        while True:
+            pieces: list[str] = []
+            mark = self._try_to_end(pieces, NEVER)
+            self.write("".join(pieces))
+            if mark is not None:
+                return mark
+            yield None
+
+    def _try_to_end(self, pieces: list[str], last: int) -> Mark | None:
+        mark = self._scan.try_until(self._compiled.broken_end, pieces, last)
+        if mark is CLOSE:
+            pieces.append(self._scan.take())
+        return mark
+
+    def _without_final_stop_token(self, text: str) -> str:
+        stop_token = self._compiled.final_stop_token.search(text, max(len(text) - LOOKAHEAD, 0))
+        return text[: stop_token.start()] if stop_token else text
+
+    def report_cut(self) -> None:
+        call = self._call
+        call.flush()
+        self._scan.move(self._scan.available())
+        text = self._scan.since(call.start)
+        call.note_markup()
+        if call.index is not None or text.strip(WHITESPACE):
+            call.withdraw("truncated", "the output was cut before the call was finished", text)
+
+    def write(self, text: str) -> None:
+        self._prose.write_unread(self._content, text)

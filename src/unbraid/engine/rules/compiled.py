@@ -1,0 +1,185 @@
+"""A format, made ready for reading. Built once per format and process, and shared by all its parsers."""
+
+import re
+from typing import Final
+
+from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall
+from unbraid.declaration.markers import WHITESPACE, any_of, may_be_absent, stripped_spellings, written
+from unbraid.declaration.properties import is_bare
+from unbraid.engine.rules.prompt import PromptPatterns
+from unbraid.engine.rules.prose import STOP, TICKS
+from unbraid.engine.rules.routes import Routes
+from unbraid.engine.scanning.markers import Entry, MarkerSet
+from unbraid.engine.scanning.marks import Mark
+from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
+
+SECTION: Final = Mark("a section's opener")
+SECTION_END: Final = Mark("a section's closer")
+REASONING_END: Final = Mark("a reasoning closer")
+ANSWER: Final = Mark("an answer's opener")
+ANSWER_END: Final = Mark("an answer's closer")
+QUOTE: Final = Mark("a quote in a JSON answer")
+ESCAPE: Final = Mark("a backslash in a JSON answer")
+
+
+class CallStyle:
+    """One way of writing a call."""
+
+    def __init__(self, format: Format, syntax: CallSyntax) -> None:
+        delimiters = Delimiters(format, syntax)
+        self.is_json = isinstance(syntax, JsonCall)
+        self.closer = MarkerSet((CLOSE, delimiters.closers)) if delimiters.closers else None
+        self.reader = _reader(syntax, delimiters)
+
+
+def _reader(syntax: CallSyntax, delimiters: Delimiters) -> Reader:
+    # Each syntax compiles its patterns when it is imported, and a process seldom needs more than one.
+    if isinstance(syntax, JsonCall):
+        from unbraid.engine.syntax.json_call import JsonCallReader
+
+        return JsonCallReader(syntax, delimiters)
+    if isinstance(syntax, PythonCall):
+        from unbraid.engine.syntax.python_call import PythonCallReader
+
+        return PythonCallReader(syntax, delimiters)
+    from unbraid.engine.syntax.named import NamedCallReader, arguments_reader
+
+    if isinstance(syntax, BodyCall):
+        return arguments_reader(syntax.arguments, delimiters)
+    return NamedCallReader(syntax, delimiters)
+
+
+class CallOpener(Mark):
+    """Where styles share an opener, JSON is told from the other by how it begins."""
+
+    def __init__(self, style: CallStyle, is_marker: bool, bare: bool) -> None:
+        super().__init__("a call's opener")
+        self.style = style
+        self.json_too: CallStyle | None = None
+        self.is_marker = is_marker
+        """False for the bracket that begins a call with no opener of its own."""
+        self.bare = bare
+
+    def share_with(self, style: CallStyle) -> None:
+        if self.json_too is not None or style.is_json == self.style.is_json:
+            return
+        if style.is_json:
+            self.json_too = style
+        else:
+            self.json_too = self.style
+            self.style = style
+
+
+class ReasoningOpener(Mark):
+    """There is one for each pair of reasoning markers, and it stands for that pair while it is open."""
+
+    def __init__(self, openers: tuple[str, ...], closers: tuple[str, ...]) -> None:
+        super().__init__("a reasoning opener")
+        self.openers = openers
+        self.closers = closers
+
+
+class CompiledFormat:
+    def __init__(self, format: Format) -> None:
+        self.format = format
+        self.styles = [CallStyle(format, syntax) for syntax in format.calls]
+        self._stop = STOP, stripped_spellings(format.stop)
+        self.stop_tokens = MarkerSet(self._stop)
+        self.final_stop_token = re.compile(rf"(?:{any_of(stripped_spellings(format.stop))})[{WHITESPACE}]*\Z")
+        self.json_string_end = MarkerSet((QUOTE, '"'), (ESCAPE, "\\"), (BOUNDARY, "\n"), self._stop)
+        self.routes = Routes(format, format.messages) if format.messages else None
+        self._prompt_patterns: PromptPatterns | None = None
+        self._in_text: dict[tuple[ReasoningOpener | None, bool, bool], MarkerSet] = {}
+        self._compile_blocks()
+        self._compile_answer()
+        self._compile_reasoning()
+
+    @staticmethod
+    def of(format: Format) -> "CompiledFormat":
+        cache = format.__dict__
+        compiled: CompiledFormat = cache.get("_compiled") or cache.setdefault("_compiled", CompiledFormat(format))
+        return compiled
+
+    def _compile_blocks(self) -> None:
+        format = self.format
+        section = format.section
+        messages = format.messages
+        openers = self._call_openers()
+        calls: list[Entry] = [(opener, [spelling]) for spelling, opener in openers.items()]
+        marked: list[Entry] = [(opener, [spelling]) for spelling, opener in openers.items() if opener.is_marker]
+        sections: list[Entry] = [(SECTION, stripped_spellings(section.open))] if section else []
+        call_closers = stripped_spellings(*(call.close for call in format.calls if not isinstance(call, BodyCall)))
+        section_end = SECTION_END, stripped_spellings(section.close if section else ())
+        turn_over = BOUNDARY, stripped_spellings(format.stop, *((messages.end, messages.start) if messages else ()))
+
+        self._closers: list[Entry] = [(CLOSE, call_closers), section_end]
+        self._block_openers = calls
+        if section is not None:
+            self._block_openers = sections + marked if section.optional else sections
+        self.has_bare_calls = any(opener.bare for opener in openers.values())
+        self.section_holds_one_call = section is not None and section.each
+        self.block = MarkerSet(*self._block_openers)
+        self.in_section = MarkerSet(*calls, section_end, *sections, turn_over)
+        self.stray_end = MarkerSet(*marked, *self._closers, *sections, turn_over)
+        self.broken_end = MarkerSet(*(calls if self.has_bare_calls else marked), *self._closers, *sections, turn_over)
+
+    def _call_openers(self) -> dict[str, CallOpener]:
+        openers: dict[str, CallOpener] = {}
+        for syntax, style in zip(self.format.calls, self.styles, strict=True):
+            if isinstance(syntax, BodyCall):
+                continue
+            markers = stripped_spellings(syntax.open)
+            brackets = []
+            if may_be_absent(syntax.open):
+                brackets = ["{", "["] if style.is_json else ["["]
+            for spelling in (*markers, *brackets):
+                bare = spelling in brackets and is_bare(self.format, syntax)
+                openers.setdefault(spelling, CallOpener(style, spelling in markers, bare)).share_with(style)
+        return openers
+
+    def _compile_answer(self) -> None:
+        answer = self.format.answer
+        self._answer_openers = stripped_spellings(answer.open if answer else ())
+        self.answer_closers = stripped_spellings(answer.close if answer else ())
+        self.answer_end = MarkerSet((ANSWER_END, self.answer_closers))
+        self.after_answer = MarkerSet(*self._block_openers, self._stop)
+        self.answer_is_padded = answer is not None and written(answer.close).startswith("\n")
+
+    def _compile_reasoning(self) -> None:
+        format = self.format
+        self._pairs = [
+            ReasoningOpener(stripped_spellings(tags.open), stripped_spellings(tags.close)) for tags in format.reasoning
+        ]
+        message_end = format.messages.end if format.messages else ()
+        self.reasoning_closers = stripped_spellings(*(tags.close for tags in format.reasoning), message_end)
+        self.left_open_by: dict[str, ReasoningOpener | None] = {}
+        """By the spelling of a reasoning marker, the pair that is open after it."""
+        for pair in self._pairs:
+            self.left_open_by.update(dict.fromkeys(pair.openers, pair))
+            self.left_open_by.update(dict.fromkeys(pair.closers))
+        for marker in self._answer_openers:
+            self.left_open_by.pop(marker, None)
+
+    def in_text(self, open_pair: ReasoningOpener | None, calls_possible: bool, after_call: bool) -> MarkerSet:
+        """What can end a stretch of text."""
+        key = open_pair, calls_possible, after_call
+        markers = self._in_text.get(key)
+        if markers is None:
+            entries = [*self._block_openers] if calls_possible else []
+            # Of an opener and a closer that are spelled alike, the one that changes the state comes first.
+            if open_pair is not None:
+                entries += (REASONING_END, open_pair.closers), (open_pair, open_pair.openers)
+            else:
+                entries += (ANSWER, self._answer_openers), (ANSWER_END, self.answer_closers)
+                for pair in self._pairs:
+                    entries += (pair, pair.openers), (REASONING_END, pair.closers)
+            if after_call:
+                entries += self._closers
+            markers = self._in_text[key] = MarkerSet(*entries, self._stop, TICKS)
+        return markers
+
+    def current_turn(self, prompt: str) -> str:
+        """What the prompt has already written of the model's turn: open reasoning, or a prefilled answer or call."""
+        if self._prompt_patterns is None:
+            self._prompt_patterns = PromptPatterns(self.format)
+        return self._prompt_patterns.current_turn(prompt)

@@ -1,0 +1,184 @@
+"""The reading rules for an output that is text with markers in it."""
+
+from typing import Final
+
+from unbraid.declaration.markers import WHITESPACE
+from unbraid.engine.rules.blocks import begins_block
+from unbraid.engine.rules.compiled import ANSWER, ANSWER_END, REASONING_END, CallOpener, CompiledFormat, ReasoningOpener
+from unbraid.engine.rules.json_answer import pass_json
+from unbraid.engine.rules.prose import FENCE
+from unbraid.engine.rules.turn import Turn
+from unbraid.engine.scanning.marks import END, OTHER, Mark
+from unbraid.engine.scanning.scanner import Steps
+from unbraid.limits import Limits
+from unbraid.tools.offer import Offer
+
+_QUOTES: Final = frozenset("\"'”’")
+_LONGEST_PROMPT_END: Final = 256
+_NEEDS_PROMPT: Final = (
+    "reasoning was closed when it was not open, so the text before it was read as the answer; "
+    "if the prompt opens the reasoning, pass `prompt`"
+)
+
+
+class TextTurn(Turn):
+    def __init__(
+        self, compiled: CompiledFormat, offer: Offer, hold: int | None, split_reasoning: bool, limits: Limits
+    ) -> None:
+        super().__init__(compiled, offer, hold, split_reasoning, limits)
+        self._open_pair: ReasoningOpener | None = None
+        self._has_reasoned = False
+        self._answer_is_open = False
+
+    def in_reasoning(self) -> bool:
+        return self._open_pair is not None
+
+    def resume_after_marker(self, prompt: str) -> bool:
+        tail = prompt[-_LONGEST_PROMPT_END:].rstrip(WHITESPACE)
+        for marker, pair in self._compiled.left_open_by.items():
+            if tail.endswith(marker):
+                self._open_pair = pair
+                self._has_reasoned = pair is None
+                if pair is not None:
+                    self._prose.enter(self._reasoning)
+                    if self._reasoning is not self._content:
+                        self._reasoning.markup(trims=True)
+                return True
+        return False
+
+    def read(self) -> Steps[None]:
+        compiled = self._compiled
+        allows_calls = self.call.offer.allows_calls
+        wants_fence = self._fence_may_hold_calls if compiled.has_bare_calls and allows_calls else None
+        while True:
+            markers = compiled.in_text(self._open_pair, allows_calls, self.call.made > 0)
+            mark = yield from self._prose.read(markers, wants_fence)
+            if mark is END:
+                self._prose.channel.finish()
+                return
+            if begins_block(mark):
+                yield from self._calls(mark)
+            elif isinstance(mark, ReasoningOpener):
+                yield from self._open_reasoning(mark)
+            elif mark is REASONING_END:
+                yield from self._close_reasoning()
+            elif mark is ANSWER:
+                self._open_answer()
+            elif mark is ANSWER_END:
+                yield from self._close_answer()
+            elif mark is FENCE:
+                yield from self._tentative_calls(fenced=True)
+            else:
+                self._late_closer(mark)
+
+    def _calls(self, mark: Mark) -> Steps[None]:
+        candidates = self._candidates
+        offset = self.scan.offset
+        is_draft = self._open_pair is not None and not self._compiled.format.calls_in_reasoning
+        if is_draft or self._prose.is_quoted():
+            return self._tentative_calls(fenced=False) if candidates.allows_tentative_at(offset) else self._as_text()
+        if isinstance(mark, CallOpener) and mark.bare:
+            if candidates.allows_call_at(offset):
+                return candidates.bare(mark)
+            return pass_json(self.scan, self._prose, self._compiled.json_string_end)
+        if not candidates.allows_call_at(offset):
+            return self._as_text()
+        self.call.settle()
+        self.scan.take()
+        return self._blocks.read(self._blocks.attempt(mark))
+
+    def _as_text(self) -> Steps[None]:
+        self._prose.write(self.scan.take())
+        yield from ()
+
+    def _tentative_calls(self, fenced: bool) -> Steps[None]:
+        are_real = yield from self._candidates.tentative(self._candidates.calls_to_the_end(fenced), fenced)
+        if are_real:
+            self._prose.channel.markup(trims=True)
+            self._open_pair = None
+
+    def _fence_may_hold_calls(self) -> bool:
+        if self._open_pair is not None or not self._candidates.allows_fence_at(self.scan.offset):
+            return False
+        return self._compiled.format.fenced_calls or not (self._prose.has_text or self.call.made)
+
+    def _open_reasoning(self, pair: ReasoningOpener) -> Steps[None]:
+        prose = self._prose
+        marker = self.scan.take()
+        was_closed = self._open_pair is None
+        reopens = was_closed and self._has_reasoned
+        is_text = prose.is_quoted() or (reopens and self._compiled.format.reasons_once)
+        if was_closed and not is_text and not prose.line_is_blank:
+            # A sentence about the marker must not turn the rest of the answer into reasoning.
+            following = yield from self.scan.peek()
+            is_text = following in _QUOTES or (reopens and following == " ")
+        if is_text:
+            prose.write(marker)
+            return
+        self._reasoning_marker(marker)
+        if was_closed:
+            self._open_pair = pair
+            prose.enter(self._reasoning)
+
+    def _close_reasoning(self) -> Steps[None]:
+        prose = self._prose
+        marker = self.scan.take()
+        was_open = self._open_pair is not None
+        is_text = prose.is_quoted()
+        if was_open:
+            # Backticks that are never closed must not swallow the answer, so being after them is not enough.
+            is_text = prose.ticks > 0 and (yield from self.scan.peek()) == "`"
+        if is_text:
+            prose.write(marker)
+            return
+        if not was_open and prose.has_text and self._content.started:
+            self.call.report("repaired", _NEEDS_PROMPT, marker)
+        elif was_open and marker in self._compiled.answer_closers:
+            self.call.report("repaired", "the answer was written inside the reasoning", marker)
+        self._reasoning_marker(marker)
+        self._open_pair = None
+        self._has_reasoned = True
+        prose.enter(self._content)
+
+    def _reasoning_marker(self, marker: str) -> None:
+        if self._reasoning is self._content:
+            self._prose.write(marker)
+        else:
+            self._content.markup(trims=True)
+            self._reasoning.markup(trims=True)
+
+    def _open_answer(self) -> None:
+        marker = self.scan.take()
+        if self._content.blank or not self._prose.has_text:
+            self._content.markup(trims=self._compiled.answer_is_padded)
+            self._answer_is_open = True
+        else:  # In the middle of an answer, `<response>` is somebody's XML.
+            self._prose.write(marker)
+
+    def _close_answer(self) -> Steps[None]:
+        scan = self.scan
+        marker = scan.take()
+        is_markup = self._answer_is_open and not self._prose.is_quoted()
+        if not is_markup:
+            after = scan.keep()
+            is_markup = (yield from scan.expect(self._compiled.after_answer)) is not OTHER
+            scan.rewind(after)
+            scan.release()
+        if is_markup:
+            self._content.markup(trims=self._compiled.answer_is_padded)
+            self._answer_is_open = False
+            self._prose.enter(self._content)
+        else:
+            self._prose.write(marker)
+
+    def _late_closer(self, mark: Mark) -> None:
+        """A call's closer, after text that came too early or after another closer."""
+        marker = self.scan.take()
+        is_owed = self._blocks.owes_closer
+        if self._prose.is_quoted() or not (is_owed or self._prose.channel.blank):
+            self._prose.write(marker)
+            return
+        if not is_owed:
+            self.call.report("repaired", "a closing tag was repeated", marker)
+        self.call.note_markup()
+        self._blocks.late_closer_came(mark)

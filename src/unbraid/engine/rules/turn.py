@@ -1,0 +1,55 @@
+"""One output of the model: the objects that read it, and the state in which its prompt leaves them."""
+
+from unbraid.engine.output.calls import CallBuilder
+from unbraid.engine.output.channel import Channel
+from unbraid.engine.rules.blocks import Blocks
+from unbraid.engine.rules.broken import BrokenCalls
+from unbraid.engine.rules.candidates import Candidates
+from unbraid.engine.rules.compiled import CompiledFormat
+from unbraid.engine.rules.prose import Prose
+from unbraid.engine.scanning.scanner import Scanner, Steps
+from unbraid.events import Content, Event, Reasoning
+from unbraid.limits import Limits
+from unbraid.tools.offer import Offer
+
+
+class Turn:
+    def __init__(
+        self, compiled: CompiledFormat, offer: Offer, hold: int | None, split_reasoning: bool, limits: Limits
+    ) -> None:
+        format = compiled.format
+        self._compiled = compiled
+        self.events: list[Event] = []
+        self.scan = Scanner(longest_name=limits.name_length)
+        markup_takes_space = compiled.answer_is_padded or (offer.allows_calls and not format.keeps_space)
+        self._content = Channel(Content, self.events, markup_takes_space)
+        self._reasoning = Channel(Reasoning, self.events, format.messages is None) if split_reasoning else self._content
+        self.call = CallBuilder(format, self.scan, self.events, self._content, offer, hold, limits)
+        self._prose = Prose(self.scan, self._content, compiled.stop_tokens)
+        broken = BrokenCalls(compiled, self.call, self._prose, self._content)
+        self._blocks = Blocks(compiled, self.call, broken)
+        self._candidates = Candidates(compiled, self.call, self._prose, self._blocks, broken)
+
+    def start(self, prompt: str) -> Steps[None]:
+        """The reader of the output, where the prompt leaves it."""
+        reader = self.read()
+        if not prompt or self.resume_after_marker(prompt):
+            return reader
+        begun = self._compiled.current_turn(prompt)
+        if begun:
+            self.scan.run_on_prompt(reader, begun)
+            self.events.clear()
+            self.call.forget_prompt()
+            self._content.forget_prompt(self._prose.has_text)
+            self._reasoning.forget_prompt(self._prose.has_text)
+        return reader
+
+    def read(self) -> Steps[None]:
+        raise NotImplementedError
+
+    def resume_after_marker(self, prompt: str) -> bool:
+        """Take the starting state from the marker that ends a prompt, if that settles it."""
+        raise NotImplementedError
+
+    def in_reasoning(self) -> bool:
+        raise NotImplementedError

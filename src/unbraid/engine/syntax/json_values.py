@@ -1,0 +1,39 @@
+"""JSON values, passed through as written, with the few mistakes that have one possible reading mended."""
+
+import re
+from typing import Final
+
+from unbraid.engine.output.repairs import Repairs
+from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.syntax.fast_json import shallow_values
+from unbraid.engine.syntax.json_strings import JSON_STRING
+from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, String, is_json_word, read_word, unexpected
+
+
+class _JsonLiterals(Literals):
+    def open_string(self, char: str, scan: Scanner) -> String | None:
+        return JSON_STRING
+
+    def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        return read_json_word(scan, out, repairs)
+
+    def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        raise unexpected(scan, char, "a key in double quotes")
+
+    def whole_values(self, in_list: bool) -> re.Pattern[str] | None:
+        return shallow_values(in_list)
+
+
+JSON: Final = _JsonLiterals(quotes=('"',))
+
+
+def read_json_word(scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+    """Read the number or constant whose first character has just been consumed."""
+    scan.back()
+    word = yield from read_word(scan)
+    if word in PYTHON_CONSTANTS:
+        word = PYTHON_CONSTANTS[word]
+        repairs.note("a constant was spelled as in Python")
+    elif not is_json_word(word):
+        raise Broken("expected a value")
+    out.append(word)

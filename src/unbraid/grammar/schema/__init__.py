@@ -1,0 +1,1 @@
+"""A JSON Schema as expressions. Nothing here knows about formats."""

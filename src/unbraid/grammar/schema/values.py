@@ -1,0 +1,132 @@
+"""From a schema to the values that satisfy it. The walk is the same for every syntax; a subclass says how to spell."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from unbraid.grammar.schema.ebnf import NEVER, Expression, Grammar, Regex, choice, optional, repeat, sequence
+from unbraid.grammar.schema.members import members, other_name
+from unbraid.grammar.schema.numbers import number
+from unbraid.grammar.schema.shapes import Conjunction, Shape
+from unbraid.grammar.schema.strings import JSON_STRING, Quoting, python_string
+
+SPACE = optional(Regex(r" |\n[ \t]{0,32}"))
+"""Whitespace inside a value. It is bounded, because a small model that is refused a token often escapes into it."""
+
+Guard = Callable[[Quoting], Quoting]
+"""Keeps the markup around a value out of its strings."""
+
+_MOST_WORDS = 8
+_WORDS = {"boolean": (True, False), "null": (None,)}
+
+
+class Values(ABC):
+    """The values of one syntax, as rules of one grammar."""
+
+    def __init__(self, grammar: Grammar, strings: tuple[Quoting, ...], *, python_words: bool) -> None:
+        self.grammar, self.strings = grammar, strings
+        self._spellers: tuple[Callable[[object], str], ...] = (json.dumps, repr) if python_words else (json.dumps,)
+
+    def value(self, schema: Conjunction) -> Expression:
+        return self.grammar.lazy("value", (self, schema), lambda: choice(*map(self.shaped, schema.shapes())))
+
+    def shaped(self, shape: Shape) -> Expression:
+        match shape.type:
+            case "object":
+                return self.object(shape)
+            case "array":
+                return self.array(shape)
+            case "string":
+                return choice(*(quoting.string(self.grammar, shape) for quoting in self.strings))
+        constants = shape.constants or _WORDS.get(shape.type)
+        if constants is None:
+            return number(self.grammar, shape)
+        return choice(*(spell(constant) for constant in constants for spell in self._spellers))
+
+    @abstractmethod
+    def object(self, shape: Shape) -> Expression: ...
+
+    @abstractmethod
+    def array(self, shape: Shape) -> Expression: ...
+
+
+def object_members(
+    grammar: Grammar,
+    shape: Shape,
+    member: Callable[[Expression, Conjunction], Expression],
+    spell_name: Callable[[str], Expression],
+    made_up_names: tuple[Quoting, ...],
+    separator: Expression,
+) -> Expression:
+    """An object without its brackets. `member` joins a name, already spelled, to a value."""
+    schemas = shape.members()
+    named = {name: grammar.named("member", member(spell_name(name), schema)) for name, schema in schemas.items()}
+    others = [
+        member(choice(*(quoting.string(grammar, name) for quoting in made_up_names)), schema)
+        for name, schema in shape.patterned_members()
+    ]
+    if (schema := shape.other_members()) is not None:
+        others.append(member(choice(*(_made_up(grammar, quoting, schemas) for quoting in made_up_names)), schema))
+    return members(grammar, named, shape.required(), choice(*others), separator, shape.count("Properties"))
+
+
+def _made_up(grammar: Grammar, quoting: Quoting, taken: dict[str, Conjunction]) -> Expression:
+    if quoting.quote and not taken:
+        return quoting.string(grammar, Shape(None, (), "string"))
+    # Without escapes, so that a named member cannot be written in disguise, with a value of another type.
+    name = other_name(grammar, taken, {exclude[0] for exclude in quoting.excludes})
+    if not taken:  # Then a name may have spaces, as in a map from titles to things.
+        name = sequence(name, repeat(sequence(" ", name), 0, _MOST_WORDS - 1))
+    return sequence(quoting.quote, name, quoting.quote)
+
+
+def array_items(
+    grammar: Grammar, shape: Shape, item: Callable[[Conjunction], Expression], separator: Expression
+) -> Expression:
+    """An array without its brackets."""
+    (first, rest), (least, most) = shape.items(), shape.count("Items")
+    if most is not None and most < least:
+        return NEVER
+    fixed = (first or [rest])[:most]
+    following = repeat(sequence(separator, item(rest)), max(least - len(fixed), 0), most and most - len(fixed))
+    for position in reversed(range(len(fixed))):
+        following = sequence(separator if position else "", item(fixed[position]), following)
+        following = grammar.named("items", following) if position else following
+        if position >= least:
+            following = optional(following)
+    return following
+
+
+class BracketedValues(Values):
+    """Values in braces and brackets: JSON, Python's literals, and objects with quote tokens."""
+
+    def object(self, shape: Shape) -> Expression:
+        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), self._comma())
+        return self._bracketed("{", inside, "}")
+
+    def array(self, shape: Shape) -> Expression:
+        return self._bracketed("[", array_items(self.grammar, shape, self.value, self._comma()), "]")
+
+    def _bracketed(self, opener: str, inside: Expression, closer: str) -> Expression:
+        return sequence(opener, SPACE, inside, SPACE, closer)
+
+    def _comma(self) -> Expression:
+        return self.grammar.named("comma", sequence(",", SPACE))
+
+    def _member(self, name: Expression, schema: Conjunction) -> Expression:
+        return sequence(name, choice(":", ": "), self.value(schema))
+
+    def _name(self, name: str) -> Expression:
+        return choice(*(quoting.constant(name) for quoting in self.strings))
+
+    def _made_up_names(self) -> tuple[Quoting, ...]:
+        return self.strings
+
+
+def json_values(grammar: Grammar, guarded: Guard = lambda quoting: quoting) -> BracketedValues:
+    return BracketedValues(grammar, (guarded(JSON_STRING),), python_words=False)
+
+
+def python_values(grammar: Grammar, guarded: Guard = lambda quoting: quoting) -> BracketedValues:
+    """Python's literals. Templates mix them with JSON's, so those are allowed too."""
+    return BracketedValues(grammar, tuple(guarded(python_string(quote)) for quote in "\"'"), python_words=True)

@@ -1,0 +1,74 @@
+"""One choice of one request, in the shapes of OpenAI's deltas and messages, which both engines take."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from unbraid.events import CallArguments, Content, Event, Reasoning
+from unbraid.message import collect
+from unbraid.parser import Parser
+from unbraid.plugins.settings import PluginSettings
+from unbraid.serving.output import Output, Witness
+from unbraid.tools.policy import ToolPolicy
+from unbraid.wire.chat import OpenAIStream
+from unbraid.wire.pieces import is_plain
+
+Fields = dict[str, Any]
+"""An OpenAI message or delta: `reasoning`, `content` and `tool_calls`, each possibly absent."""
+
+
+class Deltas:
+    def __init__(
+        self, settings: PluginSettings, tools: Iterable[Any] | None, prompt: str, *, split_reasoning: bool
+    ) -> None:
+        parser = Parser(
+            settings.format, tools=tools, prompt=prompt, hold=settings.hold, split_reasoning=split_reasoning
+        )
+        self._output = Output(parser, ToolPolicy(), Witness(settings.logger, settings.logs_text))
+        self._wire = OpenAIStream(id="", created=0, reasoning_field="reasoning")
+        self._finished = False
+        self._wire_may_hold = False
+
+    @property
+    def called(self) -> bool:
+        """A whole call has been sent. The engines take any piece of one as a reason to finish with `tool_calls`."""
+        return self._output.whole_calls > 0
+
+    def feed(self, text: str, finish_reason: str | None = None) -> list[Fields]:
+        """The deltas for the next piece of text, which is the last if there is a reason.
+
+        Engines flush more than once, so nothing after the end is an error.
+        """
+        if self._finished:
+            return []
+        events = self._output.feed(text)
+        if finish_reason is not None:
+            events += self._finish(finish_reason)
+        elif len(events) == 1 and (delta := self._plain_delta(events[0])):
+            return [delta]
+        if not events:
+            return []
+        self._wire_may_hold = len(events) > 1 or not is_plain(getattr(events[0], "text", ""))
+        return [chunk["choices"][0]["delta"] for chunk in self._wire.feed(events)]
+
+    def whole(self, text: str, finish_reason: str) -> Fields:
+        """The message for a whole output."""
+        events = self._output.feed(text) + self._finish(finish_reason)
+        return collect(events).to_openai(reasoning_field="reasoning")
+
+    def _plain_delta(self, event: Event) -> Fields | None:
+        """Nearly every token gives one piece of text to which no rule of the wire applies, and which can skip it."""
+        if self._wire_may_hold:
+            return None
+        if type(event) is CallArguments:
+            if is_plain(event.text):
+                return {"tool_calls": [{"index": event.index, "function": {"arguments": event.text}}]}
+        elif type(event) is Content:
+            if event.text.isascii():
+                return {"content": event.text}
+        elif type(event) is Reasoning and event.text.isascii():
+            return {"reasoning": event.text}
+        return None
+
+    def _finish(self, reason: str) -> list[Event]:
+        self._finished = True
+        return self._output.finish(reason)

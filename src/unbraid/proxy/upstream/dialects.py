@@ -1,0 +1,101 @@
+"""How servers differ in what their `/v1/completions` takes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from unbraid.declaration import Format
+from unbraid.declaration.markers import without_suffix
+from unbraid.declaration.properties import markup_of
+
+
+class Dialect(Struct, frozen=True, kw_only=True):
+    name: str
+    owner: str = ""
+    """What the server writes as `owned_by` in its list of models."""
+    options: frozenset[str]
+    """The sampling options that it takes."""
+    spellings: Mapping[str, str] = {}
+    """Its own names for some of them."""
+    raw_text: Mapping[str, Any] = {}
+    """The fields that keep special tokens as the model wrote them."""
+    preserved_tokens: bool = False
+    """It keeps only the special tokens that a request lists."""
+    structural_tags: bool = False
+    json_field: Literal["response_format", "json_schema"] | None = None
+    """The field that constrains the output to JSON."""
+    tokenize_field: str | None = None
+    """The field for text at its `/tokenize`, which tells whether it adds a BOS token."""
+    needs_max_tokens: bool = True
+    serves_adapters: bool = False
+    """All the models that it lists share one chat template."""
+
+
+def _options(names: str) -> frozenset[str]:
+    common = "temperature top_p top_k min_p seed frequency_penalty presence_penalty repetition_penalty logit_bias user"
+    return frozenset(f"{common} ignore_eos {names}".split())
+
+
+_ENGINE_OPTIONS = "min_tokens stop_token_ids priority cache_salt"
+_KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+
+VLLM = Dialect(
+    name="vllm",
+    owner="vllm",
+    options=_options(f"{_ENGINE_OPTIONS} allowed_token_ids bad_words length_penalty repetition_detection vllm_xargs"),
+    raw_text={**_KEEP_SPECIAL_TOKENS, "add_special_tokens": False},
+    structural_tags=True,
+    json_field="response_format",
+    serves_adapters=True,
+)
+
+SGLANG = Dialect(
+    name="sglang",
+    owner="sglang",
+    options=_options(f"{_ENGINE_OPTIONS} custom_params"),
+    raw_text={"skip_special_tokens": False},
+    structural_tags=True,
+    json_field="response_format",
+    tokenize_field="prompt",
+    serves_adapters=True,
+)
+
+LLAMA_CPP = Dialect(
+    name="llama.cpp",
+    owner="llamacpp",
+    options=_options(
+        "repeat_penalty repeat_last_n typical_p top_n_sigma mirostat mirostat_tau mirostat_eta dynatemp_range "
+        "dynatemp_exponent xtc_probability xtc_threshold dry_multiplier dry_base dry_allowed_length "
+        "dry_penalty_last_n dry_sequence_breakers min_keep samplers cache_prompt"
+    ),
+    spellings={"repetition_penalty": "repeat_penalty"},
+    preserved_tokens=True,
+    json_field="json_schema",
+    tokenize_field="content",
+    needs_max_tokens=False,
+)
+
+# It may well be one of the others behind a gateway, so it is asked for raw text in each of their ways.
+GENERIC = Dialect(
+    name="generic",
+    options=VLLM.options | SGLANG.options | LLAMA_CPP.options,
+    raw_text=_KEEP_SPECIAL_TOKENS,
+    preserved_tokens=True,
+)
+
+DIALECTS = {dialect.name: dialect for dialect in (VLLM, SGLANG, LLAMA_CPP, GENERIC)}
+
+_TOKEN_SHAPES = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|◁[^◁▷]+▷")
+
+
+def marker_tokens(format: Format) -> list[str]:
+    """The parts of a format's markers that may be special tokens. llama-server ignores those that are not."""
+    tokens: set[str] = set()
+    for declared in (*markup_of(format), *format.stop):
+        marker = without_suffix(declared).strip()
+        tokens.update(_TOKEN_SHAPES.findall(marker), re.findall("｜[^<>｜]+｜", marker))
+        if not marker.replace("_", "").isalnum():
+            tokens.add(marker)
+    return sorted(tokens - {""})

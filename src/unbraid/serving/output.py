@@ -1,0 +1,84 @@
+"""One output in a server: raw text in, and the events that the client may see out."""
+
+import logging
+
+from msgspec.structs import replace
+
+from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
+from unbraid.parser import Parser
+from unbraid.serving.log import log_problem
+from unbraid.tools.policy import ToolPolicy
+
+TOOL_CHOICE_PROBLEM = "tool_choice"
+
+
+class Witness:
+    """Is told what happens in an output, and logs it. A server that also counts it overrides the methods."""
+
+    def __init__(self, logger: logging.Logger, logs_text: bool) -> None:
+        self._logger = logger
+        self._logs_text = logs_text
+
+    def problem(self, problem: Problem) -> None:
+        log_problem(self._logger, problem, self._logs_text)
+
+    def against_policy(self, message: str) -> None:
+        self._logger.warning("%s: %s", TOOL_CHOICE_PROBLEM, message)
+
+    def whole_call(self) -> None:
+        pass
+
+
+class Output:
+    """Problems go to the witness. Calls that the policy rules out are left out, and the rest numbered without gaps."""
+
+    def __init__(self, parser: Parser, policy: ToolPolicy, witness: Witness) -> None:
+        self._parser = parser
+        self._policy = policy
+        self._witness = witness
+        self._started = 0
+        self._dropping = False
+        self.whole_calls = 0
+
+    def feed(self, text: str) -> list[Event]:
+        events = self._parser.feed(text)
+        for event in events:
+            if type(event) is not Content and type(event) is not Reasoning:
+                return self._vetted(events)
+        return events
+
+    def finish(self, reason: str) -> list[Event]:
+        """`reason` is what `Ending.for_parser` gives."""
+        events = self._vetted(self._parser.finish(reason))
+        if self._policy.required and reason == "stop" and not self.whole_calls:
+            self._witness.against_policy("the model wrote no whole call, although one was required")
+        return events
+
+    def _vetted(self, events: list[Event]) -> list[Event]:
+        kept: list[Event] = []
+        for event in events:
+            if type(event) is Problem:
+                self._witness.problem(event)
+                continue
+            if type(event) is CallStart:
+                self._dropping = not self._allows(event.name)
+                self._started += not self._dropping
+            if isinstance(event, (CallArguments, CallStart, CallEnd)):
+                if self._dropping:
+                    continue
+                if type(event) is CallEnd:
+                    self.whole_calls += 1
+                    self._witness.whole_call()
+                if event.index != self._started - 1:
+                    event = replace(event, index=self._started - 1)
+            kept.append(event)
+        return kept
+
+    def _allows(self, name: str) -> bool:
+        if self._policy.rules_out(name):
+            self._witness.against_policy("a call to a tool that was ruled out is not returned")
+        elif self.whole_calls and not self._policy.parallel:
+            self._witness.against_policy("a further call is not returned, as the request allows only one")
+        else:
+            return True
+        return False

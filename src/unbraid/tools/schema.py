@@ -1,0 +1,148 @@
+"""The types that a JSON Schema allows at a place in the arguments. This is not validation: odd schemas never raise."""
+
+import re
+from typing import Any
+
+from unbraid.tools.keywords import TYPES, resolve, standard_type
+
+Types = frozenset[str]
+
+STRING: Types = frozenset({"string"})
+_NOTHING: Types = frozenset()
+_DEEPEST = 64
+
+_ALLOWED_BY_TYPE: dict[str | None, Types] = {name: frozenset({name}) for name in TYPES}
+_ALLOWED_BY_TYPE["number"] = frozenset({"number", "integer"})
+_TYPE_OF_VALUE = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_COMBINERS = ("allOf", "anyOf", "oneOf")
+_BEYOND_TYPE = frozenset({*_COMBINERS, "$ref", "enum", "const", "nullable"})
+_BEYOND_SCALAR = _BEYOND_TYPE | {"properties", "items"}
+
+
+class Schema:
+    """The schemas that may apply at one place. `types` is `None` where they say nothing."""
+
+    __slots__ = ("_nodes", "_root", "strings", "types")
+
+    def __init__(self, nodes: list[dict[str, Any]], root: Any) -> None:
+        self._root = root
+        self.strings: tuple[str, ...] = ()
+        """Strings that are listed as values, and so stay strings whatever they look like."""
+        self.types: Types | None
+        if len(nodes) == 1 and _BEYOND_TYPE.isdisjoint(nodes[0]):
+            self._nodes, self.types = nodes, _own_types(nodes[0])
+            return
+        self._nodes = self._reachable(nodes)
+        known: dict[int, Types | None] = {}
+        self.types = _NOTHING.union(*(self._types(node, known, 0) or () for node in nodes)) or None
+        self.strings = tuple(value for node in self._nodes for value in _listed(node) if isinstance(value, str))
+
+    @staticmethod
+    def of(root: Any) -> "Schema":
+        return Schema([root], root) if isinstance(root, dict) else UNKNOWN
+
+    def member(self, key: str) -> "Schema":
+        only = _mapping(self._nodes[0], "properties").get(key) if len(self._nodes) == 1 else None
+        if isinstance(only, dict):
+            name = only.get("type")
+            if type(name) is str and name in _SCALARS and _BEYOND_SCALAR.isdisjoint(only):
+                return _SCALARS[name]
+            return Schema([only], self._root)
+        found = [child for node in self._nodes if isinstance(child := _mapping(node, "properties").get(key), dict)]
+        return self._child(found or [child for node in self._nodes for child in _unlisted_member(node, key)])
+
+    def item(self, position: int) -> "Schema":
+        found = []
+        for node in self._nodes:
+            leading = _list(node, "prefixItems") or _list(node, "items")
+            rest = node.get("additionalItems" if _list(node, "items") else "items")
+            found.append(leading[position] if position < len(leading) else rest)
+        return self._child(found)
+
+    def _child(self, candidates: list[Any]) -> "Schema":
+        nodes = [node for node in candidates if isinstance(node, dict)]
+        return Schema(nodes, self._root) if nodes else UNKNOWN
+
+    def _reachable(self, nodes: list[Any]) -> list[dict[str, Any]]:
+        found: dict[int, dict[str, Any]] = {}
+        waiting = list(nodes)
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, dict) and id(node) not in found:
+                found[id(node)] = node
+                waiting += [self._target(node), *(branch for name in _COMBINERS for branch in _list(node, name))]
+        return list(found.values())
+
+    def _types(self, node: Any, known: dict[int, Types | None], depth: int) -> Types | None:
+        if not isinstance(node, dict) or depth > _DEEPEST:
+            return _NOTHING if node is False else None
+        if id(node) in known:
+            return known[id(node)]
+        known[id(node)] = _NOTHING  # A reference back to here adds no type.
+        demands = [_own_types(node)]
+        demands += [self._types(part, known, depth + 1) for part in (self._target(node), *_list(node, "allOf"))]
+        for name in ("anyOf", "oneOf"):
+            branches = [self._types(branch, known, depth + 1) for branch in _list(node, name)]
+            if branches and None not in branches:
+                demands.append(_NOTHING.union(*filter(None, branches)))
+        stated = [types for types in demands if types is not None]
+        types = stated[0].intersection(*stated[1:]) if stated else None
+        if types and node.get("nullable") is True:
+            types |= {"null"}
+        known[id(node)] = types
+        return types
+
+    def _target(self, node: dict[str, Any]) -> Any:
+        reference = node.get("$ref")
+        try:
+            return resolve(reference, self._root) if isinstance(reference, str) else None
+        except ValueError:
+            return None
+
+
+def _own_types(node: dict[str, Any]) -> Types | None:
+    declared = node.get("type")
+    if isinstance(declared, str):
+        types = _ALLOWED_BY_TYPE.get(standard_type(declared))
+    else:
+        names = map(standard_type, _list(node, "type"))
+        types = _NOTHING.union(*(_ALLOWED_BY_TYPE.get(name, ()) for name in names)) or None
+    if "enum" in node or "const" in node:
+        listed = _NOTHING.union(*(_ALLOWED_BY_TYPE[_TYPE_OF_VALUE.get(type(value), "null")] for value in _listed(node)))
+        return (listed if types is None else listed & types) or types
+    if types is not None:
+        return types
+    if node.get("not") == {}:  # how zod writes `undefined`
+        return _NOTHING
+    if "properties" in node:
+        return _ALLOWED_BY_TYPE["object"]
+    return _ALLOWED_BY_TYPE["array"] if "items" in node else None
+
+
+def _unlisted_member(node: dict[str, Any], key: str) -> list[Any]:
+    matching = []
+    for pattern, child in _mapping(node, "patternProperties").items():
+        try:
+            if re.search(pattern, key):
+                matching.append(child)
+        except (re.error, TypeError):  # JSON Schema's patterns are JavaScript's, and Python lacks some of its syntax.
+            continue
+    return matching or [node.get("additionalProperties")]
+
+
+def _listed(node: dict[str, Any]) -> list[Any]:
+    return [node["const"]] if "const" in node else _list(node, "enum")
+
+
+def _list(node: dict[str, Any], name: str) -> list[Any]:
+    value = node.get(name)
+    return list(value) if isinstance(value, (list, tuple)) else []
+
+
+def _mapping(node: dict[str, Any], name: str) -> dict[str, Any]:
+    value = node.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+UNKNOWN = Schema([], None)
+_SCALARS = {name: Schema([{"type": name}], None) for name in ("string", "integer", "number", "boolean")}

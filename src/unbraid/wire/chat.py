@@ -1,0 +1,97 @@
+"""Events as OpenAI `chat.completion.chunk` objects."""
+
+import os
+import time
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
+from unbraid.surrogates import encodable_text
+from unbraid.wire.pieces import Pieces
+
+Chunk = dict[str, Any]
+
+
+def finish_reason(reason: str, called: bool) -> str:
+    """The reason to report, given the model's own and whether a whole call was sent. A cut wins over a call."""
+    return "tool_calls" if called and reason == "stop" else reason
+
+
+class OpenAIStream:
+    """Turns the events of one choice into chunks.
+
+    The wire cannot withdraw a call, so give the parser a `hold` that keeps short broken calls from starting.
+    """
+
+    def __init__(
+        self,
+        model: str = "unbraid",
+        *,
+        id: str | None = None,
+        created: int | None = None,
+        choice: int = 0,
+        reasoning_field: str = "reasoning_content",
+    ) -> None:
+        self._envelope = {
+            "id": f"chatcmpl-{os.urandom(12).hex()}" if id is None else id,
+            "object": "chat.completion.chunk",
+            "created": int(time.time()) if created is None else created,
+            "model": model,
+        }
+        self._choice = choice
+        self._reasoning_field = reasoning_field
+        self._role_sent = self._called = self._finished = False
+        self._pieces = Pieces()
+
+    def start(self) -> list[Chunk]:
+        """A chunk with only the role, unless one has been sent. Optional: with several choices, clients need to meet
+        them in order."""
+        return [] if self._role_sent else [self._chunk({})]
+
+    def feed(self, events: Iterable[Event]) -> list[Chunk]:
+        """The chunks for these events, in order. Problems have no place on the wire and give none."""
+        if self._finished:
+            raise RuntimeError("this stream has finished")
+        deltas: list[Chunk] = []
+        for kind, run in groupby(events, type):
+            if kind is Content or kind is Reasoning:
+                field = "content" if kind is Content else self._reasoning_field
+                self._add_text(deltas, field, "".join([event.text for event in run]))  # type: ignore[union-attr]
+                continue
+            for event in run:
+                if type(event) is CallArguments:
+                    self._add_arguments(deltas, event.index, event.text)
+                elif type(event) is CallStart:
+                    function = {"name": encodable_text(event.name), "arguments": ""}
+                    call = {"index": event.index, "id": encodable_text(event.id), "type": "function"}
+                    deltas.append({"tool_calls": [{**call, "function": function}]})
+                elif type(event) is CallEnd:
+                    self._called = True
+        return [self._chunk(delta) for delta in deltas]
+
+    def finish(self, reason: str = "stop") -> list[Chunk]:
+        """The closing chunks. `reason` is the one given to `Parser.finish`, whose events must be fed first."""
+        if self._finished:
+            raise RuntimeError("this stream has finished")
+        self._finished = True
+        chunks = [self._chunk({field: "\ufffd"}) for field in self._pieces.unfinished_fields()]
+        return [*chunks, self._chunk({}, finish_reason(reason, self._called))]
+
+    def _add_text(self, deltas: list[Chunk], field: str, text: str) -> None:
+        if text := self._pieces.text(field, text):
+            deltas.append({field: text})
+
+    def _add_arguments(self, deltas: list[Chunk], index: int, text: str) -> None:
+        if not (text := self._pieces.arguments(index, text)):
+            return
+        last = deltas[-1].get("tool_calls") if deltas else None
+        if last and last[0]["index"] == index:
+            last[0]["function"]["arguments"] += text
+        else:
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": text}}]})
+
+    def _chunk(self, delta: Chunk, reason: str | None = None) -> Chunk:
+        if not self._role_sent:
+            self._role_sent, delta = True, {"role": "assistant", **delta}
+        return {**self._envelope, "choices": [{"index": self._choice, "delta": delta, "finish_reason": reason}]}

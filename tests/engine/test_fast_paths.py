@@ -1,0 +1,150 @@
+"""Fast paths only skip work: they change no result, and what they remember is bounded and is not the answer."""
+
+import json
+import random
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import replace
+
+import unbraid
+from tests.support import ALL_FORMATS, calls_of, kinds_of, outcome, random_cuts, read, render, stream, tool
+from unbraid import CallArguments
+from unbraid.declaration import NamedCall, Tagged
+from unbraid.engine.scanning.fast_paths import SPEED
+
+TOOLS = [tool("f", s="string", n="integer", rows="array")]
+NESTING_FORMATS = ["hermes", "pythonic", "gemma4"]
+CALL = "f", {"s": 'a "b"\n<c>\\', "n": -12, "rows": [{"id": 1, "x": [1.5, None]}, {"id": 20, "x": "true"}]}
+
+
+@pytest.fixture(autouse=True)
+def nothing_remembered():
+    SPEED.forget()
+
+
+def remembered():
+    return [chunk for state in set(SPEED.remembering) for chunk in state.known]
+
+
+def hermes(arguments):
+    return f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>'
+
+
+def sent_by(pieces, format, **options):
+    parser = unbraid.Parser(format, tools=TOOLS, **options)
+    return ["".join(event.text for event in parser.feed(piece) if type(event) is CallArguments) for piece in pieces]
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_a_remembered_transition_gives_the_events_that_it_gave_when_it_was_learned(format):
+    pieces = random_cuts(render(format, CALL, CALL), random.Random(0), longest=5)
+    first = sent_by(pieces, format)
+    assert remembered()
+    assert sent_by(pieces, format) == first
+    assert "".join(first).startswith(unbraid.parse("".join(pieces), format, tools=TOOLS).tool_calls[0].arguments)
+
+
+def test_keys_and_punctuation_stream_and_a_number_or_a_comma_waits_for_what_follows():
+    pieces = [
+        '<tool_call>{"name": "f", "arguments": {"s": "',
+        "a",
+        '",',
+        ' "',
+        "n",
+        '":',
+        " ",
+        "12",
+        ".",
+        "5",
+        ",",
+        "}",
+    ]
+    assert sent_by(pieces, "hermes")[1:] == ["a", '"', ', "', "n", '":', " ", "", "", "", "12.5", ""]
+
+
+@pytest.mark.parametrize("number", ["0", "-0.5", "1e+30", "9" * 19, "9" * 40 + ".25"])
+def test_a_number_passes_as_written_wherever_it_is_cut(number):
+    arguments = f'{{"true": {number}, "rows": [{number}, true,{number} ]}}'
+    assert read(hermes(arguments), "hermes").tool_calls[0].arguments == arguments
+
+
+@pytest.mark.parametrize("wrong", ["01", "1.", "1.2.3", "1e", "-", "1true", "1 2", "²", "{1: 2}", "[1 1]", '"a"1'])
+def test_a_broken_number_is_not_passed_off_as_a_whole_one(wrong):
+    message = read(hermes(f'{{"n": {wrong}, "s": "a"}}'), "hermes")
+    assert (message.tool_calls, kinds_of(message)) == ([], ["malformed"])
+
+
+@pytest.mark.parametrize("format", NESTING_FORMATS)
+@pytest.mark.parametrize("levels", range(2, 14))
+def test_the_limit_on_depth_holds_at_every_depth(format, levels):
+    value = "x"
+    for level in range(levels - 1):
+        value = [1, value, 2] if level % 3 else {"a": value, "b": "y"}
+    text = render(format, ("f", {"rows": value}))
+    assert calls_of(read(text, format, limits=unbraid.Limits(depth=levels))) == [("f", {"rows": value})]
+    assert kinds_of(read(text, format, limits=unbraid.Limits(depth=levels - 1)))[0] == "limit"
+
+
+@pytest.mark.parametrize("spaces", [0, 1, 39, 40, 41, 300])
+def test_whitespace_of_any_length_after_a_comma(spaces):
+    gap = " " * spaces
+    message = read(hermes(f'{{"rows": [1,{gap}2,{gap}]}}'), "hermes")
+    assert (message.tool_calls[0].arguments, kinds_of(message)) == (f'{{"rows": [1,{gap}2{gap}]}}', ["repaired"])
+
+
+def test_a_value_that_is_too_deep_costs_only_its_own_call():
+    text = "<tool_call>f<arg_key>rows</arg_key><arg_value>[[1]]</arg_value>" + render("glm47", ("f", {"n": 1}))
+    message = read(text, "glm47", tools=TOOLS, limits=unbraid.Limits(depth=2))
+    assert (calls_of(message), kinds_of(message)) == ([("f", {"n": 1})], ["limit"])
+
+
+def test_bare_calls_follow_the_tools_of_their_own_request():
+    text = render("llama3_json", ("f", {"s": "a"}))
+    assert calls_of(read(text, "llama3_json", tools=TOOLS)) == [("f", {"s": "a"})]
+    assert read(text, "llama3_json", tools=[tool("fg")]).content == text
+
+
+def test_usual_markup_does_not_take_a_marker_that_a_longer_one_begins_with():
+    call = NamedCall("<call ", ">", Tagged("<p>", "=", "</p>"), "<p>end=</call>")
+    format = replace(unbraid.get_format("hermes"), name="ambiguous", aliases=(), calls=(call,))
+    message = read("<call f><p>s=a</p><p>end=</call>", format)
+    assert (calls_of(message), message.problems) == ([("f", {"s": "a"})], [])
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_no_word_of_the_answer_and_no_number_is_remembered(format):
+    before, after = render(format, ("f", {"n": 4711}), content="Secret <Secret").split("4711")
+    pieces = [*re.findall("(?s)Secret|.", before), "47", "11", *after]
+    assert calls_of(unbraid.collect(stream(pieces, format, tools=TOOLS))) == [("f", {"n": 4711})]
+    assert remembered()
+    assert not [chunk for chunk in remembered() if "Secret" in chunk or "47" in chunk or "11" in chunk]
+
+
+def test_what_is_remembered_is_bounded():
+    words = [f"\\n{chr(0x4E00 + number)}" for number in range(SPEED.most_remembered + 100)]
+    start, end = hermes('{"s": "@"}').split("@")
+    message = unbraid.collect(stream([start, *words, end], "hermes"))
+    assert calls_of(message) == [("f", {"s": json.loads(f'"{"".join(words)}"')})]
+    assert 0 < len(remembered()) < 200
+
+
+def test_threads_share_fast_paths_while_transitions_are_being_forgotten(monkeypatch):
+    monkeypatch.setattr(SPEED, "most_remembered", 8)
+    formats = [*NESTING_FORMATS, "qwen3_coder", "llama3_json"]
+
+    def agrees(seed):
+        format = formats[seed % len(formats)]
+        text = render(format, CALL, CALL)
+        events = stream(random_cuts(text, random.Random(seed), longest=3), format, tools=TOOLS)
+        return outcome(unbraid.collect(events)) == outcome(unbraid.parse(text, format, tools=TOOLS))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(agrees, range(200)))
+    finally:
+        sys.setswitchinterval(interval)

@@ -1,0 +1,64 @@
+"""What must hold for the events of every output. The tests and the fuzzer both ask here."""
+
+import json
+from collections.abc import Iterable
+
+from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
+
+
+class Violation(AssertionError):
+    def __init__(self, rule: str, detail: object) -> None:
+        super().__init__(f"{rule}: {detail!a}")
+        self.rule = rule
+
+
+def check_events(events: Iterable[Event], hold: int | None = 0) -> None:
+    started, open_call, arguments = 0, None, ""
+    for event in events:
+        match event:
+            case Content("") | Reasoning("") | CallArguments(_, ""):
+                raise Violation("an empty event", event)
+            case Content() | Reasoning() if open_call is not None:
+                raise Violation("text inside a call", event)
+            case CallStart(index, id, name):
+                if open_call is not None or index != started:
+                    raise Violation("a call starts out of order", event)
+                if not id or not name:
+                    raise Violation("a call has no id or no name", event)
+                started, open_call, arguments = started + 1, index, ""
+            case CallArguments(index, _) | CallEnd(index) if index != open_call:
+                raise Violation("an event for a call that is not open", event)
+            case CallArguments(_, text):
+                arguments += text
+            case CallEnd():
+                if not is_json_object(arguments):
+                    raise Violation("arguments are no strict JSON object", arguments)
+                open_call = None
+            case Problem(index=int(index)) if index >= started:
+                raise Violation("a problem names a call that never started", event)
+            case Problem(kind, _, _, index) if open_call is not None:
+                if index != open_call or kind not in ("malformed", "truncated", "limit"):
+                    raise Violation("a problem inside a call does not withdraw it", event)
+                if hold is None:
+                    raise Violation("a call was withdrawn although only whole calls were wanted", event)
+                if _strict_json(arguments) is not None:
+                    raise Violation("a withdrawn call's arguments parse", arguments)
+                open_call = None
+    if open_call is not None:
+        raise Violation("a call neither ended nor was withdrawn", open_call)
+
+
+def _strict_json(text: str) -> object:
+    """The value; `None` if RFC 8259 does not allow the text."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        return json.loads(text, parse_constant=refuse, parse_int=str)
+    except ValueError:
+        return None
+
+
+def is_json_object(text: str) -> bool:
+    return isinstance(_strict_json(text), dict)

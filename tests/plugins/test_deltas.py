@@ -1,0 +1,39 @@
+"""A choice's deltas are those of `OpenAIStream`, whichever path they take."""
+
+import logging
+
+import pytest
+
+import unbraid
+from unbraid.plugins.deltas import Deltas
+from unbraid.plugins.settings import PluginSettings
+
+SETTINGS = PluginSettings(unbraid.get_format("hermes"), 0, False, logging.getLogger("test"), None, False)
+TEXT = (
+    "<think>a é \ud83d\ude00 b \ud83d c</think>d \ud83d e é f"
+    '<tool_call>{"name": "f", "arguments": {"a": "g \\ud83d\\ude00 h \\ud83d i \ud83d j é", "b": [1, 2]}}</tool_call> k'
+)
+
+
+def comparable(deltas):
+    for delta in deltas:
+        delta.pop("role", None)
+        for call in delta.get("tool_calls", ()):
+            call.pop("id", None)
+    return deltas
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+def test_deltas(size):
+    choice = Deltas(SETTINGS, None, "", split_reasoning=True)
+    parser, wire = unbraid.Parser("hermes"), unbraid.OpenAIStream(reasoning_field="reasoning")
+    for at in range(0, len(TEXT), size):
+        piece = TEXT[at : at + size]
+        expected = [chunk["choices"][0]["delta"] for chunk in wire.feed(parser.feed(piece))]
+        assert comparable(choice.feed(piece)) == comparable(expected)
+
+
+def test_a_second_flush_gives_nothing():
+    choice = Deltas(SETTINGS, None, "", split_reasoning=True)
+    assert comparable(choice.feed("<tool_ca", "stop")) == [{"content": "<tool_ca"}]
+    assert choice.feed("", "stop") == []
