@@ -15,7 +15,10 @@ from unbraid.serving.endings import Ending
 # The names that servers and evaluation tools give to each field, ours first.
 _OUTPUT = ("output", "raw_output", "model_output", "generated_text", "completion", "response", "text", "content")
 _FINISH_REASON = ("finish_reason", "done_reason", "stop_type", "stop_reason")
+_MATCHED = ("matched_stop", "stopping_word", "stop_sequence")
 _ID = ("id", "custom_id", "request_id")
+
+_TAIL_CHARACTERS = 256
 
 
 class Defaults(Struct, frozen=True):
@@ -40,13 +43,14 @@ def read_record(line: str, defaults: Defaults) -> Record:
     """A `ValueError` says what is wrong with the line."""
     fields = _fields(line)
     prompt, tools = _string(fields, ["prompt"]), fields.get("tools")
+    deltas = _deltas(fields)
     return Record(
         id=next((fields[name] for name in _ID if type(fields.get(name)) in (str, int)), None),
-        deltas=_deltas(fields),
+        deltas=deltas,
         format=_format(_string(fields, ["format"]), defaults.format),
         tools=defaults.tools if tools is None else checked_tools(tools),
         prompt=defaults.prompt if prompt is None else prompt,
-        ending=_ending(_string(fields, _FINISH_REASON) or defaults.finish_reason),
+        ending=_ending(fields, "".join(deltas), defaults.finish_reason),
     )
 
 
@@ -99,5 +103,9 @@ def _format(name: str | None, default: Format | None) -> Format:
     return get_format(name)  # Never a path: a log must not choose which files are opened.
 
 
-def _ending(word: str) -> Ending:
-    return Ending(Ending(word.strip().lower()).for_client())
+def _ending(fields: dict[str, Any], output: str, default_reason: str) -> Ending:
+    reason = (_string(fields, _FINISH_REASON) or default_reason).strip().lower()
+    # Beside a `finish_reason`, vLLM's `stop_reason` is the stop string that matched.
+    names = ("stop_reason", *_MATCHED) if fields.get("finish_reason") else _MATCHED
+    matched = next((fields[name] for name in names if isinstance(fields.get(name), str) and fields[name]), None)
+    return Ending(reason, matched if reason == "stop" else matched or output[-_TAIL_CHARACTERS:])
