@@ -101,11 +101,11 @@ def test_an_old_engine_that_refuses_the_tag_gets_a_prefill(proxy, upstream, stre
     assert upstream.body["prompt"].endswith('{"name": "')
 
 
-def test_calls_to_other_tools_than_the_named_one_are_left_out(proxy, upstream, stream):
+def test_a_named_tool_is_called_once_and_no_other(proxy, upstream, stream):
     upstream.script = "\n".join([hermes_call(), hermes_call("get_time"), hermes_call(city="Oslo")])
     choice = proxy.choice(stream, tools=TOOLS, tool_choice=named("get_weather"))
-    assert calls_of(choice) == [WEATHER, ("get_weather", {"city": "Oslo"})]
-    assert proxy.metric('unbraid_problems_total{kind="tool_choice"}') == 1
+    assert calls_of(choice) == [WEATHER]
+    assert proxy.metric('unbraid_problems_total{kind="tool_choice"}') == 2
 
 
 def test_allowed_tools(proxy, upstream, stream):

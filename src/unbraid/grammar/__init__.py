@@ -50,8 +50,6 @@ def structural_tag(
 
 def tag_for(format: Format, tools: Iterable[Any], policy: ToolPolicy, prompt: str) -> dict[str, Any]:
     """`structural_tag`, for a server that has read the policy already."""
-    if policy.mode == "named":
-        policy = replace(policy, parallel=False)
     source = _source(format, policy, schemas_of(tools, policy), start_of(format, prompt))
     return {"type": "structural_tag", "format": {"type": "grammar", "grammar": source}}
 

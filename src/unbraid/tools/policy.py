@@ -25,6 +25,7 @@ class ToolPolicy(Struct, frozen=True):
     only: tuple[str, ...] | None = None
     """The names to which `tool_choice` narrows the calls, if it does."""
     parallel: bool = True
+    """More than one call is allowed. A named function is called exactly once, as at OpenAI."""
 
     @property
     def required(self) -> bool:
@@ -47,7 +48,8 @@ def policy_of(tools: Iterable[Any] | None, tool_choice: Any, parallel_tool_calls
         if name not in offered:
             known = ", ".join(map(repr, offered)) or "none"
             raise ToolChoiceError(f"tool_choice names the tool {name!r}, which was not offered (tools: {known})")
-    policy = ToolPolicy(offered, mode, only, parallel=parallel_tool_calls is None or bool(parallel_tool_calls))
+    allows_several = parallel_tool_calls is None or bool(parallel_tool_calls)
+    policy = ToolPolicy(offered, mode, only, parallel=allows_several and mode != "named")
     if policy.required and not policy.names:
         raise ToolChoiceError("tool_choice is 'required', but there are no tools to call")
     return policy
