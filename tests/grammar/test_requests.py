@@ -165,7 +165,7 @@ def nested(depth):
     ("schema", "cause"),
     [
         ("object", "# must be an object or a boolean"),
-        ({"type": "dict"}, "#/type must be one of .* not 'dict'"),
+        ({"type": "table"}, "#/type must be one of .* not 'table'"),
         (record(a={"type": ["string", {}]}), "#/properties/a/type must be"),
         (record(a="string"), "#/properties/a must be an object or a boolean"),
         ({"properties": []}, "#/properties must be an object"),
@@ -194,6 +194,12 @@ def nested(depth):
 def test_an_invalid_schema_is_refused_by_name(schema, cause):
     with pytest.raises(ValueError, match=f"the tool 'faulty' .*{cause}"):
         hermes([*TOOLS, tool("faulty", schema)])
+
+
+def test_type_names_that_the_parser_reads_give_the_same_grammar():
+    loose = {"type": "dict", "properties": {"a": {"type": ["FLOAT", "None"]}, "b": {"type": "str"}}}
+    standard = {"type": "object", "properties": {"a": {"type": ["number", "null"]}, "b": {"type": "string"}}}
+    assert hermes([tool("f", loose)]) == hermes([tool("f", standard)])
 
 
 def test_a_tool_that_cannot_be_chosen_is_not_judged():

@@ -19,7 +19,7 @@ _TYPE_BY_NAME = {name: type for type in TYPES for name in (type, *_OTHER_NAMES[t
 
 def standard_type(name: object) -> str | None:
     """The one of `TYPES` that a name means, if it means any."""
-    return _TYPE_BY_NAME.get(str(name).lower())
+    return _TYPE_BY_NAME.get(name.lower()) if isinstance(name, str) else None
 
 
 def resolve(reference: str, root: Any) -> Any:

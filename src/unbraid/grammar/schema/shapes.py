@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from unbraid.tools.keywords import TYPES, resolve
+from unbraid.tools.keywords import TYPES, resolve, standard_type
 
 _MAX_ALTERNATIVES = 4096
 
@@ -167,7 +167,7 @@ def _types(parts: _Parts) -> list[str]:
     types = list(TYPES)
     for part in parts:
         if (stated := part.get("type")) is not None:
-            names = {stated} if isinstance(stated, str) else set(stated)
+            names = set(map(standard_type, [stated] if isinstance(stated, str) else stated))
             if "number" in names:
                 names.add("integer")
             if part.get("nullable") is True:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from unbraid.grammar.schema.patterns import check_pattern
-from unbraid.tools.keywords import TYPES, resolve
+from unbraid.tools.keywords import TYPES, resolve, standard_type
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf")
 
@@ -19,7 +19,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_type(value: Any) -> bool:
-    return bool(value) and all(name in TYPES for name in (value if _is_list(value) else [value]))
+    return bool(value) and all(standard_type(name) for name in (value if _is_list(value) else [value]))
 
 
 _DEMANDS: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
