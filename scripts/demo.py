@@ -1,6 +1,7 @@
 """`make demo`: replay recordings of a real model, token by token, through the live view of `unbraid parse`."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -29,9 +30,14 @@ def replay(recording: dict, pause: float) -> None:
     view.finish(recording["finish_reason"])
 
 
+def reraise() -> None:
+    raise BrokenPipeError
+
+
 def main() -> None:
     recordings = {case["id"]: case for case in map(json.loads, RECORDINGS.read_bytes().splitlines())}
     console = Console(markup=False, emoji=False, highlight=False)
+    console.on_broken_pipe = reraise  # Rich would exit with status 1, of which `make` complains.
     for name, title in SCENES.items():
         recording = recordings[name]
         console.rule(title, align="left", style="dim")
@@ -45,5 +51,8 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
+        sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # The reader has left. Python would try to flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

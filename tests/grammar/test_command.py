@@ -16,7 +16,7 @@ ALLOWED = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "func
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tools.json").write_text(json.dumps(TOOLS, ensure_ascii=False), encoding="utf-16")
-    (tmp_path / "faulty.json").write_text(json.dumps([tool("f", {"type": "dict"})]))
+    (tmp_path / "faulty.json").write_text(json.dumps([tool("f", {"type": "table"})]))
     OWN_FORMATS[0].save("mine.json")
 
 

@@ -13,8 +13,6 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec.structs import replace
-
 from unbraid.declaration import BodyCall, Format, NamedCall, Nested
 from unbraid.formats.registry import get_format
 from unbraid.grammar.marked import MarkedGrammar
