@@ -1,5 +1,7 @@
 """Options, misuse, and the shapes that tools come in."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ from openai.types.responses import FunctionTool
 
 import unbraid
 from tests.support import calls_of, render, tool
+from unbraid import declaration
 
 SCHEMA = {"type": "object", "properties": {"s": {"type": "string"}}}
 
@@ -104,3 +107,14 @@ def test_importing_loads_no_extra():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "unbraid.parser" in loaded
     assert not {"click", "rich", "jinja2", "aiohttp", "huggingface_hub", "xgrammar"} & set(loaded)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_parser_refuses_to_be_copied(duplicate):
+    with pytest.raises(TypeError, match="cannot be copied"):
+        duplicate(unbraid.Parser("hermes"))
+
+
+def test_the_declaration_exports_its_classes():
+    classes = {name for name, value in vars(declaration).items() if isinstance(value, type)}
+    assert set(declaration.__all__) == classes

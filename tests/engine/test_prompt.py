@@ -56,3 +56,8 @@ def test_the_prompts_own_text_and_whole_calls_never_come_out():
     parser = unbraid.Parser("hermes", prompt=TURN + render("hermes", ("g", {})) + '<tool_call>{"name": "f"')
     (start,) = parser.feed("")
     assert (start.index, start.name) == (0, "f")
+
+
+@pytest.mark.parametrize(("length", "is_seen"), [(16_384 - len("<think>"), True), (16_384, False)])
+def test_the_last_16384_characters_are_read(length, is_seen):
+    assert unbraid.Parser("hermes", prompt="<think>" + "a" * length).in_reasoning is is_seen

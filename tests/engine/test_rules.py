@@ -270,3 +270,17 @@ def test_ids(format):
     else:
         shape = "[A-Za-z0-9]{9}" if format == "mistral" else "call_[0-9a-f]{24}"
         assert len(set(ids)) == 4 and all(re.fullmatch(shape, id) for id in ids)
+
+
+@pytest.mark.parametrize(("opener", "inside"), [("```", "~~~"), ("~~~", "```"), ("````", "```")])
+def test_only_its_own_kind_of_fence_closes_a_fence(opener, inside):
+    call = render("hermes", F)
+    still_quoted = f"{opener}\n{inside}\n{call}\nand so on"
+    assert read(still_quoted, "hermes", tools=TOOLS) == unbraid.Message(still_quoted)
+    assert calls_of(read(f"{opener}\n{opener}\n{call}\nand so on", "hermes", tools=TOOLS)) == [F]
+
+
+@pytest.mark.parametrize(("format", "reasoning"), [("qwen4", "One"), ("qwen3_coder", "One\nTwo")])
+def test_a_format_that_reasons_once_reads_a_second_opener_as_text(format, reasoning):
+    message = read("<think>One\n</think>Hi\n<think>Two", format)
+    assert (message.reasoning, "<think>Two" in message.content) == (reasoning, format == "qwen4")

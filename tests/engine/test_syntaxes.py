@@ -273,3 +273,18 @@ def test_muse_starts_a_message_without_closing_the_last_and_doubles_names():
 def test_a_bare_list_that_goes_on_as_text_is_reported(rest, tools):
     message = read(f"[f(s='a'){rest}", "pythonic", tools=tools)
     assert (calls_of(message), message.content, kinds_of(message)) == ([("f", {"s": "a"})], rest, ["repaired"])
+
+
+@pytest.mark.parametrize(
+    ("entity", "text"),
+    [
+        ("&#x10FFFF;", "\U0010ffff"),
+        ("&#1114112;", "&#1114112;"),
+        ("&#9999999;", "&#9999999;"),
+        ("&#xFFFFFF;", "&#xFFFFFF;"),
+    ],
+    ids=ascii,
+)
+def test_an_entity_beyond_unicode_is_text(entity, text):
+    message = read(f'<function name="f"><param name="s">{entity}</param></function>', "minicpm5")
+    assert calls_of(message) == [("f", {"s": text})]

@@ -12,7 +12,7 @@ from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.scanner import Broken, Scanner
 from unbraid.engine.syntax.fast_strings import shared_raw_path
 from unbraid.engine.syntax.json_values import JSON
-from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, is_json_word
+from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word
 from unbraid.engine.syntax.python_values import PYTHON
 from unbraid.engine.syntax.raw_string import RawString
 from unbraid.engine.syntax.values import read_value
@@ -65,7 +65,7 @@ class _TypedValue(RawString):
             self._held = None
             self._out = self._call.out
             self._out.append('"')
-        super()._add(text)
+        self._out.append(escape(text))
 
     def fast_path(self, scan: Scanner, markers: MarkerSet, ending: MarkupPath | None) -> MarkupPath | None:
         if self._held is None:

@@ -1,0 +1,92 @@
+"""Linear time and bounded memory, by counting what the scanner does. No clock is read."""
+
+import pytest
+
+import unbraid
+from benchmarks.degenerate import cases
+from benchmarks.markup import SYNTAXES
+from tests.support import ALL_FORMATS, can_reason, render, speed_code_off, tool
+from unbraid.declaration import written
+
+TOOLS = [tool("f", s="string")]
+WORDS = ["Some", *[" words", ",", " and", " 12", " more", ".\n\n", "Then"] * 200]
+
+
+def scanner_after(pieces, format, **options):
+    parser = unbraid.Parser(format, **options)
+    for piece in pieces:
+        parser.feed(piece)
+    return parser._scan
+
+
+def by_fours(text):
+    return [text[at : at + 4] for at in range(0, len(text), 4)]
+
+
+def opening(format, **part):
+    return render(format, **part).partition("@")[0]
+
+
+@pytest.mark.parametrize("format", SYNTAXES)
+def test_degenerate_output_is_revisited_a_bounded_number_of_times(format):
+    for case in cases(unbraid.get_format(format)):
+        text = case.text(1500)
+        parser = unbraid.Parser(format)
+        for piece in by_fours(text):
+            parser.feed(piece)
+        parser.finish()
+        assert parser._scan.work().characters_revisited <= 8 * len(text), (case.place, case.run)
+
+
+@pytest.mark.parametrize("format", [name for name in ALL_FORMATS if can_reason(name)])
+def test_no_draft_begins_inside_a_failed_one(format):
+    unfinished = render(format, ("f", {"s": "@"})).partition("@")[0]
+    text = opening(format, reasoning="Hm @") + unfinished * 100
+    parser = unbraid.Parser(format, tools=TOOLS)
+    parser.feed(text)
+    parser.finish()
+    assert parser._scan.work().characters_revisited <= 8 * len(text)
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_prose_does_not_wake_the_reader(format):
+    pieces = [opening(format, content="@"), *WORDS]
+    if unbraid.get_format(format).name in ("granite", "muse", "phi4_mini_json"):  # A marker begins with a letter.
+        pieces = [piece for piece in pieces if not set("Htf") & set(piece) or piece is pieces[0]]
+    assert scanner_after(pieces, format).work().wakes <= 4
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_a_string_does_not_wake_the_reader(format):
+    start = render(format, ("f", {"s": "@"})).partition("@")[0]
+    assert scanner_after([start, *[" word", " 12,"] * 500], format, tools=TOOLS).work().wakes <= 3
+
+
+def test_the_switch_turns_the_fast_paths_off():
+    with speed_code_off():
+        assert scanner_after(WORDS, "hermes").work().wakes == len(WORDS)
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_text_that_has_been_sent_is_not_kept(format):
+    call = render(format, ("f", {"s": "x" * 500}))
+    layout = unbraid.get_format(format).messages
+    next_message = written(layout.end) + layout.start + opening(format, content="@") if layout else " "
+    for before in (opening(format, content="@"), call + next_message):
+        pieces = [before, *["a `b` <c> {d} [e]", " words\n"] * 200, "end"]
+        assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept == 0
+        with speed_code_off():
+            assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept == 0
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_the_offset_is_the_same_however_the_text_was_cut(format):
+    text = render(format, ("f", {"s": "x " * 20}), content="".join(WORDS[:30]) + ".")
+    offsets = set()
+    for pieces in ([text], list(text), by_fours(text)):
+        parser = unbraid.Parser(format, tools=TOOLS)
+        for piece in pieces:
+            parser.feed(piece)
+        parser.finish()
+        offsets.add(parser._scan.offset)
+    assert offsets == {len(text)}
