@@ -189,7 +189,10 @@ def machine() -> str:
     )
 
 
-def page(rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growths: list[scaling.Growth]) -> str:
+def figures_of(
+    rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growths: list[scaling.Growth]
+) -> dict[str, object]:
+    """What the pages' templates are filled with."""
     rows = [row for row in rows if row.workload in TARGETS]
     sizes = [growth.characters for growth in growths if growth.characters]
     long_arguments = (
@@ -204,7 +207,7 @@ def page(rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growth
         )
         for figure in footprint.figures
     )
-    return string.Template(Path(__file__).with_name("page.md.in").read_text(encoding="utf-8")).substitute(
+    return dict(  # noqa: C408
         targets=table(("Workload", "Target", "Measured", "Result"), targets(rows, footprint, growths), 4),
         floor=number(statistics.median(row.microseconds(row.floor) for row in rows)),
         losses=losses(rows, inside),
@@ -231,17 +234,19 @@ def page(rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growth
 @click.argument("figures", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("destination", metavar="PAGE", type=click.Path(dir_okay=False, path_type=Path))
 def main(figures: Path, destination: Path) -> None:
-    """Write PAGE, and performance.svg beside it, from the folder FIGURES that benchmarks/run filled."""
+    """Write PAGE, with its tables and its chart beside it, from the folder FIGURES that benchmarks/run filled."""
     rows = load(figures / "speed.json", list[Row])
-    text = page(
+    values = figures_of(
         rows,
         load(figures / "inside_vllm.json", list[InsideVllm]),
         load(figures / "footprint.json", Footprint),
         load(figures / "scaling.json", list[scaling.Growth]),
     )
     chart.draw(rows, destination.with_name("performance.svg"))
-    destination.write_text(text, encoding="utf-8")
-    click.echo(f"Wrote {destination}")
+    for template, page in (("page.md.in", destination), ("tables.md.in", destination.with_stem("performance-tables"))):
+        text = string.Template(Path(__file__).with_name(template).read_text(encoding="utf-8")).substitute(values)
+        page.write_text(text, encoding="utf-8")
+        click.echo(f"Wrote {page}")
 
 
 if __name__ == "__main__":
