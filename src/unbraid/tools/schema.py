@@ -1,9 +1,9 @@
 """The types that a JSON Schema allows at a place in the arguments. This is not validation: odd schemas never raise."""
 
-import re
 from typing import Any
 
 from unbraid.tools.keywords import TYPES, resolve, standard_type
+from unbraid.tools.patterns import is_found
 
 Types = frozenset[str]
 
@@ -120,14 +120,10 @@ def _own_types(node: dict[str, Any]) -> Types | None:
 
 
 def _unlisted_member(node: dict[str, Any], key: str) -> list[Any]:
-    matching = []
-    for pattern, child in _mapping(node, "patternProperties").items():
-        try:
-            if re.search(pattern, key):
-                matching.append(child)
-        except (re.error, TypeError):  # JSON Schema's patterns are JavaScript's, and Python lacks some of its syntax.
-            continue
-    return matching or [node.get("additionalProperties")]
+    verdicts = [(is_found(pattern, key), child) for pattern, child in _mapping(node, "patternProperties").items()]
+    matching = [child for found, child in verdicts if found]
+    # A pattern that cannot be run may or may not match.
+    return matching or [node.get("additionalProperties"), *(child for found, child in verdicts if found is None)]
 
 
 def _listed(node: dict[str, Any]) -> list[Any]:
