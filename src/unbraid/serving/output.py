@@ -8,6 +8,7 @@ from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Pr
 from unbraid.parser import Parser
 from unbraid.serving.log import log_problem
 from unbraid.tools.policy import ToolPolicy
+from unbraid.wire.withdrawal import spoiler
 
 TOOL_CHOICE_PROBLEM = "tool_choice"
 
@@ -30,14 +31,17 @@ class Witness:
 
 
 class Output:
-    """Problems go to the witness. Calls that the policy rules out are left out, and the rest numbered without gaps."""
+    """Problems go to the witness. Calls that the policy rules out are left out, and the rest numbered without gaps.
+
+    A call that is withdrawn gets a last piece of arguments that no client reads, and no `CallEnd`.
+    """
 
     def __init__(self, parser: Parser, policy: ToolPolicy, witness: Witness) -> None:
         self._parser = parser
         self._policy = policy
         self._witness = witness
         self._started = 0
-        self._dropping = False
+        self._arguments: list[str] | None = None  # of the open call, unless that is left out
         self.whole_calls = 0
 
     def feed(self, text: str) -> list[Event]:
@@ -57,22 +61,33 @@ class Output:
     def _vetted(self, events: list[Event]) -> list[Event]:
         kept: list[Event] = []
         for event in events:
-            if type(event) is Problem:
-                self._witness.problem(event)
-                continue
-            if type(event) is CallStart:
-                self._dropping = not self._allows(event.name)
-                self._started += not self._dropping
-            if isinstance(event, (CallArguments, CallStart, CallEnd)):
-                if self._dropping:
-                    continue
-                if type(event) is CallEnd:
+            if type(event) is CallArguments:
+                if self._arguments is not None:
+                    self._arguments.append(event.text)
+                    kept.append(self._renumbered(event))
+            elif type(event) is CallStart:
+                if self._allows(event.name):
+                    self._started += 1
+                    self._arguments = []
+                    kept.append(self._renumbered(event))
+            elif type(event) is CallEnd:
+                if self._arguments is not None:
+                    self._arguments = None
                     self.whole_calls += 1
                     self._witness.whole_call()
-                if event.index != self._started - 1:
-                    event = replace(event, index=self._started - 1)
-            kept.append(event)
+                    kept.append(self._renumbered(event))
+            elif type(event) is Problem:
+                self._witness.problem(event)
+                if self._arguments is not None:
+                    kept.append(CallArguments(self._started - 1, spoiler("".join(self._arguments))))
+                    self._arguments = None
+            else:
+                kept.append(event)
         return kept
+
+    def _renumbered(self, event: CallStart | CallArguments | CallEnd) -> Event:
+        index = self._started - 1
+        return event if event.index == index else replace(event, index=index)
 
     def _allows(self, name: str) -> bool:
         if self._policy.rules_out(name):

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
+from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
 from unbraid.surrogates import encodable_text
 from unbraid.wire.pieces import Pieces
+from unbraid.wire.withdrawal import spoiler
 
 Chunk = dict[str, Any]
 
@@ -21,7 +22,8 @@ def finish_reason(reason: str, called: bool) -> str:
 class OpenAIStream:
     """Turns the events of one choice into chunks.
 
-    The wire cannot withdraw a call, so give the parser a `hold` that keeps short broken calls from starting.
+    The wire cannot withdraw a call: it can only spoil its arguments. So give the parser a `hold` that keeps short
+    broken calls from starting.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class OpenAIStream:
         self._reasoning_field = reasoning_field
         self._role_sent = self._called = self._finished = False
         self._pieces = Pieces()
+        self._open: int | None = None  # the call that has started and not ended
+        self._sent: list[str] = []  # its arguments
 
     def start(self) -> list[Chunk]:
         """A chunk with only the role, unless one has been sent. Optional: with several choices, clients need to meet
@@ -50,7 +54,7 @@ class OpenAIStream:
         return [] if self._role_sent else [self._chunk({})]
 
     def feed(self, events: Iterable[Event]) -> list[Chunk]:
-        """The chunks for these events, in order. Problems have no place on the wire and give none."""
+        """The chunks for these events, in order. A problem gives none, unless it withdraws a call."""
         if self._finished:
             raise RuntimeError("this stream has finished")
         deltas: list[Chunk] = []
@@ -61,13 +65,21 @@ class OpenAIStream:
                 continue
             for event in run:
                 if type(event) is CallArguments:
+                    self._sent.append(event.text)
                     self._add_arguments(deltas, event.index, event.text)
                 elif type(event) is CallStart:
+                    self._open = event.index
+                    self._sent = []
                     function = {"name": encodable_text(event.name), "arguments": ""}
                     call = {"index": event.index, "id": encodable_text(event.id), "type": "function"}
                     deltas.append({"tool_calls": [{**call, "function": function}]})
                 elif type(event) is CallEnd:
                     self._called = True
+                    self._open = None
+                    self._sent = []
+                elif type(event) is Problem and self._open is not None and event.index == self._open:
+                    self._add_arguments(deltas, self._open, spoiler("".join(self._sent)))
+                    self._open = None
         return [self._chunk(delta) for delta in deltas]
 
     def finish(self, reason: str = "stop") -> list[Chunk]:
