@@ -1,13 +1,17 @@
 """One output in a server: raw text in, and the events that the client may see out."""
 
 import logging
+from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
 from unbraid.parser import Parser
 from unbraid.serving.log import log_problem
+from unbraid.tools.definitions import as_sequence, field, index_tools, parameters_of
 from unbraid.tools.policy import ToolPolicy
+from unbraid.tools.validation import fits
 from unbraid.wire.withdrawal import spoiler
 
 TOOL_CHOICE_PROBLEM = "tool_choice"
@@ -33,14 +37,17 @@ class Witness:
 class Output:
     """Problems go to the witness. Calls that the policy rules out are left out, and the rest numbered without gaps.
 
-    A call that is withdrawn gets a last piece of arguments that no client reads, and no `CallEnd`.
+    A call that is withdrawn gets a last piece of arguments that no client reads, and no `CallEnd`. A call to one of
+    `tools` that is marked `strict` is withdrawn, or left out if none of it has been sent, unless it fits its schema.
     """
 
-    def __init__(self, parser: Parser, policy: ToolPolicy, witness: Witness) -> None:
+    def __init__(self, parser: Parser, policy: ToolPolicy, witness: Witness, tools: Iterable[Any] | None = ()) -> None:
         self._parser = parser
         self._policy = policy
         self._witness = witness
+        self._tools = as_sequence(tools) or ()
         self._started = 0
+        self._name = ""
         self._arguments: list[str] | None = None  # of the open call, unless that is left out
         self.whole_calls = 0
 
@@ -68,24 +75,47 @@ class Output:
             elif type(event) is CallStart:
                 if self._allows(event.name):
                     self._started += 1
+                    self._name = event.name
                     self._arguments = []
                     kept.append(self._renumbered(event))
             elif type(event) is CallEnd:
                 if self._arguments is not None:
-                    self._arguments = None
-                    self.whole_calls += 1
-                    self._witness.whole_call()
-                    kept.append(self._renumbered(event))
+                    self._end(self._arguments, kept)
             elif type(event) is Problem:
                 self._witness.problem(event)
                 if self._arguments is not None:
-                    kept.append(CallArguments(self._started - 1, spoiler("".join(self._arguments))))
-                    self._arguments = None
+                    self._withdraw(self._arguments, kept)
             else:
                 kept.append(event)
         return kept
 
-    def _renumbered(self, event: CallStart | CallArguments | CallEnd) -> Event:
+    def _end(self, arguments: list[str], kept: list[Event]) -> None:
+        self._arguments = None
+        if self._keeps_strictness(arguments):
+            self.whole_calls += 1
+            self._witness.whole_call()
+            kept.append(CallEnd(self._started - 1))
+            return
+        self._witness.against_policy("a call to a strict tool is not returned, as it does not fit the tool's schema")
+        # A parser gives the last brace together with the end, so the client has not seen whole arguments.
+        while arguments and kept and type(kept[-1]) is CallArguments:
+            kept.pop()
+            arguments.pop()
+        if kept and type(kept[-1]) is CallStart:
+            kept.pop()
+            self._started -= 1
+        else:
+            self._withdraw(arguments, kept)
+
+    def _withdraw(self, sent: list[str], kept: list[Event]) -> None:
+        self._arguments = None
+        kept.append(CallArguments(self._started - 1, spoiler("".join(sent))))
+
+    def _keeps_strictness(self, arguments: list[str]) -> bool:
+        definition = index_tools(self._tools).get(self._name)
+        return not field(definition, "strict") or fits(parameters_of(definition), "".join(arguments))
+
+    def _renumbered(self, event: CallStart | CallArguments) -> Event:
         index = self._started - 1
         return event if event.index == index else replace(event, index=index)
 
