@@ -1,11 +1,11 @@
 """What `tool_choice` and `parallel_tool_calls` ask for. The grammar and the servers both take it from here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from unbraid.tools.definitions import field, index_tools
+from unbraid.tools.definitions import as_sequence, field, index_tools, qualified_names
 
 Mode = Literal["none", "auto", "required", "named"]
 
@@ -42,17 +42,35 @@ class ToolPolicy(Struct, frozen=True):
 
 def policy_of(tools: Iterable[Any] | None, tool_choice: Any, parallel_tool_calls: bool | None) -> ToolPolicy:
     """`tool_choice` is as OpenAI's two APIs or Anthropic's write it. `None` stands for a field that was left out."""
-    offered = tuple(index_tools([] if tools is None else tools))
-    mode, only = _read(tool_choice)
-    for name in only or ():
-        if name not in offered:
-            known = ", ".join(map(repr, offered)) or "none"
-            raise ToolChoiceError(f"tool_choice names the tool {name!r}, which was not offered (tools: {known})")
+    definitions = index_tools([] if tools is None else tools)
+    offered = tuple(definitions)
+    mode, chosen = _read(tool_choice)
+    only = None if chosen is None else _names_of(chosen, definitions)
     allows_several = parallel_tool_calls is None or bool(parallel_tool_calls)
     policy = ToolPolicy(offered, mode, only, parallel=allows_several and mode != "named")
     if policy.required and not policy.names:
         raise ToolChoiceError("tool_choice is 'required', but there are no tools to call")
     return policy
+
+
+def _names_of(chosen: tuple[str, ...], definitions: dict[str, Any]) -> tuple[str, ...]:
+    """The chosen names, and then the others that a namespace's function has: the prompt may show any of them."""
+    for name in chosen:
+        if name not in definitions:
+            known = ", ".join(map(repr, definitions)) or "none"
+            raise ToolChoiceError(f"tool_choice names the tool {name!r}, which was not offered (tools: {known})")
+    identities = {id(definitions[name]) for name in chosen}
+    others = [name for name, definition in definitions.items() if id(definition) in identities]
+    return tuple(dict.fromkeys([*chosen, *others]))
+
+
+def _name_in(choice: Any) -> str | None:
+    named = field(choice, "function") or field(choice, "custom") or choice
+    name = field(named, "name")
+    if not isinstance(name, str) or not name:
+        return None
+    namespace = field(named, "namespace")
+    return qualified_names(namespace, name)[0] if isinstance(namespace, str) and namespace else name
 
 
 def _read(tool_choice: Any) -> tuple[Mode, tuple[str, ...] | None]:
@@ -68,8 +86,8 @@ def _read(tool_choice: Any) -> tuple[Mode, tuple[str, ...] | None]:
         return _allowed(field(tool_choice, "allowed_tools") or tool_choice)
     at_fault = "tool_choice"
     if kind in ("function", "custom", "tool", None) and not is_word:
-        name = field(field(tool_choice, "function") or field(tool_choice, "custom") or tool_choice, "name")
-        if isinstance(name, str) and name:
+        name = _name_in(tool_choice)
+        if name is not None:
             return "named", (name,)
         at_fault = "tool_choice.function"
     raise ToolChoiceError(
@@ -87,6 +105,21 @@ def _allowed(allowed: Any) -> tuple[Mode, tuple[str, ...]]:
     if field(allowed, "tools") is None:
         raise ToolChoiceError("a tool_choice of type allowed_tools needs `tools`", at_fault)
     try:
-        return "auto" if mode == "auto" else "required", tuple(index_tools(field(allowed, "tools")))
+        return "auto" if mode == "auto" else "required", tuple(_listed(field(allowed, "tools")))
     except (TypeError, ValueError) as error:
         raise ToolChoiceError(f"in allowed_tools, {error}", at_fault) from None
+
+
+def _listed(tools: Any) -> Iterator[str]:
+    for position, tool in enumerate(as_sequence(tools) or ()):
+        kind = field(tool, "type")
+        name = _name_in(tool)
+        if name is None:
+            if kind in (None, "function", "namespace"):
+                raise ValueError(f"tools[{position}] has no name")
+        elif kind == "namespace":
+            if field(tool, "tools") is None:
+                raise ValueError(f"the namespace {name!r} needs a list in `tools`")
+            yield from (qualified_names(name, member)[0] for member in _listed(field(tool, "tools")))
+        else:
+            yield name
