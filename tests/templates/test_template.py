@@ -35,6 +35,12 @@ USER = {"role": "user", "content": "Hi"}
             "{{ '%s-%03d' % ('a', 7) }} {{ '{:>3}'.format(1) }} {{ 'ab' * 2 }} {{ 'a\nb' | indent(1) }}",
             "a-007   1 abab a\n b",
         ),
+        (
+            "{% set n = namespace(a=[], b={}) %}{% for m in messages %}{% set _ = n.a.append(m.role) %}{% endfor %}"
+            "{% set _ = n.a.extend([1, 2]) %}{% set _ = n.b.update(c=n.a.pop(0)) %}{{ n.a }} {{ n.b | tojson }}",
+            '[1, 2] {"c": "user"}',
+        ),
+        ("{{ messages | map(attribute='role') | tojson }}", '["user"]'),
         ("\ufeffa\r\nb", "a\nb"),
     ],
 )
@@ -53,6 +59,8 @@ def test_the_date_is_todays():
         ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
         ("{{ messages.append(1) }}", "unsafe"),
         ("{{ messages[0].pop('role') }}", "unsafe"),
+        ("{{ [messages][0].append(1) }}", "unsafe"),
+        ("{{ [].__class__.__name__ }}", "unsafe"),
         ("{{ messages[0].__class__.__name__ }}", "unsafe"),
         ("{% include 'other.jinja' %}", "no loader"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
@@ -90,6 +98,8 @@ def _repeatedly(start, step):
         _repeatedly("'x'", "n.x ~ n.x"),
         _repeatedly("[1]", "n.x + n.x"),
         _repeatedly("1", "[n.x, n.x]") + "{{ n.x }}",
+        "{% set a = [1] %}{% for _ in range(99) %}{{ a.extend(a) }}{% endfor %}",
+        "{% set a = [] %}{% set x = 'x' * 999999 %}{% for _ in range(9999) %}{{ a.append(x) }}{% endfor %}{{ a }}",
         _repeatedly("3", "n.x * n.x"),
     ],
 )

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def command(model: str, destination: str | None) -> None:
     """Find a model's format from its chat template, or draft one.
 
-    MODEL is a Hugging Face id, a model's folder, or a template file. The first line of the output is the format's name.
+    MODEL is a Hugging Face id, a model's folder, a GGUF file or a template file. The first line of the output is the
+    format's name.
     """
     require("detect", "jinja2")
     from unbraid.detection.choosing import examine
@@ -49,6 +50,8 @@ def _evidence(finding: "Finding") -> Iterator[tuple[str, str]]:
         yield "Used by", format.models
     for addition in finding.additions:
         yield "Added", addition
+    if finding.mistake:
+        yield "Mistake", finding.mistake
     yield "A call", quoted(readings[0].transcript.output)
     for tags in format.reasoning[:1]:
         if any(reading.transcript.reply.reasoning for reading in readings):
@@ -57,7 +60,7 @@ def _evidence(finding: "Finding") -> Iterator[tuple[str, str]]:
     if repaired := [reading.transcript.reply.about for reading in readings if reading.outcome == "repaired"]:
         yield "Repaired", "; ".join(repaired)
     for reading in readings:
-        if reading.fault:
+        if reading.fault and reading.outcome != "spoiled":
             yield "Lost", f"{reading.transcript.reply.about}: {reading.fault}"
     if finding.also_fit:
         yield "Also fit", ", ".join(finding.also_fit)

@@ -34,8 +34,12 @@ def detect_model(model: "str | os.PathLike[str]") -> Format:
 
 
 def detect_tokenizer(tokenizer: Any) -> Format:
-    """`detect`, for a transformers tokenizer or processor."""
+    """`detect`, for a transformers tokenizer or processor, or a tokenizer that writes its prompts in code."""
     require("detect", "jinja2")
+    from unbraid.detection.lineage import format_by_class
+    from unbraid.templates.coded import CodedTemplate, renders_in_code
     from unbraid.templates.sources import template_of_tokenizer
 
-    return detect(template_of_tokenizer(tokenizer))
+    if (format := format_by_class(tokenizer)) is not None:
+        return format
+    return detect(CodedTemplate(tokenizer) if renders_in_code(tokenizer) else template_of_tokenizer(tokenizer))

@@ -1,24 +1,32 @@
 """Choose, on evidence, the format that a template writes: a known one, or else a draft."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, written
-from unbraid.detection import probes
+from unbraid.detection import mistakes, probes
 from unbraid.detection.drafting import propose
 from unbraid.detection.judging import ReadBack, count, finds_calls, read_back
+from unbraid.detection.markers import packed
+from unbraid.detection.mistakes import Mistake
 from unbraid.detection.transcripts import Transcriber, Transcript
-from unbraid.detection.turns import study_turn
+from unbraid.detection.turns import TurnShape, study_turn
 from unbraid.formats import ALL
 from unbraid.formats.registry import get_format, list_formats
-from unbraid.message import Message, ToolCall
 from unbraid.templates.template import ChatTemplate
 
 _ADVICE = "Name a format instead: `unbraid formats` lists them"
+
+
+class NoCallsError(ValueError):
+    """The template renders no calls. `turn` is what it does show."""
+
+    def __init__(self, message: str, turn: TurnShape | None = None) -> None:
+        super().__init__(message)
+        self.turn = turn
 
 
 class Finding(Struct, frozen=True):
@@ -30,10 +38,12 @@ class Finding(Struct, frozen=True):
     """What was added to a known format, for people to read."""
     also_fit: tuple[str, ...] = ()
     """Known formats that read the probes as well, but are further from the template or later in the list."""
+    mistake: str = ""
+    """What the template gets wrong in history, for people to read."""
 
     @property
     def flaws(self) -> tuple[int, int]:
-        return count(self.readings, "misread", "unescaped", "ambiguous"), count(self.readings, "repaired")
+        return count(self.readings, "misread", "unescaped", "ambiguous", "spoiled"), count(self.readings, "repaired")
 
 
 def examine(template: ChatTemplate) -> Finding:
@@ -41,7 +51,9 @@ def examine(template: ChatTemplate) -> Finding:
     try:
         return _Examination(template).finding()
     except ValueError as error:
-        raise type(error)(f"{template.origin}: {error}" if template.origin else str(error)) from None
+        if template.origin:
+            error.args = (f"{template.origin}: {error}",)
+        raise
 
 
 class _Examination:
@@ -51,7 +63,7 @@ class _Examination:
         basic = self._transcribe(replies)
         self._turn = study_turn(self._transcriber, basic)
         if probes.ONE_CALL.about not in basic:
-            raise ValueError(self._without_calls())
+            raise NoCallsError(self._without_calls(), self._turn)
         self._basic = self._as_generated(basic)
         self._hard = self._as_generated(self._transcribe(probes.HARD))
         if (thought := self._turn.reasoning) and not any(shown.reply.reasoning for shown in self._basic.values()):
@@ -61,18 +73,34 @@ class _Examination:
             self._basic[probes.REASONED_ANSWER.about] = Transcript(probes.REASONED_ANSWER, self._turn.opening, output)
 
     def finding(self) -> Finding:
-        fits = sorted(filter(None, map(self._fit, _known_formats())), key=self._rank)
-        known = fits[0] if fits else None
-        if known is not None:
-            known = replace(known, also_fit=tuple(fit.format.name for fit in fits[1:] if fit.flaws == known.flaws))
-            # A format that must repair even the simplest call only tolerates this template.
-            if known.readings[0].outcome == "exact":
-                return known
-        drafts = [self._judge(proposal) for proposal in propose(self._transcriber, self._turn, self._basic)]
+        turn = self._turn
+        call = self._basic[probes.ONE_CALL.about]
+        instructions = self._transcriber.instructions()
+        known = (
+            self._best_known(lambda format: mistakes.omitted_markers(format, turn, call, instructions))
+            or self._best_known(lambda format: mistakes.misplaced_markers(format, turn, call))
+            or self._best_known(lambda _: mistakes.NONE)
+        )
+        # A format that must repair even the simplest call only tolerates this template.
+        if known is not None and known.readings[0].outcome == "exact":
+            return known
+        drafts = [self._judge(proposal) for proposal in propose(self._transcriber, turn, self._basic)]
         sound = [draft for draft in drafts if not count(draft.readings, "misread", "unescaped")]
-        if best := min([*filter(None, [known]), *sound], key=lambda finding: finding.flaws, default=None):
-            return best
-        raise ValueError(f"no known format fits the chat template, and {self._unexplained(drafts)}. {_ADVICE}")
+        best = min([*filter(None, [known]), *sound], key=lambda finding: finding.flaws, default=None)
+        best = best or self._best_known(lambda format: mistakes.omitted_punctuation(format, turn, call))
+        if best is None:
+            raise ValueError(f"no known format fits the chat template, and {self._unexplained(drafts)}. {_ADVICE}")
+        return best
+
+    def _best_known(self, mistake_for: Callable[[Format], Mistake | None]) -> Finding | None:
+        """Of the formats for which the template makes a mistake of one kind, the one that fits best."""
+        suspected = ((format, mistake_for(format)) for format in _known_formats())
+        fits = (self._fit(format, mistake) for format, mistake in suspected if mistake is not None)
+        ranked = sorted(filter(None, fits), key=self._rank)
+        if not ranked:
+            return None
+        best, *others = ranked
+        return replace(best, also_fit=tuple(fit.format.name for fit in others if fit.flaws == best.flaws))
 
     def _transcribe(self, replies: tuple[probes.Probe, ...]) -> dict[str, Transcript]:
         transcripts: dict[str, Transcript] = {}
@@ -85,22 +113,30 @@ class _Examination:
     def _as_generated(self, transcripts: dict[str, Transcript]) -> dict[str, Transcript]:
         return {shown.reply.about: shown for shown in map(self._turn.as_generated, transcripts.values()) if shown}
 
-    def _judge(self, format: Format, additions: tuple[str, ...] = ()) -> Finding:
+    def _judge(self, format: Format, additions: tuple[str, ...] = (), mistake: Mistake = mistakes.NONE) -> Finding:
         """Stops at the first basic probe that is misread."""
         readings = []
         for transcript in self._basic.values():
-            readings.append(read_back(format, transcript))
+            readings.append(self._read_back(format, transcript, mistake))
             if readings[-1].outcome == "misread":
                 break
         else:
-            readings += (read_back(format, transcript, self._transcriber) for transcript in self._hard.values())
-        return Finding(format, tuple(readings), additions)
+            readings += (self._read_back(format, transcript, mistake) for transcript in self._hard.values())
+        return Finding(format, tuple(readings), additions, mistake=mistake.about)
 
-    def _fit(self, format: Format) -> Finding | None:
-        call = self._basic[probes.ONE_CALL.about]
-        if not any(finds_calls(format, call, output) for output in {call.output, self._turn.body(call)}):
+    def _read_back(self, format: Format, transcript: Transcript, mistake: Mistake) -> ReadBack:
+        reading = read_back(format, mistake.corrected(transcript), self._transcriber)
+        has_arguments = any(arguments for _, arguments in transcript.reply.calls)
+        if reading.fault and has_arguments and mistake.spoils_arguments:
+            return ReadBack(transcript, "spoiled", mistake.about)
+        return reading
+
+    def _fit(self, format: Format, mistake: Mistake) -> Finding | None:
+        call = mistake.corrected(self._basic[probes.ONE_CALL.about])
+        outputs = {call.output, self._turn.body(call)}
+        if not mistake.spoils_arguments and not any(finds_calls(format, call, output) for output in outputs):
             return None
-        findings = (self._judge(*amended) for amended in self._amendments(format))
+        findings = (self._judge(version, additions, mistake) for version, additions in self._amendments(format))
         return next((finding for finding in findings if not count(finding.readings, "misread")), None)
 
     def _amendments(self, format: Format) -> Iterator[tuple[Format, tuple[str, ...]]]:
@@ -131,9 +167,8 @@ class _Examination:
         """How many characters, whitespace aside, the format itself would write otherwise."""
         distance = 0
         for reply in (probes.ONE_CALL, probes.PLAIN_ANSWER):
-            calls = [ToolCall("", name, json.dumps(arguments)) for name, arguments in reply.calls]
-            ours = "".join(format.render(Message(reply.content, "", calls)).split())
-            theirs = "".join(self._turn.body(self._basic[reply.about]).split())
+            ours = packed(format.render(reply.message()))
+            theirs = packed(self._turn.body(self._basic[reply.about]))
             blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
             distance += len(ours) + len(theirs) - 2 * sum(block.size for block in blocks)
         return distance

@@ -12,19 +12,21 @@ from unbraid.detection.probes import Call
 from unbraid.detection.transcripts import Transcriber, Transcript
 from unbraid.parser import parse
 
-Outcome = Literal["exact", "repaired", "ambiguous", "unescaped", "misread"]
+Outcome = Literal["exact", "repaired", "ambiguous", "unescaped", "spoiled", "misread"]
 
 
 class ReadBack(Struct, frozen=True):
-    """`ambiguous`: the template writes the same text for what was read. `unescaped`: it left a quoted string raw."""
+    """Three outcomes are the template's fault. `ambiguous`: it writes the same text for what was read. `unescaped`: it
+    left a quoted string raw. `spoiled`: it cannot write arguments at all.
+    """
 
     transcript: Transcript
     outcome: Outcome
     fault: str = ""
 
 
-def read_back(format: Format, transcript: Transcript, transcriber: Transcriber | None = None) -> ReadBack:
-    """With a `transcriber`, a difference that the template itself causes is told apart from a misreading."""
+def read_back(format: Format, transcript: Transcript, transcriber: Transcriber) -> ReadBack:
+    """A difference that the template itself causes is told apart from a misreading."""
     reply = transcript.reply
     message = parse(transcript.output, format, tools=reply.tools(), prompt=transcript.prompt)
     calls = tuple((call.name, json.loads(call.arguments)) for call in message.tool_calls)
@@ -39,7 +41,7 @@ def read_back(format: Format, transcript: Transcript, transcriber: Transcriber |
     else:
         return ReadBack(transcript, "repaired" if message.problems else "exact")
 
-    if transcriber is not None and _canonical(calls) != _canonical(reply.calls):
+    if _canonical(calls) != _canonical(reply.calls):
         same_calls = [name for name, _ in calls] == [name for name, _ in reply.calls]
         again = transcriber.transcribe(replace(reply, calls=calls)) if same_calls else None
         if again is not None and again.output == transcript.output:

@@ -48,6 +48,24 @@ def shared_end(*texts: str) -> str:
     return "".join(reversed(tokens[0][: _agreeing(*tokens)]))
 
 
+def packed(text: str) -> str:
+    return "".join(text.split())
+
+
+def in_layout_of(model: str, text: str) -> str:
+    """`text`, with the start that it shares with `model` given the whitespace that it has there."""
+    model_words, words = ([token for token in _tokens(each) if not token.isspace()] for each in (model, text))
+    shared = words[: _agreeing(model_words, words)]
+    return model[: _end_of(shared, model)] + text[_end_of(shared, text) :]
+
+
+def _end_of(words: list[str], text: str) -> int:
+    end = 0
+    for word in words:
+        end = text.index(word, end) + len(word)
+    return end
+
+
 def _agreeing(*sequences: Sequence[str]) -> int:
     """How many items at the start are the same in all."""
     columns = enumerate(zip(*sequences, strict=False))

@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from unbraid.message import Message, ToolCall
+
 ANSWER, THOUGHT = "Aq7answer", "Rq7thought"
 NAME, OTHER_NAME = "fq7first", "fq7second"
 # In alphabetical order, since some templates sort them.
@@ -24,6 +26,10 @@ class Probe(Struct, frozen=True):
     calls: tuple[Call, ...] = ()
     content: str = ""
     reasoning: str = ""
+
+    def message(self) -> Message:
+        calls = [ToolCall("", name, json.dumps(arguments)) for name, arguments in self.calls]
+        return Message(self.content, self.reasoning, calls)
 
     def tools(self) -> list[dict[str, Any]]:
         """Definitions that the calls conform to."""

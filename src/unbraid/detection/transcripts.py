@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from unbraid.detection.markers import markers_in, shared_end, shared_start
+from unbraid.detection.markers import in_layout_of, markers_in, shared_end, shared_start
 from unbraid.detection.probes import ANSWER, NAME, ONE_CALL, PLAIN_ANSWER, VALUE, Probe
 from unbraid.templates.history import THINKING_SWITCHES
 from unbraid.templates.template import ChatTemplate, RunawayTemplateError, TemplateError
@@ -65,6 +65,8 @@ class Transcriber:
             # The template takes text beside a call for reasoning.
             content, reasoning = "", content
         shown = Probe(reply.about, reply.calls, content, reasoning)
+        # Hand-written templates indent a turn's opening differently in each place where they write it.
+        text = in_layout_of(self.prompt, text)
         # History may lack what the generation prompt ends with, such as an opened thought.
         prompt = self.prompt if text.startswith(self.prompt) else shared_start(self.prompt, text)
         return Transcript(shown, prompt, text[len(prompt) :].removesuffix(self._unasked_prompt).rstrip())
@@ -73,6 +75,11 @@ class Transcriber:
         """The error that the template raises for this reply."""
         rendered = self._attempt(reply, [self._message(reply)], self._thinking)
         return rendered if isinstance(rendered, TemplateError) else None
+
+    def instructions(self) -> str:
+        """The whole prompt of a request with tools."""
+        rendered = self._attempt(ONE_CALL, [], self._thinking, add_generation_prompt=True)
+        return rendered if isinstance(rendered, str) else ""
 
     def generation_prompt(self, thinking: bool) -> str:
         """`prompt` with reasoning switched on or off, less anything that the switch adds to the user's own turn."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from unbraid.declaration import Answer, Tags, written
 from unbraid.detection import probes
-from unbraid.detection.markers import markers_in, shared_end, shared_start
+from unbraid.detection.markers import markers_in, packed, shared_end, shared_start
 from unbraid.detection.probes import ANSWER, NAME, THOUGHT
 from unbraid.detection.transcripts import Transcriber, Transcript
 
@@ -34,10 +34,10 @@ class TurnShape(Struct, frozen=True):
 
     def as_generated(self, transcript: Transcript) -> Transcript | None:
         """Undo what history has and a model's turn does not. `None` if the template made two turns of the reply."""
-        packed = "".join(transcript.output.split())
-        new_turns = ("".join((stop + self.marker).split()) for stop in self.stop)
+        output = packed(transcript.output)
+        new_turns = (packed(stop + self.marker) for stop in self.stop)
         has_both = transcript.reply.content and transcript.reply.calls
-        if has_both and self.marker and not self.has_messages and any(joint in packed for joint in new_turns):
+        if has_both and self.marker and not self.has_messages and any(joint in output for joint in new_turns):
             return None
         if self.reasoning and not transcript.reply.reasoning:
             prompt, opener, _ = transcript.prompt.rpartition(written(self.reasoning.open).strip())
@@ -123,7 +123,7 @@ def _cuts_history(transcriber: Transcriber, marker: str) -> bool:
 
 def _stop_tokens(transcriber: Transcriber, ending: str, calls: Transcript | None) -> tuple[str, ...]:
     tokens = markers_in(ending)
-    if "".join(tokens) != "".join(ending.split()):
+    if "".join(tokens) != packed(ending):
         tokens = [ending]
     if ending and calls and calls.output and not calls.output.endswith(tokens[-1]):
         # A turn with calls may have a stop token of its own. A marker that also occurs earlier closes a call.

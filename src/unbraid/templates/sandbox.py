@@ -1,8 +1,9 @@
 """Jinja as transformers sets it up for chat templates, with bounds on time and size.
 
-A template is someone else's code. Jinja's immutable sandbox keeps it away from Python's internals. The bounds stop one
-that runs away: every loop step and call looks at the clock, and every operation that can multiply a value's size is
-checked. They use no signal and no second thread, so they work wherever a template is rendered.
+A template is someone else's code. Jinja's immutable sandbox keeps it away from Python's internals and from changing
+what it is given; lists and mappings of its own it may change, as in llama.cpp. The bounds stop one that runs away:
+every loop step and call looks at the clock, and every operation that can multiply a value's size is checked. They use
+no signal and no second thread, so they work wherever a template is rendered.
 """
 
 import functools
@@ -27,6 +28,18 @@ _MAX_ITEMS = 1024 * 1024
 _MAX_INTEGER_BITS = 64 * 1024
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _PADDING_METHODS = frozenset({"center", "ljust", "rjust", "zfill"})
+_JINJAS_ARGUMENTS = frozenset({"_loop_vars", "_block_vars"})
+_CHANGING_METHODS = frozenset({"append", "extend", "insert", "pop", "remove", "setdefault", "update"})
+
+
+class _OwnList(list[Any]):
+    """One that the template made. `_added` is the weight of what it has put in since."""
+
+    _added = 0
+
+
+class _OwnDict(dict[Any, Any]):
+    _added = 0
 
 
 class Runaway(Exception):
@@ -97,7 +110,12 @@ def _sized(value: Any) -> Any:
 
 
 def _weighed(value: Any) -> Any:
-    """Check a new container by its size when written out, which shared members can make exponential."""
+    _weight(value)
+    return value
+
+
+def _weight(value: Any) -> int:
+    """Check a container by its size when written out, which shared members can make exponential."""
     check, pending, size = _clock.get().check, [value], 0
     while pending:
         check()
@@ -108,7 +126,15 @@ def _weighed(value: Any) -> Any:
             pending.extend(item.values())
         elif isinstance(item, (list, tuple)):
             pending.extend(item)
-    return value
+    return size
+
+
+def _owned(value: Any) -> Any:
+    return _OwnList(value) if isinstance(value, list) else _OwnDict(value)
+
+
+def _changes_own(subject: Any, method: str) -> bool:
+    return isinstance(subject, (_OwnList, _OwnDict)) and method in _CHANGING_METHODS
 
 
 def _allow_growth(operation: str, subject: Any, arguments: list[Any]) -> None:
@@ -163,13 +189,16 @@ class _Instrument(NodeTransformer):
         self.generic_visit(node)
         return self._through("<sized>", node)
 
-    def visit_List(self, node: nodes.Expr) -> nodes.Node:
+    def visit_Tuple(self, node: nodes.Expr) -> nodes.Expr:
         self.generic_visit(node)
         is_target = getattr(node, "ctx", "load") != "load"
         return node if is_target or not node.find(nodes.Name) else self._through("<weighed>", node)
 
+    def visit_List(self, node: nodes.Expr) -> nodes.Node:
+        return self._through("<owned>", self.visit_Tuple(node))
+
     visit_Concat = visit_Add
-    visit_Dict = visit_Tuple = visit_List
+    visit_Dict = visit_List
 
 
 class _Generation(Extension):
@@ -208,9 +237,16 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         _clock.get().check()
-        if type(subject := getattr(callee, "__self__", None)) is str:
+        subject: Any = getattr(callee, "__self__", None)
+        if type(subject) is str:
             _allow_growth(callee.__name__, subject, [*args, *kwargs.values()])
+        elif subject is not None and _changes_own(subject, getattr(callee, "__name__", "")):
+            subject._added += _weight([args, {key: kwargs[key] for key in kwargs.keys() - _JINJAS_ARGUMENTS}])
+            _allow(subject._added)
         return _sized(super().call(context, callee, *args, **kwargs))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return _changes_own(obj, attr) or super().is_safe_attribute(obj, attr, value)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         wrapper = super().wrap_str_format(value)
@@ -234,6 +270,8 @@ def _to_json(
 ) -> str:
     if isinstance(indent, int):
         _allow_items(indent)
+    if isinstance(value, Iterator):  # What `map` and `select` give, which in llama.cpp is a list.
+        value = list(value)
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
@@ -246,7 +284,7 @@ def _environment() -> _Environment:
     filters: dict[str, Any] = environment.filters
     for name in ("batch", "center", "format", "indent", "join", "replace", "slice"):
         filters[name] = _guarded(name, filters[name])
-    filters.update({"tojson": _to_json, "<timed>": _timed, "<sized>": _sized, "<weighed>": _weighed})
+    filters.update({"tojson": _to_json, "<timed>": _timed, "<sized>": _sized, "<weighed>": _weighed, "<owned>": _owned})
     del environment.globals["lipsum"]
     environment.globals.update(
         dict=lambda *args, **kwargs: _weighed(dict(*args, **kwargs)),
