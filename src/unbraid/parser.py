@@ -8,6 +8,7 @@ from unbraid.engine.rules.compiled import CompiledFormat
 from unbraid.engine.rules.message_turn import MessageTurn
 from unbraid.engine.rules.prompt import LONGEST_TAIL
 from unbraid.engine.rules.text_turn import TextTurn
+from unbraid.engine.rules.turn import Options
 from unbraid.engine.scanning.feeder import Feeder
 from unbraid.events import Event
 from unbraid.formats.registry import get_format
@@ -27,6 +28,7 @@ class Parser(Feeder):
         prompt: The rendered prompt or its tail, which decides the starting state.
         hold: Raw characters of a call to keep back before it starts to stream. `None`: release only whole calls.
         split_reasoning: `False` leaves reasoning and its tags in the content.
+        constrained_answer: A schema or a grammar constrains the answer, so markers inside it are data.
         limits: Bounds on the calls of one output.
     """
 
@@ -38,6 +40,7 @@ class Parser(Feeder):
         prompt: str = "",
         hold: int | None = 0,
         split_reasoning: bool = True,
+        constrained_answer: bool = False,
         limits: Limits = _DEFAULT_LIMITS,
     ) -> None:
         if hold is not None and (type(hold) is not int or hold < 0):
@@ -48,7 +51,7 @@ class Parser(Feeder):
             raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
         compiled = CompiledFormat.of(get_format(format))
         kind = TextTurn if compiled.routes is None else MessageTurn
-        self._turn = turn = kind(compiled, Offer(tools), hold, split_reasoning, limits)
+        self._turn = turn = kind(compiled, Offer(tools), Options(hold, split_reasoning, constrained_answer, limits))
         super().__init__(turn.scan, turn.start(prompt), turn.events, turn.call)
 
     @property
@@ -79,10 +82,19 @@ def parse(
     finish_reason: str = "stop",
     hold: int | None = 0,
     split_reasoning: bool = True,
+    constrained_answer: bool = False,
     limits: Limits = _DEFAULT_LIMITS,
 ) -> Message:
     """Read a whole output. This is a `Parser` fed once, so the result is the one that streaming gives."""
-    parser = Parser(format, tools=tools, prompt=prompt, hold=hold, split_reasoning=split_reasoning, limits=limits)
+    parser = Parser(
+        format,
+        tools=tools,
+        prompt=prompt,
+        hold=hold,
+        split_reasoning=split_reasoning,
+        constrained_answer=constrained_answer,
+        limits=limits,
+    )
     return collect(parser._finish(text, finish_reason))
 
 

@@ -288,3 +288,19 @@ def test_a_bare_list_that_goes_on_as_text_is_reported(rest, tools):
 def test_an_entity_beyond_unicode_is_text(entity, text):
     message = read(f'<function name="f"><param name="s">{entity}</param></function>', "minicpm5")
     assert calls_of(message) == [("f", {"s": text})]
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("openai", "<|channel|>final urgent<|message|>Hi"),
+        ("openai", "<|channel|>finally<|message|>Hi"),
+        ("openai", "<|channel|>commentary to=functions.g yaml<|message|>{}"),
+        ("openai", " to=functions.g<|channel|>commentary to=functions.f<|message|>{}"),
+        ("muse", " to=user urgent<|message|>Hi"),
+    ],
+)
+def test_unknown_words_in_a_header_go_in_a_problem(format, text):
+    message = read(text, format, tools=TOOLS)
+    assert message.content == "Hi" or calls_of(message) == [G]
+    assert [(problem.kind, problem.text) for problem in message.problems] == [("repaired", text[:-2])]

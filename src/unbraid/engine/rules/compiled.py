@@ -142,6 +142,8 @@ class CompiledFormat:
         self._answer_openers = stripped_spellings(answer.open if answer else ())
         self.answer_closers = stripped_spellings(answer.close if answer else ())
         self.answer_end = MarkerSet((ANSWER_END, self.answer_closers))
+        message_ends = stripped_spellings(self.format.messages.end if self.format.messages else ())
+        self.output_end = MarkerSet(self._stop, (ANSWER_END, self.answer_closers + message_ends))
         self.after_answer = MarkerSet(*self._block_openers, self._stop)
         self.answer_is_padded = answer is not None and written(answer.close).startswith("\n")
 

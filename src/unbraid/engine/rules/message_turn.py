@@ -8,12 +8,11 @@ from unbraid.engine.output.channel import Channel
 from unbraid.engine.rules.blocks import begins_block
 from unbraid.engine.rules.compiled import CompiledFormat
 from unbraid.engine.rules.routes import BODY, FIELD, MAYBE_CALL, MESSAGE_END, RECIPIENT, START, WHOLE_HEADER, Kind
-from unbraid.engine.rules.turn import Turn
+from unbraid.engine.rules.turn import Options, Turn
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Steps
 from unbraid.events import Content, Event, ProblemKind
-from unbraid.limits import Limits
 from unbraid.message import collect
 from unbraid.tools.offer import Offer
 
@@ -23,13 +22,11 @@ _ROOM_FOR_FIELDS: Final = 256
 
 
 class MessageTurn(Turn):
-    def __init__(
-        self, compiled: CompiledFormat, offer: Offer, hold: int | None, split_reasoning: bool, limits: Limits
-    ) -> None:
-        super().__init__(compiled, offer, hold, split_reasoning, limits)
+    def __init__(self, compiled: CompiledFormat, offer: Offer, options: Options) -> None:
+        super().__init__(compiled, offer, options)
         assert compiled.routes is not None
         self._routes = compiled.routes
-        self._longest_header = limits.name_length + _ROOM_FOR_FIELDS
+        self._longest_header = options.limits.name_length + _ROOM_FOR_FIELDS
         self._in_reasoning = False
 
     def in_reasoning(self) -> bool:
@@ -57,7 +54,7 @@ class MessageTurn(Turn):
                 self.call.report("truncated", _CUT_HEADER, scan.since(start))
             else:
                 scan.rewind(start)
-                if not (yield from self._body(content, routes.in_plain_text)):
+                if not (yield from self._body(content, routes.in_plain_text, self._constrained_answer)):
                     return
 
     def _is_cut_in_marker(self) -> bool:
@@ -79,6 +76,8 @@ class MessageTurn(Turn):
         header, mark = yield from scan.field(self._routes.header_end, self._longest_header)
         kind, recipient = self._routes.route(header, scan.take() if mark is BODY else "")
         raw = scan.since(start)
+        if mark is BODY and kind != "unknown" and self._routes.has_unknown_words(header, kind, recipient):
+            call.report("repaired", "a message's header held words that mean nothing, which were left out", raw)
         if mark is END and scan.cut:
             call.report("truncated", _CUT_HEADER, raw)
         elif mark is not BODY:
@@ -111,7 +110,8 @@ class MessageTurn(Turn):
         opening = scan.without_prompt(header if keeps_tags else opening)
         if opening:
             channel.write(opening)
-        yield from self._body(channel, routes.in_reasoning if is_reasoning else routes.in_content)
+        is_data = self._constrained_answer and kind == "content" and header.strip() != routes.preamble
+        yield from self._body(channel, routes.in_reasoning if is_reasoning else routes.in_content, is_data)
         if keeps_tags:
             mark = scan.try_expect(routes.between)
             scan.back()
@@ -120,11 +120,14 @@ class MessageTurn(Turn):
         if scan.try_peek() != NO_CHAR:
             self._in_reasoning = False
 
-    def _body(self, channel: Channel, markers: MarkerSet) -> Steps[bool]:
+    def _body(self, channel: Channel, markers: MarkerSet, is_data: bool = False) -> Steps[bool]:
         """Stream text up to the markup that ends its message. Returns whether there is any."""
         scan = self.scan
         scan.release()
         self._prose.enter(channel)
+        if is_data:
+            yield from self._answer_as_data()
+            return False
         while True:
             mark = yield from self._prose.read(markers)
             if mark is END:

@@ -12,8 +12,8 @@ from unbraid.engine.scanning.scanner import Scanner, Steps
 
 STOP: Final = Mark("a stop token")
 FENCE: Final = Mark("a fence that may hold calls")
-_TICK: Final = Mark("a backtick or a tilde")
-TICKS: Final = (_TICK, ("`", "~"))
+TICK: Final = Mark("a backtick or a tilde")
+TICKS: Final = (TICK, ("`", "~"))
 
 _SHORTEST_FENCE: Final = 3
 _LINE_ENDS: Final = ("\n", "\r")
@@ -58,7 +58,7 @@ class Prose:
                 yield path
                 if isinstance(path, ProsePath):
                     self.line_is_blank = path.line_is_blank
-            elif mark is _TICK:
+            elif mark is TICK:
                 if wants_fence and self.line_is_blank and not self.is_quoted() and wants_fence():
                     return FENCE
                 yield from self._run_of_ticks()

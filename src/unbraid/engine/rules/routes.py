@@ -4,7 +4,7 @@ import re
 from typing import Final, Literal
 
 from unbraid.declaration import Format, Messages
-from unbraid.declaration.markers import WHITESPACE, Marker, spellings, stripped_spellings
+from unbraid.declaration.markers import WHITESPACE, Marker, any_of, spellings, stripped_spellings
 from unbraid.engine.rules.prose import STOP, TICKS
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import Mark
@@ -20,6 +20,7 @@ MAYBE_CALL: Final = Mark("what may be a call's header, inside a message")
 Kind = Literal["reasoning", "content", "call", "hidden", "unknown"]
 
 _WORD: Final = r"[^\s<]+"
+_WORD_IN_HEADER: Final = re.compile(r"<[^<>]*>|[^\s<]+|<")
 
 
 class Routes:
@@ -33,7 +34,9 @@ class Routes:
         self._by_recipient: dict[str, Kind] = {}
         self._by_channel: dict[str, Kind] = {}
         self._by_body: dict[str, Kind] = {}
+        self._declared_words = {self._role}
         self.start = layout.start
+        self.preamble = layout.preamble.strip()
         self.prefix = ""
         """What stands before the name of an offered tool in a recipient."""
         self.name_leads = any(header.startswith("{name}") for header in spellings(layout.call))
@@ -41,6 +44,10 @@ class Routes:
         self._learn("content", layout.content, layout)
         self._learn("hidden", layout.hidden, layout)
         self._learn("call", layout.call, layout)
+
+        self._any_field = re.compile(any_of(stripped_spellings(*self._fields, layout.start)))
+        for header in (*spellings(layout.reasoning), *spellings(layout.content), *spellings(layout.call)):
+            self._declared_words.update(self._words(header))
 
         start = START, stripped_spellings(layout.start)
         end = MESSAGE_END, stripped_spellings(layout.end)
@@ -92,6 +99,15 @@ class Routes:
         if channel:
             return self._by_channel.get(self._known_beginning(channel), "unknown"), ""
         return self._by_body.get(body, "content"), ""
+
+    def has_unknown_words(self, header: str, kind: Kind, recipient: str) -> bool:
+        if kind == "call" and recipient and not recipient.startswith(self.prefix):
+            return False  # A built-in tool names the language of its body.
+        unknown = [word for word in self._words(header) if word not in self._declared_words and word != recipient]
+        return len(unknown) > (kind == "call" and self.name_leads)
+
+    def _words(self, header: str) -> list[str]:
+        return _WORD_IN_HEADER.findall(self._any_field.sub(" ", header))
 
     def after_channel(self, header: str) -> str:
         """The text that a header with no body marker runs on into."""

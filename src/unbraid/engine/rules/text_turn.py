@@ -6,11 +6,11 @@ from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.rules.blocks import begins_block
 from unbraid.engine.rules.compiled import ANSWER, ANSWER_END, REASONING_END, CallOpener, CompiledFormat, ReasoningOpener
 from unbraid.engine.rules.json_answer import pass_json
-from unbraid.engine.rules.prose import FENCE
-from unbraid.engine.rules.turn import Turn
+from unbraid.engine.rules.prose import FENCE, STOP, TICK
+from unbraid.engine.rules.turn import Options, Turn
+from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import Steps
-from unbraid.limits import Limits
 from unbraid.tools.offer import Offer
 
 _QUOTES: Final = frozenset("\"'”’")
@@ -22,10 +22,8 @@ _NEEDS_PROMPT: Final = (
 
 
 class TextTurn(Turn):
-    def __init__(
-        self, compiled: CompiledFormat, offer: Offer, hold: int | None, split_reasoning: bool, limits: Limits
-    ) -> None:
-        super().__init__(compiled, offer, hold, split_reasoning, limits)
+    def __init__(self, compiled: CompiledFormat, offer: Offer, options: Options) -> None:
+        super().__init__(compiled, offer, options)
         self._open_pair: ReasoningOpener | None = None
         self._has_reasoned = False
         self._answer_is_open = False
@@ -52,6 +50,9 @@ class TextTurn(Turn):
         wants_fence = self._fence_may_hold_calls if compiled.has_bare_calls and allows_calls else None
         while True:
             markers = compiled.in_text(self._open_pair, allows_calls, self.call.made > 0)
+            if self._constrained_answer and self._open_pair is None and (yield from self._answer_begins(markers)):
+                yield from self._answer_as_data()
+                return
             mark = yield from self._prose.read(markers, wants_fence)
             if mark is END:
                 self._prose.channel.finish()
@@ -70,6 +71,16 @@ class TextTurn(Turn):
                 yield from self._tentative_calls(fenced=True)
             else:
                 self._late_closer(mark)
+
+    def _answer_begins(self, markers: MarkerSet) -> Steps[bool]:
+        """Whether text comes next, and not markup."""
+        start = self.scan.keep()
+        mark = yield from self.scan.expect(markers)
+        self.scan.back()
+        was_tried = isinstance(mark, CallOpener) and not self._candidates.allows_call_at(self.scan.offset)
+        self.scan.rewind(start)
+        self.scan.release()
+        return mark is OTHER or mark is TICK or mark is STOP or was_tried
 
     def _calls(self, mark: Mark) -> Steps[None]:
         candidates = self._candidates

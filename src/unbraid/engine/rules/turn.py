@@ -1,5 +1,7 @@
 """One output of the model: the objects that read it, and the state in which its prompt leaves them."""
 
+from typing import NamedTuple
+
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.channel import Channel
 from unbraid.engine.rules.blocks import Blocks
@@ -7,24 +9,35 @@ from unbraid.engine.rules.broken import BrokenCalls
 from unbraid.engine.rules.candidates import Candidates
 from unbraid.engine.rules.compiled import CompiledFormat
 from unbraid.engine.rules.prose import Prose
+from unbraid.engine.scanning.marks import END
 from unbraid.engine.scanning.scanner import Scanner, Steps
 from unbraid.events import Content, Event, Reasoning
 from unbraid.limits import Limits
 from unbraid.tools.offer import Offer
 
 
+class Options(NamedTuple):
+    """Those of `Parser`."""
+
+    hold: int | None
+    split_reasoning: bool
+    constrained_answer: bool
+    limits: Limits
+
+
 class Turn:
-    def __init__(
-        self, compiled: CompiledFormat, offer: Offer, hold: int | None, split_reasoning: bool, limits: Limits
-    ) -> None:
+    def __init__(self, compiled: CompiledFormat, offer: Offer, options: Options) -> None:
         format = compiled.format
         self._compiled = compiled
+        self._constrained_answer = options.constrained_answer
         self.events: list[Event] = []
-        self.scan = Scanner(longest_name=limits.name_length)
+        self.scan = Scanner(longest_name=options.limits.name_length)
         markup_takes_space = compiled.answer_is_padded or (offer.allows_calls and not format.keeps_space)
         self._content = Channel(Content, self.events, markup_takes_space)
-        self._reasoning = Channel(Reasoning, self.events, format.messages is None) if split_reasoning else self._content
-        self.call = CallBuilder(format, self.scan, self.events, self._content, offer, hold, limits)
+        self._reasoning = (
+            Channel(Reasoning, self.events, format.messages is None) if options.split_reasoning else self._content
+        )
+        self.call = CallBuilder(format, self.scan, self.events, self._content, offer, options.hold, options.limits)
         self._prose = Prose(self.scan, self._content, compiled.stop_tokens)
         broken = BrokenCalls(compiled, self.call, self._prose, self._content)
         self._blocks = Blocks(compiled, self.call, broken)
@@ -43,6 +56,20 @@ class Turn:
             self._content.forget_prompt(self._prose.has_text)
             self._reasoning.forget_prompt(self._prose.has_text)
         return reader
+
+    def _answer_as_data(self) -> Steps[None]:
+        """Send the rest of the output as the answer. Only the markup that ends the output is markup."""
+        scan = self.scan
+        while (yield from self._prose.read(self._compiled.output_end)) is not END:
+            start = scan.keep()
+            marker = scan.take()
+            if (yield from self._prose.only_stop_tokens_remain()):
+                self._content.markup(trims=self._compiled.answer_is_padded)
+            else:
+                scan.rewind(start + len(marker))
+                self._prose.write(marker)
+            scan.release()
+        self._content.finish()
 
     def read(self) -> Steps[None]:
         raise NotImplementedError
