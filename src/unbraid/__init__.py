@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from unbraid.events import Reasoning as Reasoning
     from unbraid.formats.registry import get_format as get_format
     from unbraid.formats.registry import list_formats as list_formats
+    from unbraid.grammar import gbnf as gbnf
     from unbraid.grammar import structural_tag as structural_tag
     from unbraid.limits import Limits as Limits
     from unbraid.message import Message as Message
@@ -33,7 +34,7 @@ _NAMES_BY_MODULE = {
     "detection": ("detect", "detect_tokenizer"),
     "events": ("CallArguments", "CallEnd", "CallStart", "Content", "Event", "Problem", "Reasoning"),
     "formats.registry": ("get_format", "list_formats"),
-    "grammar": ("structural_tag",),
+    "grammar": ("gbnf", "structural_tag"),
     "limits": ("Limits",),
     "message": ("Message", "ToolCall", "collect"),
     "parser": ("Parser", "parse"),

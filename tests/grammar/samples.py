@@ -2,7 +2,7 @@
 
 import json
 
-from unbraid import Format, Message, ToolCall
+from unbraid import Format, Message, ToolCall, get_format, list_formats
 from unbraid.declaration import NamedCall, PythonCall, Quoted, Section, Tagged, Tags
 
 
@@ -91,3 +91,4 @@ OWN_FORMATS = [
     Format(name="own_quotes", calls=(NamedCall("«call ", " with ", Quoted("§§"), "»"),)),
     Format(name="own_python", calls=(PythonCall("<py>", "</py>", separator="; ", brackets=None),)),
 ]
+FORMATS = [*map(get_format, list_formats()), *OWN_FORMATS]

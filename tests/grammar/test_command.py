@@ -39,6 +39,11 @@ def test_prints_the_tag(arguments, options):
     assert json.loads(result.output) == unbraid.structural_tag("qwen3_coder", TOOLS, **options)
 
 
+def test_prints_gbnf():
+    result = run("--format", "deepseek_v4", "--tools", "tools.json", "--tool-choice", "required", "--gbnf")
+    assert result.stdout_bytes.decode() == unbraid.gbnf("deepseek_v4", TOOLS, tool_choice="required")
+
+
 def test_a_format_file():
     result = run("--format", "mine.json", "--tools", "tools.json")
     assert json.loads(result.output) == unbraid.structural_tag(OWN_FORMATS[0], TOOLS)

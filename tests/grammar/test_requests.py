@@ -213,9 +213,9 @@ def test_deep_and_wide_schemas():
 
 
 def test_unions_that_multiply_are_refused():
-    union = {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
-    with pytest.raises(ValueError, match="more than 4096 alternatives"):
-        hermes([tool("f", {"allOf": [union] * 40})])
+    unions = [{"anyOf": [record(**{f"a{n}": STRING}), record(**{f"b{n}": STRING})]} for n in range(40)]
+    with pytest.raises(ValueError, match="the tool 'f' is too complex"):
+        hermes([tool("f", {"allOf": unions})])
 
 
 def test_misuse():

@@ -1,28 +1,37 @@
-"""Structural tags: the grammar with which xgrammar keeps a model from writing a broken call.
+"""The grammar that keeps a model from writing a broken call: a structural tag for xgrammar, or GBNF for llama.cpp.
 
-A tag is derived from the same declaration that drives the parser. It is plain data, and xgrammar is not imported.
+It is derived from the same declaration that drives the parser. It is plain data, and no engine is imported.
 
     tools, start                what may be called, and where the prompt leaves the model
     turn, marked, routed        a whole output: reasoning, text and calls
     calls, arguments, markers   the declaration's syntaxes, in the order in which `Format.render` writes them
-    answer                      an answer that a schema constrains, in the frame that its model needs
-    schema/                     a JSON Schema as expressions, and their text
+    answer                      the frame around an answer that xgrammar's own reading of a schema constrains
+    schema/                     a JSON Schema as expressions
+    rules/                      expressions, and their text for each engine
 """
 
 import functools
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from unbraid.declaration import BodyCall, Format, NamedCall, Nested
 from unbraid.formats.registry import get_format
 from unbraid.grammar.marked import MarkedGrammar
 from unbraid.grammar.routed import RoutedGrammar
-from unbraid.grammar.start import Start, start_of
-from unbraid.grammar.tools import Schemas, schemas_of
+from unbraid.grammar.rules.ebnf import EbnfPrinter
+from unbraid.grammar.rules.gbnf import GbnfPrinter
+from unbraid.grammar.rules.printer import Printer
+from unbraid.grammar.start import start_of
+from unbraid.grammar.tools import as_json, tools_of
+from unbraid.grammar.turn import Demands
 from unbraid.tools.definitions import as_sequence
 from unbraid.tools.policy import ToolPolicy, policy_of
 
-__all__ = ["constraint_note", "structural_tag"]
+__all__ = ["constraint_note", "gbnf", "gbnf_for", "log_loosened", "structural_tag", "tag_for"]
+
+OnLoosened = Callable[[str, str], None]
+"""Is told a tool's name, and why the grammar does not hold it to its whole schema."""
 
 
 def structural_tag(
@@ -40,22 +49,91 @@ def structural_tag(
     meet the request.
     """
     format = get_format(format)
-    if not isinstance(prompt, str):
-        raise TypeError(f"prompt must be a string, not {type(prompt).__name__}")
     tools = as_sequence(tools) or ()
     return tag_for(format, tools, policy_of(tools, tool_choice, parallel_tool_calls), prompt)
 
 
-def tag_for(format: Format, tools: Iterable[Any], policy: ToolPolicy, prompt: str) -> dict[str, Any]:
-    """`structural_tag`, for a server that has read the policy already."""
-    source = _source(format, policy, schemas_of(tools, policy), start_of(format, prompt))
+def gbnf(
+    format: str | Format,
+    tools: Iterable[Any] | None,
+    *,
+    tool_choice: Any = "auto",
+    parallel_tool_calls: bool | None = True,
+    prompt: str = "",
+) -> str:
+    """The grammar of `structural_tag`, for the `grammar` field of llama.cpp."""
+    format = get_format(format)
+    tools = as_sequence(tools) or ()
+    return gbnf_for(format, tools, policy_of(tools, tool_choice, parallel_tool_calls), prompt)
+
+
+def tag_for(
+    format: Format,
+    tools: Iterable[Any] | None,
+    policy: ToolPolicy,
+    prompt: str,
+    *,
+    answer_schema: Any = None,
+    on_loosened: OnLoosened | None = None,
+) -> dict[str, Any]:
+    """`structural_tag`, for a server that has read the policy already.
+
+    With `answer_schema`, the output is calls or a JSON answer that fits it, in the model's frame and after any
+    reasoning. A policy that requires a call leaves only the calls. A `ValueError` says why that schema has no grammar.
+
+    With `on_loosened`, a tool whose schema has no grammar is no error. It keeps its arguments' names and plain types,
+    or else takes any arguments, and is reported each time.
+    """
+    source = _source(EbnfPrinter, _demands(format, tools, policy, prompt, answer_schema), on_loosened)
     return {"type": "structural_tag", "format": {"type": "grammar", "grammar": source}}
 
 
+def gbnf_for(
+    format: Format,
+    tools: Iterable[Any] | None,
+    policy: ToolPolicy,
+    prompt: str,
+    *,
+    answer_schema: Any = None,
+    on_loosened: OnLoosened | None = None,
+) -> str:
+    """The grammar of `tag_for`, for llama.cpp."""
+    return _source(GbnfPrinter, _demands(format, tools, policy, prompt, answer_schema), on_loosened)
+
+
+def log_loosened(logger: logging.Logger) -> OnLoosened:
+    """An `on_loosened` that warns once for each tool and cause, however many requests bring them."""
+    return functools.partial(_warn_once, logger)
+
+
+@functools.lru_cache(maxsize=1024)
+def _warn_once(logger: logging.Logger, name: str, cause: str) -> None:
+    logger.warning("The grammar holds the tool %.200r only to its arguments' names and types, or less: %s", name, cause)
+
+
+def _demands(format: Format, tools: Iterable[Any] | None, policy: ToolPolicy, prompt: str, answer: Any) -> Demands:
+    if not isinstance(prompt, str):
+        raise TypeError(f"prompt must be a string, not {type(prompt).__name__}")
+    try:
+        answer_schema = None if answer is None else as_json(answer)
+    except ValueError as error:
+        raise ValueError(f"the answer's schema {error}") from None
+    return Demands(format, policy, tools_of(tools or (), policy), start_of(format, prompt), answer_schema)
+
+
+def _source(printer: type[Printer], demands: Demands, on_loosened: OnLoosened | None) -> str:
+    source, loosened = _printed(printer, demands)
+    for name, fault in loosened:
+        if on_loosened is None:
+            raise ValueError(f"the schema of the tool {name!r} {fault}")
+        on_loosened(name, f"its schema {fault}")
+    return source
+
+
 @functools.lru_cache(maxsize=32)  # An agent sends the same tools with every request.
-def _source(format: Format, policy: ToolPolicy, schemas: Schemas, start: Start) -> str:
-    kind = MarkedGrammar if format.messages is None else RoutedGrammar
-    return kind(format, policy, schemas, start).source()
+def _printed(printer: type[Printer], demands: Demands) -> tuple[str, list[tuple[str, str]]]:
+    turn = MarkedGrammar(demands) if demands.format.messages is None else RoutedGrammar(demands)
+    return printer(turn.grammar).source(turn.output()), turn.calls.loosened
 
 
 def constraint_note(format: str | Format) -> str:

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from unbraid.declaration import Arguments, Json, Nested, PythonCall, Quoted, Tagged, TypeFlag, written
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.schema.ebnf import Characters, Expression, Grammar, choice, optional, repeat, sequence
+from unbraid.grammar.rules.characters import between
+from unbraid.grammar.rules.expressions import Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.schema.quoting import ENTITIES, Quoting, unescaped_string
 from unbraid.grammar.schema.shapes import Conjunction, Shape
-from unbraid.grammar.schema.strings import ENTITIES, Quoting, raw, unescaped_string
+from unbraid.grammar.schema.strings import string
 from unbraid.grammar.schema.values import (
-    SPACE,
     BracketedValues,
     Values,
     array_items,
@@ -22,8 +25,19 @@ from unbraid.grammar.schema.values import (
 ArgumentsOf = Callable[[Shape], Expression]
 """From the shape of a tool's arguments, which is an object, to their text."""
 
-_FIRST_CHARACTERS = {"array": "[(", "object": "{", "integer": "-0123456789", "number": "-0123456789"}
-_CDATA_OPEN, _CDATA_CLOSE = "<![CDATA[", "]]>"
+_CDATA_OPEN = "<![CDATA["
+_CDATA_CLOSE = "]]>"
+_ENDS_A_BARE_KEY = ':,{}[]<"\n'
+
+# For each type: the characters that its values begin with, and the beginnings that show such a text to be none.
+_NO_LITERAL = r"""[^-+.\s\d"'(){}\[\]tfnTFN]"""
+_NUMBERS = (r"\-\d", r"[-\d][-+.eE\d\s]*[^-+.eE\d\s]|\d+-|\d+\.\d+\.")
+_LOOKS = {
+    "array": (r"\[(", rf"[\[(]{_NO_LITERAL}"),
+    "object": ("{", rf"\{{{_NO_LITERAL}"),
+    "integer": _NUMBERS,
+    "number": _NUMBERS,
+}
 
 
 class Surroundings(Struct, frozen=True):
@@ -36,71 +50,88 @@ class Surroundings(Struct, frozen=True):
 
 
 def arguments_in(
-    syntax: Arguments, grammar: Grammar, markers: Markers, around: Surroundings, spell_name: Callable[[str], str]
+    syntax: Arguments, grammar: Grammar, markers: Markers, around: Surroundings, *, escaped_names: bool
 ) -> ArgumentsOf:
     match syntax:
         case Json():
-            return json_values(grammar).object
+            return json_values(grammar).shaped
         case Tagged():
-            return _TaggedArguments(syntax, grammar, markers, around, spell_name).object
+            return _TaggedArguments(syntax, grammar, markers, around, escaped_names).object
         case Nested():
             return _NestedValues(syntax, grammar, markers, around).object
         case Quoted():
-            return _QuotedValues(syntax, grammar, markers).object
+            return _QuotedValues(syntax, grammar, markers).shaped
 
 
 def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, around: Surroundings) -> ArgumentsOf:
     values = python_values(grammar)
     unescaped = [unescaped_string(quote, around.openers + around.closers) for quote in "\"'" if syntax.loose_quotes]
-    comma = grammar.named("comma", sequence(",", SPACE))
+    names = (markers.bare_name("=,()[]{}'"),)
 
     def member(name: Expression, schema: Conjunction) -> Expression:
         strings = [shape for shape in schema.shapes() if shape.type == "string"] if unescaped else []
-        loose = (quoting.string(grammar, shape) for shape in strings for quoting in unescaped)
-        return sequence(name, "=", choice(values.value(schema), *loose))
+        loose = (string(grammar, quoting, shape) for shape in strings for quoting in unescaped)
+        return sequence(name, grammar.named("keyword", sequence("=", choice(values.value(schema), *loose))))
 
-    return lambda shape: sequence("(", object_members(grammar, shape, member, str, (markers.made_up_name,), comma), ")")
+    return lambda shape: sequence(
+        "(", object_members(grammar, shape, member, str, names, values.punctuation.comma), ")"
+    )
+
+
+def attribute(text: str) -> str:
+    return text.replace("&", "&amp;").replace('"', "&quot;")
 
 
 class _QuotedValues(BracketedValues):
     def __init__(self, syntax: Quoted, grammar: Grammar, markers: Markers) -> None:
-        super().__init__(grammar, (raw([syntax.quote], syntax.quote),), python_words=True)
-        self._markers = markers
+        super().__init__(grammar, (Quoting(syntax.quote, syntax.quote).without([syntax.quote]),), python_words=True)
+        self._bare_name = markers.bare_name(_ENDS_A_BARE_KEY + "'")
 
     def _name(self, name: str) -> Expression:
-        can_be_bare = name and name == name.strip() and not any(special in name for special in ':,{}[]<"\n')
+        can_be_bare = name and name == name.strip() and not any(special in name for special in _ENDS_A_BARE_KEY)
         return name if can_be_bare else super()._name(name)
 
     def _made_up_names(self) -> tuple[Quoting, ...]:
-        return (self._markers.made_up_name,)
+        return (self._bare_name, *self.strings)
 
 
 class _NestedValues(Values):
+    """A value comes with the beginning of its closing tag, which xgrammar needs to count a string's characters."""
+
     def __init__(self, syntax: Nested, grammar: Grammar, markers: Markers, around: Surroundings) -> None:
-        super().__init__(grammar, (raw([syntax.prefix or "<", *around.message_ends]),), python_words=False)
-        self._syntax, self._markers = syntax, markers
+        text = Quoting(close=syntax.prefix + "</").without([syntax.prefix or "<", *around.message_ends])
+        super().__init__(grammar, (text,), python_words=False)
+        self._syntax = syntax
+        self._names = (markers.bare_name("/ "),)
 
     def value(self, schema: Conjunction) -> Expression:
-        return self.grammar.lazy(
-            "value", (self, schema), lambda: choice(*_raw_values(schema, self.strings[0], self, flagged=False).values())
-        )
+        def build() -> Expression:
+            return choice(*_raw_values(schema, self.strings[0], self, flagged=False).values())
+
+        return self.grammar.lazy("value", (self, schema.key), build)
 
     def object(self, shape: Shape) -> Expression:
-        return object_members(self.grammar, shape, self._element, str, (self._markers.made_up_name,), "")
+        return object_members(self.grammar, shape, self._element, str, self._names, "")
 
     def array(self, shape: Shape) -> Expression:
         return array_items(self.grammar, shape, lambda schema: self._element(self._syntax.item, schema), "")
 
     def _element(self, name: Expression, schema: Conjunction) -> Expression:
-        tag = self._syntax.prefix + "<"
-        return sequence(tag, name, ">", self.value(schema), tag + "/", name, ">")
+        opener = self.grammar.named("tag", self._syntax.prefix + "<")
+        return sequence(opener, name, ">", self.value(schema), name, ">")
 
 
 class _TaggedArguments:
     def __init__(
-        self, syntax: Tagged, grammar: Grammar, markers: Markers, around: Surroundings, spell_name: Callable[[str], str]
+        self, syntax: Tagged, grammar: Grammar, markers: Markers, around: Surroundings, escaped_names: bool
     ) -> None:
-        self._syntax, self._grammar, self._markers, self._spell_name = syntax, grammar, markers, spell_name
+        self._syntax = syntax
+        self._grammar = grammar
+        self._markers = markers
+        self._spell_name: Callable[[str], str] = attribute if escaped_names else str
+        self._names = (markers.bare_name("&" if escaped_names else ""),)
+        self._key_open = grammar.named("key", markers.first(syntax.key_open, exact_end=True))
+        closer = markers.first(syntax.value_close, exact_start=True)
         excludes = [*triggers(syntax.value_close), *around.message_ends]
         followers = [*around.openers, *around.stops]
         on_own_lines = written(syntax.value_close).startswith("\n")
@@ -113,34 +144,33 @@ class _TaggedArguments:
 
         if syntax.xml_escapes:
             excludes += ["&", _CDATA_OPEN]
-        text = (ENTITIES if syntax.xml_escapes else raw(())).without(excludes)
+        text = replace(ENTITIES if syntax.xml_escapes else Quoting(), close=closer).without(excludes)
         text = text.mentioning(line_openers, around.closers, followers)
-        self._notations = [("", text, literals(grammar, guarded), "")]
+        self._notations = [(text, literals(grammar, guarded))]
         if syntax.xml_escapes:
             inside = literals(grammar, lambda quoting: quoting.without([_CDATA_CLOSE]))
-            self._notations.append((_CDATA_OPEN, raw([_CDATA_CLOSE]), inside, _CDATA_CLOSE))
+            section = Quoting(_CDATA_OPEN, sequence(_CDATA_CLOSE, closer)).without([_CDATA_CLOSE])
+            self._notations.append((section, inside))
 
     def object(self, shape: Shape) -> Expression:
-        return object_members(
-            self._grammar, shape, self._member, self._spell_name, (self._markers.made_up_name,), self._markers.gap
-        )
+        return object_members(self._grammar, shape, self._member, self._spell_name, self._names, self._markers.gap)
 
     def _member(self, name: Expression, schema: Conjunction) -> Expression:
-        value = self._grammar.lazy("argument", (self, schema), lambda: self._value(schema))
-        return sequence(self._markers.first(self._syntax.key_open, exact_end=True), name, value)
+        value = self._grammar.lazy("argument", (self, schema.key), lambda: self._value(schema))
+        return sequence(self._key_open, name, value)
 
     def _value(self, schema: Conjunction) -> Expression:
         flagged = self._syntax.flag is not None and self._syntax.flag.rendered
         values = [
-            sequence(self._value_open(shape.type), opener, value, closer)
-            for opener, text, others, closer in self._notations
+            sequence(self._grammar.named("value-open", self._value_open(shape.type)), value)
+            for text, others in self._notations
             for shape, value in _raw_values(schema, text, others, flagged=flagged).items()
         ]
-        closer = self._markers.first(self._syntax.value_close, exact_start=True)
-        return self._grammar.named("tagged", sequence(choice(*values), closer))
+        return choice(*values)
 
     def _value_open(self, type: str) -> Expression:
-        markers, flag = self._markers, self._syntax.flag
+        markers = self._markers
+        flag = self._syntax.flag
         plain = markers.first(self._syntax.value_open, exact_start=True, exact_end=True)
         if flag is None:
             return plain
@@ -150,18 +180,26 @@ class _TaggedArguments:
 
 
 def _raw_values(schema: Conjunction, text: Quoting, others: Values, *, flagged: bool) -> dict[Shape, Expression]:
-    """Unless a flag gives the type, the parser reads text as another of the schema's types if it can.
-
-    So where that type has rules, a string must not look like it: any list would pass for a string, and come out a list.
-    """
+    """Each of a schema's types, between the delimiters of `text`."""
+    grammar = others.grammar
     shapes = schema.shapes()
-    barred = (
-        "" if flagged else "".join(_FIRST_CHARACTERS.get(shape.type, "") for shape in shapes if shape.is_narrowed())
-    )
+    unlike_others = None if flagged else _unlike([shape.type for shape in shapes if shape.is_narrowed()])
     return {
-        shape: text.string(others.grammar, shape, barred) if shape.type == "string" else others.shaped(shape)
+        shape: string(grammar, text, shape, unlike_others)
+        if shape.type == "string"
+        else sequence(text.open, others.shaped(shape), grammar.named("value-close", text.close))
         for shape in shapes
     }
+
+
+def _unlike(types: list[str]) -> str | None:
+    """A pattern for text that reads as none of these types.
+
+    Unless a flag gives the type, the parser reads text as another of the schema's types if it can. So where that type
+    has rules, a string must not look like it: any list would pass for a string, and come out a list.
+    """
+    looks = dict(_LOOKS[name] for name in types if name in _LOOKS)
+    return rf"^\s*($|[^\s{''.join(looks)}]|{'|'.join(looks.values())})" if looks else None
 
 
 def _type_word(flag: TypeFlag, type: str) -> Expression:
@@ -170,5 +208,5 @@ def _type_word(flag: TypeFlag, type: str) -> Expression:
     if flag.other is not None:
         return flag.other
     if type == "array" and not flag.rendered:
-        return sequence(type, optional("[", repeat(Characters("[a-z]"), 1, 16), "]"))
+        return sequence(type, optional("[", repeat(between("a", "z"), 1), "]"))
     return choice("integer", "number") if type == "integer" else type

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 
 from unbraid.declaration import (
     BodyCall,
@@ -19,19 +20,19 @@ from unbraid.declaration import (
     written,
 )
 from unbraid.declaration.properties import has_bare_calls, is_bare
-from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, keyword_arguments
+from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, attribute, keyword_arguments
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.schema.ebnf import Characters, Expression, Grammar, Reference, choice, optional, repeat, sequence
+from unbraid.grammar.rules.characters import ALPHANUMERIC, DIGIT
+from unbraid.grammar.rules.expressions import NEVER, Expression, automaton, choice, optional, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.schema.building import rules_for
+from unbraid.grammar.schema.quoting import JSON_STRING
 from unbraid.grammar.schema.shapes import Conjunction
-from unbraid.grammar.schema.strings import JSON_STRING
-from unbraid.grammar.schema.validity import check_schema
-from unbraid.grammar.schema.values import SPACE
-from unbraid.grammar.tools import Schemas
+from unbraid.grammar.schema.values import Punctuation
+from unbraid.grammar.tools import Tool, outline
 
-_COLON = choice(":", ": ")
-_COMMA = sequence(",", SPACE)
-_NUMBER = repeat(Characters("[0-9]"), 1, 6)
-_ID = repeat(Characters("[0-9A-Za-z]"), 9, 9)
+_NUMBER = automaton(repeat(DIGIT, 1, 6))
+_ID = automaton(repeat(ALPHANUMERIC, 9, 9))
 
 
 def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
@@ -68,15 +69,62 @@ def raw_value_openers(format: Format) -> list[str]:
 class Calls:
     """The calls that a policy allows."""
 
-    def __init__(self, grammar: Grammar, markers: Markers, format: Format, schemas: Schemas, parallel: bool) -> None:
-        self._grammar, self._markers, self._format, self._parallel = grammar, markers, format, parallel
-        self._schemas = {name: _checked(name, schema) for name, schema in schemas}
+    def __init__(
+        self, grammar: Grammar, markers: Markers, format: Format, tools: Iterable[Tool], parallel: bool
+    ) -> None:
+        self._grammar = grammar
+        self._markers = markers
+        self._format = format
+        self._parallel = parallel
+        self._punctuation = Punctuation(grammar)
+        # Syntaxes that differ only in their markers share their arguments' rules.
         self._notations: dict[Hashable, ArgumentsOf] = {}
-        self._first_rules: dict[str, Reference] = {}
+        for syntax in format.calls:
+            self._notations.setdefault(_notation(syntax), self._arguments_of(syntax))
+        self.loosened: list[tuple[str, str]] = []
+        """Each tool that is not held to its schema, and what is wrong with that."""
+        self._arguments: dict[str, dict[Hashable, Expression]] = {}
+        for tool in tools:
+            self._arguments |= dict.fromkeys(tool.names, self._strictest_arguments(tool))
 
-    def block(self, syntaxes: Iterable[CallSyntax], names: Iterable[str]) -> Expression:
+    def _strictest_arguments(self, tool: Tool) -> dict[Hashable, Expression]:
+        fault = tool.fault
+        if fault is None:
+            try:
+                return self._arguments_for(tool.schema)
+            except ValueError as error:
+                fault = str(error)
+        self.loosened.append((tool.names[0], fault))
+        with suppress(ValueError, RecursionError):
+            return self._arguments_for(outline(tool.schema))
+        return self._arguments_for("true")
+
+    def _arguments_for(self, schema: str) -> dict[Hashable, Expression]:
+        def build(arguments: Conjunction) -> list[Expression]:
+            objects = [shape for shape in arguments.shapes() if shape.type == "object"]
+            bodies = (choice(*map(arguments_of, objects)) for arguments_of in self._notations.values())
+            return [self._grammar.named("arguments", body) for body in bodies]
+
+        rules = rules_for(self._grammar, schema, build)
+        if all(rule is NEVER for rule in rules):
+            raise ValueError(f"allows no arguments that {self._format.name!r} can write")
+        return dict(zip(self._notations, rules, strict=True))
+
+    def _arguments_of(self, syntax: CallSyntax) -> ArgumentsOf:
+        if isinstance(syntax, PythonCall):
+            return keyword_arguments(syntax, self._grammar, self._markers, _surroundings(self._format, syntax))
+        return arguments_in(
+            Json() if isinstance(syntax, JsonCall) else syntax.arguments,
+            self._grammar,
+            self._markers,
+            _surroundings(self._format, syntax),
+            escaped_names=isinstance(syntax, NamedCall) and syntax.escaped_names,
+        )
+
+    def block(self, syntaxes: Iterable[CallSyntax], names: tuple[str, ...]) -> Expression:
         """One call, or as many as the format writes in one wrapper."""
-        names, markers, section = list(names), self._markers, self._format.section
+        markers = self._markers
+        section = self._format.section
         calls = self._grammar.named("calls", choice(*(self._delimited(syntax, names) for syntax in syntaxes)))
         if section is None:
             return calls
@@ -88,82 +136,62 @@ class Calls:
     def _several(self, one: Expression, separator: Expression) -> Expression:
         return sequence(one, repeat(sequence(separator, one))) if self._parallel else one
 
-    def _delimited(self, syntax: CallSyntax, names: list[str]) -> Expression:
+    def _delimited(self, syntax: CallSyntax, names: tuple[str, ...]) -> Expression:
         markers = self._markers
-        call = self._grammar.named("call", choice(*(self._call(syntax, name) for name in names)))
+        space = self._punctuation.space
+        call = self._grammar.named("call", self._call(syntax, names))
         if isinstance(syntax, BodyCall):
             return call
         if isinstance(syntax, NamedCall):
             opened = sequence(markers.first(syntax.open, exact_end=True), call)
             return markers.spaced(opened, markers.first(syntax.close))
-        calls: Expression = call
+        calls = call
         if syntax.separator is not None:
             mark = syntax.separator.strip()
-            calls = self._several(call, sequence(mark, SPACE) if mark else syntax.separator)
+            calls = self._several(call, sequence(mark, space) if mark else syntax.separator)
         if syntax.brackets is not None:
-            opener, closer = markers.first(syntax.brackets.open), markers.first(syntax.brackets.close)
-            calls = sequence(opener, SPACE, calls, SPACE, closer)
+            calls = sequence(
+                markers.first(syntax.brackets.open), space, calls, space, markers.first(syntax.brackets.close)
+            )
             if isinstance(syntax, JsonCall) and not is_bare(self._format, syntax):
                 calls = choice(calls, call)  # Some checkpoints write a single call without the list.
         return markers.spaced(markers.any(syntax.open or ""), calls, markers.first(syntax.close))
 
-    def _call(self, syntax: CallSyntax, name: str) -> Expression:
-        arguments = self._arguments(syntax, name)
+    def _call(self, syntax: CallSyntax, names: tuple[str, ...]) -> Expression:
+        """What all tools' calls have in common is written once, or xgrammar would compile it for each."""
+        notation = _notation(syntax)
+        arguments = {name: self._arguments[name][notation] for name in names}
         match syntax:
             case JsonCall():
-                return _json_call(syntax, name, arguments, typed=has_bare_calls(self._format))
+                return self._json_call(syntax, arguments)
             case PythonCall():
-                return sequence(name, arguments)
+                return choice(*(sequence(name, rule) for name, rule in arguments.items()))
             case NamedCall():
-                spelled = (_attribute if syntax.escaped_names else str)(syntax.name_prefix + name)
+                spell = attribute if syntax.escaped_names else str
                 name_end = self._markers.first(syntax.name_end, exact_start=True)
-                return sequence(spelled, _label(syntax.label), name_end, self._markers.gap, arguments)
+                middle = self._grammar.named("name-end", sequence(_label(syntax.label), name_end, self._markers.gap))
+                named = (sequence(spell(name), middle, rule) for name, rule in arguments.items())
+                return sequence(spell(syntax.name_prefix), choice(*named))
             case BodyCall():
-                return arguments
+                return choice(*arguments.values())
 
-    def _arguments(self, syntax: CallSyntax, name: str) -> Expression:
-        # Syntaxes that differ only in their markers share their arguments' rules.
-        key = _notation(syntax)
-        if key not in self._notations:
-            self._notations[key] = self._arguments_of(syntax)
-        arguments_of, schema = self._notations[key], self._schemas[name]
-
-        def build() -> Expression:
-            return choice(*(arguments_of(shape) for shape in schema.shapes() if shape.type == "object"))
-
-        rule = self._grammar.lazy("arguments", (key, schema), build)
-        self._first_rules.setdefault(name, rule)
-        return rule
-
-    def _arguments_of(self, syntax: CallSyntax) -> ArgumentsOf:
-        if isinstance(syntax, PythonCall):
-            return keyword_arguments(syntax, self._grammar, self._markers, _surroundings(self._format, syntax))
-        return arguments_in(
-            Json() if isinstance(syntax, JsonCall) else syntax.arguments,
-            self._grammar,
-            self._markers,
-            _surroundings(self._format, syntax),
-            spell_name=_attribute if isinstance(syntax, NamedCall) and syntax.escaped_names else str,
-        )
-
-    def check_possible(self) -> None:
-        """Raise a `ValueError` if a tool can never be called."""
-        for name, rule in self._first_rules.items():
-            if not self._grammar.is_possible(rule):
-                raise ValueError(
-                    f"the schema of the tool {name!r} allows no arguments that {self._format.name!r} can write"
-                )
-
-
-def _checked(name: str, text: str) -> Conjunction:
-    try:
-        schema = json.loads(text)
-        check_schema(schema)
-    except ValueError as error:
-        raise ValueError(f"the schema of the tool {name!r} is invalid: {error}") from None
-    except RecursionError:
-        raise ValueError(f"the schema of the tool {name!r} is nested too deeply") from None
-    return Conjunction(schema, schema)
+    def _json_call(self, syntax: JsonCall, arguments: dict[str, Expression]) -> Expression:
+        space = self._punctuation.space
+        comma = self._punctuation.comma
+        colon = self._punctuation.colon
+        before: list[Expression] = []
+        middle = colon
+        if syntax.id_key is not None:
+            before.append(sequence(_json(syntax.id_key), colon, '"', _NUMBER, '"', comma))
+        if syntax.name_key is not None:
+            if has_bare_calls(self._format):
+                # Llama often begins so. That much would pass as text, and then the model would be refused the name.
+                before.append(optional('"type"', colon, '"function"', comma))
+            before.append(sequence(_json(syntax.name_key), colon))
+            arguments_key = choice(*map(_json, spellings(syntax.arguments_key)))
+            middle = self._grammar.named("name-end", sequence(comma, arguments_key, colon))
+        named = (sequence(JSON_STRING.constant(name), middle, rule) for name, rule in arguments.items())
+        return sequence("{", space, *before, choice(*named), space, "}")
 
 
 def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:
@@ -183,31 +211,10 @@ def _notation(syntax: CallSyntax) -> Hashable:
     return Json() if isinstance(syntax, JsonCall) or isinstance(syntax.arguments, Json) else syntax
 
 
-def _json_call(syntax: JsonCall, name: str, arguments: Expression, *, typed: bool) -> Expression:
-    if syntax.name_key is None:
-        members = [sequence(JSON_STRING.constant(name), _COLON, arguments)]
-    else:
-        arguments_key = choice(*map(_json, spellings(syntax.arguments_key)))
-        members = [
-            sequence(_json(syntax.name_key), _COLON, JSON_STRING.constant(name)),
-            sequence(_COMMA, arguments_key, _COLON, arguments),
-        ]
-        if typed:
-            # Llama often begins so. That much would pass as text, and then the model would be refused the name.
-            members.insert(0, optional('"type"', _COLON, '"function"', _COMMA))
-    if syntax.id_key is not None:
-        members.insert(0, sequence(_json(syntax.id_key), _COLON, '"', _NUMBER, '"', _COMMA))
-    return sequence("{", SPACE, *members, SPACE, "}")
-
-
 def _label(label: Label | None) -> Expression:
     if label is None:
         return ""
     return optional(label.open, _ID) if label.kind == "id" else sequence(label.open, _NUMBER)
-
-
-def _attribute(text: str) -> str:
-    return text.replace("&", "&amp;").replace('"', "&quot;")
 
 
 def _json(text: str) -> str:

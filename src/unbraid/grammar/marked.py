@@ -6,18 +6,9 @@ from unbraid.declaration import JsonCall, PythonCall, Tags, written
 from unbraid.declaration.properties import is_bare
 from unbraid.grammar.calls import call_triggers, raw_value_openers
 from unbraid.grammar.markers import triggers
-from unbraid.grammar.schema.ebnf import (
-    NEVER,
-    Characters,
-    Expression,
-    choice,
-    class_of,
-    optional,
-    repeat,
-    sequence,
-    text_without,
-)
-from unbraid.grammar.schema.remainder import remainder
+from unbraid.grammar.rules.characters import none_of
+from unbraid.grammar.rules.expressions import NEVER, Expression, Text, choice, optional, repeat, sequence, text_without
+from unbraid.grammar.rules.remainder import remainder
 from unbraid.grammar.turn import TurnGrammar
 
 
@@ -26,19 +17,24 @@ class MarkedGrammar(TurnGrammar):
     def _triggers(self) -> list[str]:
         return call_triggers(self.format, self.policy.offered)
 
+    @cached_property
+    def _prose(self) -> Text:
+        return text_without([*self._triggers, *triggers(*(pair.open for pair in self.format.reasoning))])
+
     def output(self) -> Expression:
-        format, start, names = self.format, self.start, list(self.policy.names)
-        marked = self.calls.block((syntax for syntax in format.calls if not is_bare(format, syntax)), names)
-        bare = self.calls.block((syntax for syntax in format.calls if is_bare(format, syntax)), names)
-        excludes = [*self._triggers, *triggers(*(pair.open for pair in format.reasoning)), *self._bare_starts()]
-        text = self.text(excludes)
-        unfenced = "" if self.policy.required else optional(self.markers.gap, "```")
-        calls = choice(sequence(marked, self._after(marked, excludes)), sequence(bare, unfenced, self.ending))
-        answer = sequence(text, calls if self.policy.required else optional(calls))
+        format = self.format
+        start = self.start
+        marked = self.calls.block((syntax for syntax in format.calls if not is_bare(format, syntax)), self.policy.names)
+        bare = self.calls.block((syntax for syntax in format.calls if is_bare(format, syntax)), self.policy.names)
+        unfenced = optional(self.markers.gap, "```") if self.allows_prose else ""
+        calls = choice(sequence(marked, self._after(marked)), sequence(bare, unfenced, self.ending))
+        answer = self._answer(calls)
         if start.unfinished and start.in_call:
             return self.continuation(calls, start.unfinished)
-        if start.unfinished and (rest := remainder(self.grammar, calls, start.unfinished)) != NEVER:
-            return rest if self.policy.required else choice(rest, answer)
+        if start.unfinished:
+            rest = remainder(self.grammar, calls if self.allows_prose else answer, start.unfinished)
+            if rest is not NEVER:
+                return choice(rest, answer) if self.allows_prose else rest
         if start.reasoning is not None:
             return sequence(self._reasoning(start.reasoning, marked), answer)
         if start.answering:
@@ -46,25 +42,43 @@ class MarkedGrammar(TurnGrammar):
         pairs = (sequence(self.markers.any(pair.open), self._reasoning(pair, marked)) for pair in format.reasoning)
         return sequence(optional(self.markers.blank, choice(*pairs)), answer)
 
-    def _after(self, marked: Expression, excludes: list[str]) -> Expression:
+    def _answer(self, calls: Expression) -> Expression:
+        """All that follows the reasoning."""
+        if self.allows_prose:
+            return sequence(self._prose, optional(calls))
+        markers = self.markers
+        wrapper = self.format.answer
+        if wrapper is None:
+            return sequence(markers.blank, choice(calls, sequence(self.json_answer([]), self.ending)))
+        opener = "" if self.start.in_wrapper else sequence(markers.first(wrapper.open), markers.gap)
+        closer = markers.first(wrapper.close)
+        unwrapped = NEVER if self.start.in_wrapper else ""
+        before_calls = opener if wrapper.holds_calls else sequence(opener, closer, markers.gap)
+        json = sequence(self.json_answer(triggers(wrapper.close)), optional(markers.gap, closer), self.ending)
+        return sequence(
+            markers.blank,
+            choice(sequence(choice(before_calls, unwrapped), calls), sequence(choice(opener, unwrapped), json)),
+        )
+
+    def _after(self, marked: Expression) -> Expression:
         """What may follow a marked block of calls."""
-        format, markers, text = self.format, self.markers, self.text(excludes)
+        format = self.format
+        markers = self.markers
+        wrapper = format.answer
+        unwrapping = sequence(markers.gap, markers.first(wrapper.close)) if wrapper and wrapper.holds_calls else NEVER
+        if not self.allows_prose:
+            more = repeat(sequence(markers.gap, marked)) if self.policy.parallel else ""
+            return sequence(more, optional(unwrapping), self.ending)
         # After a call with no closer, a comma would go on with a list.
-        starts = {*" \t\r\n`~,;{[", *(exclude[0] for exclude in (*excludes, *self.stops))}
-        words = sequence(Characters(f"[^{class_of(starts)}]"), text)
+        starts = {*" \t\r\n`~,;{[", *(exclude[0] for exclude in (*self._prose.excludes, *self.stops))}
+        words = sequence(none_of(starts), self._prose)
         if not self.policy.parallel:
             # A model that is refused a second call should stop, and not write something that looks like one.
-            wrapper = format.answer
-            unwrapped = sequence(markers.gap, markers.any(wrapper.close)) if wrapper and wrapper.holds_calls else NEVER
-            return sequence(optional(choice(words, unwrapped)), self.ending)
+            return sequence(optional(choice(words, unwrapping)), self.ending)
+        text: Expression = self._prose
         if any(isinstance(call, (JsonCall, PythonCall)) and not written(call.close) for call in format.calls):
             text = sequence(markers.gap, optional(words))
-        return sequence(repeat(sequence(text, marked)), text, self.ending)
-
-    def _bare_starts(self) -> list[str]:
-        """Text that began like a bare call could run on into a required call, and spoil it."""
-        bare = [syntax for syntax in self.format.calls if self.policy.required and is_bare(self.format, syntax)]
-        return [bracket for syntax in bare for bracket in ("{[" if isinstance(syntax, JsonCall) else "[")]
+        return sequence(text, repeat(sequence(marked, text)), self.ending)
 
     def _reasoning(self, pair: Tags, marked: Expression) -> Expression:
         """It has to be closed: until then, a call would be text."""

@@ -5,10 +5,12 @@ import re
 from unbraid.declaration import Format, Marker, spellings
 from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
-from unbraid.grammar.schema.ebnf import Characters, Expression, Grammar, Regex, choice, optional, repeat, sequence
-from unbraid.grammar.schema.strings import raw
+from unbraid.grammar.rules.characters import ALPHANUMERIC, one_of
+from unbraid.grammar.rules.expressions import Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.schema.quoting import Quoting
 
-_ANY_SUFFIX = optional(":", repeat(Characters(r"[0-9A-Za-z_.\-]"), 1, 31))
+_ANY_SUFFIX = optional(":", repeat(ALPHANUMERIC | one_of("_.-"), 1, 31))
 _JOINT = re.compile(r"(?<=>)\s*(?=<)")
 
 
@@ -17,16 +19,18 @@ class Markers:
 
     def __init__(self, grammar: Grammar, format: Format, suffix: str | None) -> None:
         declared = [*markup_of(format), format.before_calls, format.between_calls, *format.stop, *format.turn]
-        self._suffix = _ANY_SUFFIX if suffix is None else suffix
+        self._suffix = grammar.named("suffix", _ANY_SUFFIX) if suffix is None else suffix
         # Checkpoints of one format differ in their newlines between tags.
         layouts = {"", " ", "\n", "\n\n"}.union(*(re.findall(r"^\s+|\s+$", text) for text in declared))
         self.gap = grammar.named("gap", choice(*sorted(layouts)))
+        self.blank = grammar.named("blank", choice(self.gap, repeat(grammar.named("white", choice(" ", "\n")), 2, 4)))
+        """Whitespace at either end of an output, or of its answer."""
         initials = {text.strip()[0] for text in declared if text.strip()}
-        special = {*map(chr, range(128))}.difference("/@$#+") | initials
-        self.made_up_name = raw(sorted(character for character in special if not re.match(r"[\w.-]", character)))
+        self._initials = [initial for initial in initials if not re.match(r"[\w.-]", initial)]
+
+    def bare_name(self, delimiters: str) -> Quoting:
         """A name that the model chooses, where names have no quotes."""
-        self.blank = optional(Regex(r"[ \n]{1,4}"))
-        """Whitespace at either end of an output."""
+        return Quoting().without([*map(chr, range(32)), *'<>"', *delimiters, *self._initials])
 
     def first(self, marker: Marker, *, exact_start: bool = False, exact_end: bool = False) -> Expression:
         """The spelling that is written. The others are mostly slips, and could be paired wrongly."""

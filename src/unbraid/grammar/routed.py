@@ -4,40 +4,49 @@ import re
 
 from unbraid.declaration import Messages, spellings, written
 from unbraid.grammar.markers import triggers
-from unbraid.grammar.schema.ebnf import NEVER, Expression, choice, optional, repeat, sequence, text_without
+from unbraid.grammar.rules.expressions import NEVER, Expression, choice, optional, repeat, sequence, text_without
+from unbraid.grammar.rules.remainder import remainder
 from unbraid.grammar.turn import TurnGrammar
 
 
 class RoutedGrammar(TurnGrammar):
     def output(self) -> Expression:
-        layout, start = self.format.messages, self.start
+        layout = self.format.messages
         assert layout is not None
-        markers, policy, named = self.markers, self.policy, self.grammar.named
-        markup = triggers(layout.start, layout.end, layout.body, layout.channel)
-        opener, end = markers.first(layout.start), markers.first(layout.end)
-        headers = spellings(layout.content)
-        if policy.required and layout.preamble and not start.answering:
-            headers = (layout.preamble,)
-        reasoning = sequence(self._header(spellings(layout.reasoning)), text_without([*markup, *self.stops]))
-        content = named("content", sequence(self._header(headers), self.text(markup)))
+        start = self.start
+        opener = self.markers.first(layout.start)
+        prose = sequence(self._header(spellings(layout.content)), text_without(_markup(layout)))
+        whole = self._messages(layout, self.grammar.named("content", prose) if self.allows_prose else NEVER)
+        if not start.unfinished:
+            return whole if start.in_header else sequence(optional(opener), whole)
+        if start.answering and remainder(self.grammar, whole, start.unfinished) is NEVER:
+            # The prompt has begun prose where none may stand. Its message ends at once.
+            self.continuation(prose, start.unfinished)
+            return sequence(self.markers.blank, self.markers.first(layout.end), opener, whole)
+        return self.continuation(whole, start.unfinished)
+
+    def _messages(self, layout: Messages, content: Expression) -> Expression:
+        markers = self.markers
+        named = self.grammar.named
+        opener = markers.first(layout.start)
+        end = markers.first(layout.end)
+        reasoning = sequence(self._header(spellings(layout.reasoning)), text_without([*_markup(layout), *self.stops]))
         call = named("message", self._call(layout))
         call_end = choice(end, markers.exactly(layout.call_end or written(layout.end)))
+        final = next((header for header in spellings(layout.content) if header != layout.preamble), layout.preamble)
+        json = sequence(markers.exactly(final), self.json_answer(triggers(layout.start, layout.end)))
 
-        thoughts = repeat(sequence(named("reasoning", reasoning), end, opener))
-        said = sequence(thoughts, content, end, opener)
-        before = sequence(optional(said) if policy.required else repeat(said), thoughts)
-        more = repeat(sequence(call_end, opener, before, call)) if policy.parallel else ""
+        thoughts = named("thoughts", repeat(sequence(reasoning, end, opener)))
+        before = named("before", sequence(repeat(sequence(thoughts, content, end, opener)), thoughts))
+        more = repeat(sequence(call_end, opener, before, call)) if self.policy.parallel else ""
         last_words = optional(call_end, opener, thoughts, content)
         closing = sequence(optional(markers.any(layout.end)), self.ending)
-        ends = choice(sequence(call, more, last_words), NEVER if policy.required else content)
-        whole = sequence(before, ends, closing)
-        if start.unfinished:
-            return self.continuation(whole, start.unfinished)
-        return whole if start.in_header else sequence(optional(opener), whole)
+        return sequence(before, choice(sequence(call, more, last_words), content, json), closing)
 
     def _call(self, layout: Messages) -> Expression:
         """Headers share what stands on each side of the name, or xgrammar would compile it for every tool."""
-        named, exactly = self.grammar.named, self.markers.exactly
+        named = self.grammar.named
+        exactly = self.markers.exactly
         sides: dict[tuple[str, bool], list[Expression]] = {}
         for header in _call_headers(layout):
             before, name, after = header.partition("{name}")
@@ -49,12 +58,16 @@ class RoutedGrammar(TurnGrammar):
 
         def message(name: str) -> Expression:
             header = choice(*(sequence(before, name if has_name else "", after) for before, has_name, after in frames))
-            return sequence(header, self.calls.block(self.format.calls, [name]))
+            return sequence(header, self.calls.block(self.format.calls, (name,)))
 
         return choice(*map(message, self.policy.names))
 
     def _header(self, headers: tuple[str, ...]) -> Expression:
         return choice(*map(self.markers.exactly, headers))
+
+
+def _markup(layout: Messages) -> list[str]:
+    return triggers(layout.start, layout.end, layout.body, layout.channel)
 
 
 def _call_headers(layout: Messages) -> list[str]:

@@ -15,6 +15,8 @@ class Start(Struct, frozen=True):
     """The pair of markers that the prompt has opened."""
     answering: bool = False
     """The prompt has closed the reasoning, or begun a message's body."""
+    in_wrapper: bool = False
+    """The prompt has opened the format's wrapper around the answer."""
     in_header: bool = False
     """The prompt has opened a message."""
     unfinished: str = ""
@@ -39,7 +41,9 @@ def start_of(format: Format, prompt: str) -> Start:
         return Start(suffix, answering=answering, unfinished=turn[opened:], in_call=True)
     if turn.startswith(("{", "[")) and has_bare_calls(format):
         return Start(suffix, answering=answering, unfinished=turn, in_call=in_call)
-    return Start(suffix, answering=answering)
+    wrapper = format.answer
+    in_wrapper = wrapper is not None and _last(turn, wrapper.open) > _last(turn, wrapper.close)
+    return Start(suffix, answering=answering, in_wrapper=in_wrapper)
 
 
 def _in_messages(layout: Messages, suffix: str | None, prompt: str, turn: str) -> Start:

@@ -2,51 +2,69 @@
 
 from abc import ABC, abstractmethod
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from unbraid.declaration import Format
 from unbraid.grammar.calls import Calls
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.schema.ebnf import NEVER, Expression, Grammar, Regex, repeat, sequence, text_without
-from unbraid.grammar.schema.remainder import remainder
+from unbraid.grammar.rules.expressions import NEVER, Expression, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.rules.remainder import remainder
+from unbraid.grammar.schema.building import rules_for
+from unbraid.grammar.schema.values import json_values
 from unbraid.grammar.start import Start
-from unbraid.grammar.tools import Schemas
+from unbraid.grammar.tools import Tool
 from unbraid.tools.policy import ToolPolicy
 
-_ASIDE_TOKENS = 256
-"""Tokens of text before a required call. A model that wants to answer cannot stop, and would go on for ever."""
 
-_QUOTING = ("`", "~~~")
-_INLINE_CODE = Regex(r"[ (\n]`[0-9A-Za-z_./:=-]+`")
+class Demands(Struct, frozen=True):
+    """All that a grammar depends on."""
+
+    format: Format
+    policy: ToolPolicy
+    tools: tuple[Tool, ...]
+    start: Start
+    answer_schema: str | None
+    """As JSON."""
 
 
 class TurnGrammar(ABC):
     """What both kinds of output have in common."""
 
-    def __init__(self, format: Format, policy: ToolPolicy, schemas: Schemas, start: Start) -> None:
-        self.format, self.policy, self.start = format, policy, start
-        self.grammar = grammar = Grammar()
-        self.markers = markers = Markers(grammar, format, start.suffix)
-        self.calls = Calls(grammar, markers, format, schemas, policy.parallel)
+    def __init__(self, demands: Demands) -> None:
+        self.format = demands.format
+        self.policy = demands.policy
+        self.start = demands.start
+        self._answer_schema = demands.answer_schema
+        self.allows_prose = not self.policy.required and demands.answer_schema is None
+        """Otherwise only layout may stand around the calls, so a model that would rather talk calls at once."""
+        self.grammar = Grammar()
+        self.markers = Markers(self.grammar, self.format, self.start.suffix)
+        self.calls = Calls(self.grammar, self.markers, self.format, demands.tools, self.policy.parallel)
         # An engine stops at tokens that xgrammar may not know as stop tokens, and takes for text.
-        self.stops = triggers(format.stop)
-        self.ending = sequence(markers.blank, repeat(markers.any(format.stop), 0, 2))
+        self.stops = triggers(self.format.stop)
+        self.ending = sequence(self.markers.blank, repeat(self.markers.any(self.format.stop), 0, 2))
 
     @abstractmethod
     def output(self) -> Expression: ...
 
-    def source(self) -> str:
-        """The grammar's text."""
-        whole = self.output()
-        self.calls.check_possible()
-        return self.grammar.source(whole)
-
-    def text(self, excludes: list[str]) -> Expression:
-        """The answer. Around a required call it is short, and cannot open a fence, which would make the call text."""
-        if not self.policy.required:
-            return text_without(excludes)
-        run = text_without([*excludes, *self.stops, *_QUOTING])
-        return self.grammar.named("aside", sequence(run, repeat(sequence(_INLINE_CODE, run))), max_tokens=_ASIDE_TOKENS)
+    def json_answer(self, closers: list[str]) -> Expression:
+        """The answer that a schema asks for, if it is allowed. Its strings cannot hold what would end it early."""
+        if self._answer_schema is None or self.policy.required:
+            return NEVER
+        ends = [*self.stops, *closers]
+        values = json_values(self.grammar, lambda quoting: replace(quoting, followers=None).without(ends))
+        try:
+            (answer,) = rules_for(self.grammar, self._answer_schema, lambda schema: [values.value(schema)])
+        except ValueError as error:
+            raise ValueError(f"the answer's schema {error}") from None
+        if answer is NEVER:
+            raise ValueError("the answer's schema allows no value")
+        return answer
 
     def continuation(self, expression: Expression, begun: str) -> Expression:
-        if (rest := remainder(self.grammar, expression, begun)) == NEVER:
+        rest = remainder(self.grammar, expression, begun)
+        if rest is NEVER:
             raise ValueError("the prompt ends inside a call or a message that the tools and tool_choice do not allow")
         return rest

@@ -7,8 +7,11 @@ import msgspec
 import numpy
 import xgrammar
 
-from unbraid.grammar import structural_tag
+from unbraid import get_format
+from unbraid.grammar import gbnf_for, tag_for
+from unbraid.tools.policy import policy_of
 
+STOP_WEIGHT = 30.0
 _STOP = 256
 _BYTES = [*(bytes([byte]) for byte in range(256)), b"<stop>"]
 _COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(_BYTES, stop_token_ids=[_STOP]), max_threads=1)
@@ -20,25 +23,30 @@ def _allowed(matcher, size):
     return numpy.flatnonzero(numpy.unpackbits(mask.numpy().view(numpy.uint8), bitorder="little")[:size]).tolist()
 
 
-class Tag:
-    """A compiled tag that says whether it accepts a whole output."""
+class Compiled:
+    """A compiled grammar that says whether it accepts a whole output. xgrammar reads GBNF too."""
 
-    def __init__(self, format, tools, **options):
-        self._compiled = _COMPILER.compile_structural_tag(structural_tag(format, tools, **options))
+    def __init__(self, grammar):
+        compile = _COMPILER.compile_grammar if isinstance(grammar, str) else _COMPILER.compile_structural_tag
+        self._compiled = compile(grammar)
 
     def accepts(self, text):
         matcher = xgrammar.GrammarMatcher(self._compiled)
         return matcher.accept_string(text) and matcher.accept_token(_STOP)
 
-    def longest_run(self, start, limit):
-        """How many tokens of `a` the masks allow after `start`."""
-        matcher = xgrammar.GrammarMatcher(self._compiled)
-        assert matcher.accept_string(start)
-        for count in range(limit):
-            if ord("a") not in _allowed(matcher, len(_BYTES)):
-                return count
-            matcher.accept_token(ord("a"))
-        return limit
+
+class Tag:
+    """A request's structural tag. Its GBNF has to give each output the same verdict."""
+
+    def __init__(self, format, tools, *, tool_choice="auto", parallel_tool_calls=True, prompt="", **options):
+        request = get_format(format), tools, policy_of(tools, tool_choice, parallel_tool_calls), prompt
+        self._tag = Compiled(tag_for(*request, **options))
+        self._gbnf = Compiled(gbnf_for(*request, **options))
+
+    def accepts(self, text):
+        verdict = self._tag.accepts(text)
+        assert self._gbnf.accepts(text) == verdict, f"the tag and the GBNF differ on {text!r}"
+        return verdict
 
 
 _PLAIN = [*map(chr, range(32, 127)), "\n", "\t", "\r", "\x01", "é", "語", "🎉", "\u00a0", "\u2028"]
@@ -67,23 +75,29 @@ def _strings(value):
     return [text for child in children for text in _strings(child)]
 
 
+def weighted_tokens(format, tools):
+    """A vocabulary that is rich in a format's markup, and how likely each token is."""
+    declared = [text.replace("{suffix}", "") for text in _strings(msgspec.to_builtins(format))]
+    markers = [text for text in declared if text.strip() and not re.fullmatch(r"[\w ,.'-]+", text)]
+    tags = [tag for marker in markers for tag in re.findall(r"<[^<>]*>|\[[A-Z_/]+\]", marker)]
+    extra = ["<![CDATA[", "]]>", "&amp;", *(tool["function"]["name"] for tool in tools)]
+    markup = sorted({*markers, *map(str.strip, markers), *tags, *_TEMPTING, *extra} - set(_PLAIN))
+    letters = sorted(set("".join(markup + _strings(tools))) - set(_PLAIN) - set(markup))
+    # Walks have to end, so what closes a string or a container is likelier than a letter.
+    closers = "\"'}]),=>:"
+    return dict.fromkeys(markup, 4.0) | {letter: 8.0 if letter in closers else 1.0 for letter in _PLAIN + letters}
+
+
 class Walker:
     """Samples outputs through the token masks, and favours markup wherever that is allowed."""
 
-    def __init__(self, format, tools, **options):
-        declared = [text.replace("{suffix}", "") for text in _strings(msgspec.to_builtins(format))]
-        markers = [text for text in declared if text.strip() and not re.fullmatch(r"[\w ,.'-]+", text)]
-        tags = [tag for marker in markers for tag in re.findall(r"<[^<>]*>|\[[A-Z_/]+\]", marker)]
-        extra = ["<![CDATA[", "]]>", "&amp;", *(tool["function"]["name"] for tool in tools)]
-        markup = sorted({*markers, *map(str.strip, markers), *tags, *_TEMPTING, *extra} - set(_PLAIN))
-        letters = sorted(set("".join(markup + _strings(tools))) - set(_PLAIN) - set(markup))
-        self._vocabulary = [*markup, *_PLAIN, *letters, "<stop>"]
+    def __init__(self, format, tools, tag):
+        weights = weighted_tokens(format, tools)
+        self._vocabulary = [*weights, "<stop>"]
+        self._weights = [*weights.values(), STOP_WEIGHT]
         self._stop = len(self._vocabulary) - 1
-        # Walks have to end, so what closes a string or a container is likelier than a letter.
-        self._weights = [4.0] * len(markup) + [8.0 if c in "\"'}]),=>:" else 1.0 for c in _PLAIN + letters] + [30.0]
         info = xgrammar.TokenizerInfo([token.encode() for token in self._vocabulary], stop_token_ids=[self._stop])
-        compiler = xgrammar.GrammarCompiler(info, max_threads=1)
-        self._compiled = compiler.compile_structural_tag(structural_tag(format, tools, **options))
+        self._compiled = xgrammar.GrammarCompiler(info, max_threads=1).compile_structural_tag(tag)
 
     def walk(self, seed):
         """The tokens of one whole output."""

@@ -3,11 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-import unbraid
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOKING, NOTE, OWN_FORMATS, SHORT, TOOLS, TREE, message, tool
+from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, TREE, message, tool
 
-FORMATS = [*map(unbraid.get_format, unbraid.list_formats()), *OWN_FORMATS]
 pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 
 
@@ -23,10 +21,20 @@ def test_accepts_what_the_format_renders(format, tool_choice):
         message(("book", dict(reversed(BOOKING.items())))),
         message(("book_now", {})),
         message(SHORT, ("book_now", {}), NOTE),
-        message(NOTE, content="I will use `note` now."),
-        message(SHORT, NOTE, content="One moment.", reasoning=thought(format)),
+        message(SHORT, NOTE, reasoning=thought(format)),
     ]:
         assert tag.accepts(format.render(sample)), format.render(sample)
+
+
+def test_text_may_stand_before_a_call_unless_the_call_is_required(format):
+    optional, required = Tag(format, TOOLS), Tag(format, TOOLS, tool_choice="required")
+    for sample in [
+        message(NOTE, content="I will use `note` now."),
+        message(SHORT, NOTE, content="Hello", reasoning=thought(format)),
+    ]:
+        assert optional.accepts(format.render(sample)), format.render(sample)
+        assert not required.accepts(format.render(sample)), format.render(sample)
+    assert not required.accepts(format.render(message(NOTE)) + " Hello")
 
 
 def test_accepts_each_way_of_writing_a_call(format):
@@ -52,17 +60,8 @@ def test_required_rejects_what_is_not_a_valid_call(format):
         message(content="No tool is needed."),
         message(content="No tool is needed.", reasoning=thought(format)),
         message(),
-        message(SHORT, content="```json\n"),
-        message(SHORT, content="~~~\n"),
-        message(SHORT, content="Like this: `"),
     ]:
         assert not tag.accepts(format.render(sample)), format.render(sample)
-
-
-def test_a_model_cannot_talk_for_ever_before_a_required_call(format):
-    start = format.render(message(SHORT, content="Well!")).partition("!")[0]
-    assert 250 <= Tag(format, TOOLS, tool_choice="required").longest_run(start, 300) <= 256
-    assert Tag(format, TOOLS).longest_run(start, 300) == 300
 
 
 def test_auto_allows_any_answer_but_no_invalid_call(format):

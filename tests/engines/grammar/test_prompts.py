@@ -4,10 +4,9 @@ import pytest
 
 import unbraid
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOKING, NOTE, OWN_FORMATS, SHORT, TOOLS, message
+from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, message
 from unbraid.declaration import written
 
-FORMATS = [*map(unbraid.get_format, unbraid.list_formats()), *OWN_FORMATS]
 TURN = "<|user|>Is <think> a tag? And <tool_call>?<|assistant|>"
 
 
@@ -71,8 +70,10 @@ def test_messages(format):
     assert required(format, layout.start).accepts(call)
     assert not required(format, layout.start).accepts(layout.start + call)
     assert required(format, "Hi" + written(layout.end)).accepts(layout.start + call)
+    assert required(format, layout.start + thinking + "So").accepts(", yes." + between + call)
+    answering = required(format, layout.start + written(layout.content) + "So")
+    assert answering.accepts(between + call) and not answering.accepts(", yes." + between + call)
     for header in (thinking, written(layout.content)):
-        assert required(format, layout.start + header + "So").accepts(", yes." + between + call)
         assert not required(format, layout.start + header).accepts(call)
 
 

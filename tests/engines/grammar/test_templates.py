@@ -11,6 +11,7 @@ import pytest
 import unbraid
 from tests.engines.grammar.matching import Tag
 from tests.grammar.samples import BOOKING, NOTE, SHORT, TOOLS
+from unbraid.declaration import written
 from unbraid.templates.template import ChatTemplate, TemplateError
 
 FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
@@ -73,11 +74,13 @@ def test_accepts_what_the_template_writes(name):
         turn(template, [("book", BOOKING)], ""),
         turn(template, [("book_now", {})], "On it."),
         turn(template, [SHORT, NOTE], "On it."),
+        turn(template, [SHORT, NOTE], ""),
     ]
     assert turns[0] and turns[1]  # Llama's template refuses two calls.
     for prompt, output in filter(None, turns):
         assert "book" in output
-        for tool_choice in ("auto", "required"):
+        has_answer = "On it." in output or bool(format.messages and written(format.messages.content) in output)
+        for tool_choice in ("auto",) if has_answer else ("auto", "required"):
             # What follows the stop token is the next turn's.
             assert Tag(format, TOOLS, tool_choice=tool_choice, prompt=prompt).accepts(output.rstrip("\n")), output
 

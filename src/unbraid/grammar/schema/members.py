@@ -5,23 +5,14 @@ because a model that writes a later one first cannot go back. Remembering which 
 each subset, so a large object remembers less.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from unbraid.grammar.schema.ebnf import (
-    NEVER,
-    Characters,
-    Expression,
-    Grammar,
-    choice,
-    class_of,
-    optional,
-    repeat,
-    sequence,
-)
+from unbraid.grammar.rules.expressions import NEVER, Expression, choice, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
 
-_MAX_REMEMBERED = 6
-_MAX_DETOUR = 3
-_NAME_TOKENS = 48
+_MOST_REMEMBERED = 6
+_LONGEST_DETOUR = 3
 
 
 def members(
@@ -30,58 +21,82 @@ def members(
     required: Collection[str],
     other: Expression,
     separator: Expression,
-    count: tuple[int, int | None] = (0, None),
+    count: tuple[int, int | None],
 ) -> Expression:
     """`named` has an expression for each named member, and `other` is one for any member besides."""
+    if named:
+        return _Members(grammar, named, frozenset(required), other, separator, count).after(0, is_first=True)
     least, most = count
-    if not named:
-        more = repeat(sequence(separator, other), max(least - 1, 0), None if most is None else most - 1)
-        return choice(NEVER if least else "", sequence(other, more))
-    remembered = list(named) if len(named) <= _MAX_REMEMBERED else [name for name in named if name in required]
-    forgotten = choice(*(member for name, member in named.items() if name not in remembered))
-    forgotten, other = (part if part == NEVER else grammar.named("member", part) for part in (forgotten, other))
-    # A model that has left out a required member must not be able to make up others for ever.
-    detour = repeat(sequence(other, separator), 0, _MAX_DETOUR)
-    # With too many to remember, the required members come in the schema's order or sorted, as some templates have it.
-    orders = [remembered, sorted(remembered), sorted(remembered, key=str.lower)]
-    identity = object()
+    more = repeat(sequence(separator, other), max(least - 1, 0), None if most is None else most - 1)
+    return choice(NEVER if least else "", sequence(other, more))
 
-    def next_names(written: frozenset[str]) -> list[str]:
-        if most is not None and len(written) >= most:
+
+class _Members:
+    """A set of remembered members is a number with one bit for each."""
+
+    def __init__(
+        self,
+        grammar: Grammar,
+        named: Mapping[str, Expression],
+        required: frozenset[str],
+        other: Expression,
+        separator: Expression,
+        count: tuple[int, int | None],
+    ) -> None:
+        self._grammar = grammar
+        self._separator = separator
+        self._least, self._most = count
+        remembered = [name for name in named if name in required or len(named) <= _MOST_REMEMBERED]
+        bits = {name: 1 << position for position, name in enumerate(remembered)}
+        self._required = sum(bits[name] for name in required)
+        self._first = {bit: named[name] for name, bit in bits.items()}
+        self._later = {bit: self._separated(member) for bit, member in self._first.items()}
+        self._forgotten = grammar.named("member", choice(*(named[name] for name in named if name not in bits)))
+        self._other = grammar.named("member", other)
+        self._in_order = _orders(bits) if len(bits) > _MOST_REMEMBERED else None
+        self._rests: dict[int, Expression] = {}
+
+    def after(self, written: int, *, is_first: bool = False) -> Expression:
+        is_complete = written & self._required == self._required
+        free = choice(self._forgotten, self._other) if is_complete else self._forgotten
+        spelled = self._first if is_first else self._later
+        steps = [sequence(spelled[bit], self._rest(written | bit)) for bit in self._next(written)]
+        self._grammar.budget.spend(len(steps))
+        if not is_complete and self._other is not NEVER:
+            steps = [self._after_detour(written, is_first)]
+        if free is not NEVER:
+            steps.append(sequence(free if is_first else self._separated(free), self._rest(written)))
+        is_enough = written.bit_count() >= self._least or (free is not NEVER and not is_first)
+        return choice("" if is_complete and is_enough else NEVER, *steps)
+
+    def _after_detour(self, written: int, is_first: bool) -> Expression:
+        """A model that has left out a required member must not be able to make up others for ever."""
+        detour = self._grammar.named("detour", repeat(sequence(self._other, self._separator), 0, _LONGEST_DETOUR))
+        steps = (sequence(self._first[bit], self._rest(written | bit)) for bit in self._next(written))
+        return sequence("" if is_first else self._separator, detour, choice(*steps))
+
+    def _next(self, written: int) -> list[int]:
+        if self._most is not None and written.bit_count() >= self._most:
             return []
-        if len(remembered) <= _MAX_REMEMBERED:
-            return [name for name in remembered if name not in written]
-        done = len(written)
-        return [order[done] for order in orders if done < len(order) and written == set(order[:done])]
+        if self._in_order is not None:
+            return self._in_order[written]
+        return [bit for bit in self._first if not written & bit]
 
-    def options(written: frozenset[str], before: Expression, *, empty: bool) -> Expression:
-        complete = written.issuperset(required)
-        free = choice(forgotten, other) if complete else forgotten
-        steps = choice(*(sequence(named[name], rest(written | {name})) for name in next_names(written)))
-        step = choice(steps if complete else sequence(detour, steps), sequence(free, rest(written)))
-        enough = len(written) >= least or (free != NEVER and not empty)
-        return choice("" if complete and enough else NEVER, sequence(before, step))
+    def _rest(self, written: int) -> Expression:
+        if written not in self._rests:
+            self._rests[written] = self._grammar.lazy("rest", (self, written), lambda: self.after(written))
+        return self._rests[written]
 
-    def rest(written: frozenset[str]) -> Expression:
-        return grammar.lazy("rest", (identity, written), lambda: options(written, separator, empty=False))
-
-    return options(frozenset(), "", empty=True)
+    def _separated(self, member: Expression) -> Expression:
+        return self._grammar.named("later", sequence(self._separator, member))
 
 
-def other_name(grammar: Grammar, taken: Collection[str], barred: Collection[str]) -> Expression:
-    """A name that is none of `taken`, and has none of the characters in `barred`."""
-    identity = frozenset(taken), frozenset(barred)
-    anything = repeat(Characters(f"[^{class_of(barred)}]"))
-
-    def after(prefix: str) -> Expression:
-        nexts = {name[len(prefix)] for name in taken if name.startswith(prefix) and name != prefix}.difference(barred)
-        onward = choice(
-            sequence(Characters(f"[^{class_of([*barred, *nexts])}]"), anything),
-            *(sequence(character, rule(prefix + character)) for character in sorted(nexts)),
-        )
-        return onward if not prefix or prefix in taken else optional(onward)
-
-    def rule(prefix: str) -> Expression:
-        return grammar.lazy("name", (identity, prefix), lambda: after(prefix))
-
-    return grammar.named("made_up", rule(""), max_tokens=_NAME_TOKENS)
+def _orders(bits: dict[str, int]) -> dict[int, list[int]]:
+    """What may follow each set, when members come in the schema's order or sorted, as some templates have it."""
+    following = defaultdict(list)
+    for order in (bits, sorted(bits), sorted(bits, key=str.lower)):
+        written = 0
+        for name in order:
+            following[written].append(bits[name])
+            written |= bits[name]
+    return following

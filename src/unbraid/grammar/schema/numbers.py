@@ -6,16 +6,19 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from unbraid.grammar.schema.ebnf import NEVER, Characters, Expression, Grammar, choice, optional, repeat, sequence
+from unbraid.grammar.rules.characters import DIGIT, between, one_of
+from unbraid.grammar.rules.expressions import NEVER, Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.shapes import Shape
 
-_DIGIT = Characters("[0-9]")
-_LEADING = Characters("[1-9]")
-_FRACTION = optional(".", repeat(_DIGIT, 1))
+_LEADING = between("1", "9")
+_FRACTION = optional(".", repeat(DIGIT, 1))
 # Two digits keep every number within a float's range.
-_EXPONENT = optional(Characters("[eE]"), optional(Characters("[+\\-]")), repeat(_DIGIT, 1, 2))
-_TINY = sequence(_LEADING, _FRACTION, "e-", choice(sequence("0", _LEADING), sequence(_LEADING, optional(_DIGIT))))
+_EXPONENT = optional(one_of("eE"), optional(one_of("+-")), repeat(DIGIT, 1, 2))
+_TINY = sequence(_LEADING, _FRACTION, "e-", choice(sequence("0", _LEADING), sequence(_LEADING, optional(DIGIT))))
 _MAX_LISTED = 256
+_MOST_DIGITS = 40
+"""A longer bound, such as the largest float, stands for no bound."""
 
 
 class _Bound(NamedTuple):
@@ -45,7 +48,7 @@ def number(grammar: Grammar, shape: Shape) -> Expression:
             return grammar.named("integer", multiples)
         low, high = (None if end is None else _Bound(Decimal(end), True) for end in (first, last))
     if low is None and high is None:
-        digits = sequence(optional("-"), choice("0", sequence(_LEADING, repeat(_DIGIT))))
+        digits = sequence(optional("-"), choice("0", sequence(_LEADING, repeat(DIGIT))))
         return grammar.named(shape.type, digits if whole else sequence(digits, _FRACTION, _EXPONENT))
     positive = _magnitudes(grammar, low if low and low.value >= 0 else _ZERO, high, whole)
     nearest = _mirrored(high) if high and high.value < 0 else _Bound(Decimal(0), False)
@@ -54,6 +57,10 @@ def number(grammar: Grammar, shape: Shape) -> Expression:
 
 
 def _bounds(shape: Shape, side: str) -> Iterator[_Bound]:
+    return (bound for bound in _stated_bounds(shape, side) if len(f"{bound.value:f}") <= _MOST_DIGITS)
+
+
+def _stated_bounds(shape: Shape, side: str) -> Iterator[_Bound]:
     for part in shape.parts:
         plain, exclusive = part.get(side.lower()), part.get("exclusive" + side)
         if plain is not None:
@@ -69,6 +76,7 @@ def _mirrored(bound: _Bound) -> _Bound:
 def _multiples(grammar: Grammar, step: int, first: int | None, last: int | None) -> Expression | None:
     """The multiples in a range, if there are few or the range only fixes their sign."""
     if first is not None and last is not None and (last - first) // step <= _MAX_LISTED:
+        grammar.budget.spend((last - first) // step if last > first else 0)
         return choice(*map(str, range(first + -first % step, last + 1, step)))
     if step > _MAX_LISTED or last is not None or (first is not None and not 0 <= first <= step):
         return None
@@ -101,7 +109,7 @@ def _magnitudes(grammar: Grammar, low: _Bound, high: _Bound | None, whole: bool)
         )
         for length in sorted({shortest, longest})
     ]
-    between = repeat(_DIGIT, shortest, None if high is None else longest - 2)
+    between = repeat(DIGIT, shortest, None if high is None else longest - 2)
     options.append(sequence(_LEADING, between, "" if whole else _FRACTION))
     if not whole and low.value == 0 and (high is None or high.value >= 1):
         options.append(_TINY)
@@ -119,8 +127,8 @@ def _digits(grammar: Grammar, low: _Rest | None, high: _Rest | None, before_poin
         low = None
     if low is None and high is None:
         if before_point < 0:
-            return repeat(_DIGIT)
-        return sequence(repeat(_DIGIT, before_point, before_point), "" if whole else _FRACTION)
+            return repeat(DIGIT)
+        return sequence(repeat(DIGIT, before_point, before_point), "" if whole else _FRACTION)
 
     def then(digit: int, least: int, most: int) -> Expression:
         low_rest = low._replace(digits=low.digits[1:]) if low and digit == least else None
@@ -130,7 +138,7 @@ def _digits(grammar: Grammar, low: _Rest | None, high: _Rest | None, before_poin
     def build() -> Expression:
         least, most = int(low.digits[:1] or 0) if low else 0, int(high.digits[:1] or 0) if high else 9
         ranges = {(least, least), (least + 1, most - 1), (most, most)} if least <= most else set()
-        more = choice(*(sequence(Characters(f"[{a}-{b}]"), then(a, least, most)) for a, b in sorted(ranges) if a <= b))
+        more = choice(*(sequence(between(str(a), str(b)), then(a, least, most)) for a, b in sorted(ranges) if a <= b))
         if before_point > 0:
             return more
         end = "" if low is None and high != ("", False) else NEVER

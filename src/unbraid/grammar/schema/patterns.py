@@ -1,18 +1,31 @@
-"""A schema's `pattern`, rewritten to match a string as some syntax spells it.
+"""A schema's `pattern` as an expression over a string's characters, before any syntax spells them.
 
 xgrammar would apply a pattern to the raw text, where `.` can write the quote or the tag that ends the string. It also
-refuses lookarounds, which generated schemas are full of.
+refuses lookarounds, which generated schemas are full of. Whatever cannot be kept exactly is widened, never narrowed.
 """
 
 import re
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 
-from unbraid.grammar.schema.ebnf import class_of
+from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, DIGIT, Characters, between, in_ranges, none_of, one_of
+from unbraid.grammar.rules.expressions import (
+    NEVER,
+    Choice,
+    Expression,
+    Reference,
+    Repeat,
+    Sequence,
+    choice,
+    repeat,
+    sequence,
+)
 
-_ASCII = "".join(map(chr, range(128)))
+_LONGEST = 2000
+_DEEPEST = 16
+
 _TOKEN = re.compile(
-    r"""(?P<unsupported> \\[pP]\{[^}]*\} | \\k<\w+> | \\[1-9] | \\u\{\w+\} | \\c[A-Za-z] | \(\?[a-z-]+[:)] | \[\^?\] )
+    r"""(?P<unsupported> \\[pP]\{[^}]*\} | \\k<\w+> | \\[1-9] | \\u\{\w+\} | \\c[A-Za-z] | \(\?[a-z-]+[:)] | \[\^?\]
+                       | \{,\d+\} )
       | (?P<assertion> \\[bBAZz] | [$^] )
       | (?P<lookaround> \(\?<?[=!] )
       | (?P<open> \( (?: \?: | \?P?<\w+> )? )
@@ -26,24 +39,21 @@ _TOKEN = re.compile(
 _MEMBER = r"(\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|.)"
 _RANGE = re.compile(f"{_MEMBER}(?:-{_MEMBER})?", re.DOTALL)
 
-_DATE = r"[1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-FORMATS = {
-    "date": f"^{_DATE}$",
-    "time": f"^{_TIME}$",
-    "date-time": f"^{_DATE}T{_TIME}$",
-    "email": r"^[\w%+'-]+(\.[\w%+'-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*$",
-    "ipv4": rf"^{_OCTET}(\.{_OCTET}){{3}}$",
-    "uuid": r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
-}
+_SPACE = one_of(" \t\n\r\f\v")
+_WORD = ALPHANUMERIC | one_of("_")
+_UNICODE_SPACE = one_of("\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff") | between(
+    "\u2000", "\u200a"
+)
+_MAYBE_LETTER = between("\xaa", "\u1fff") | between("\u2070", "\U0001f2ff") | between("\U0001fb00", "\U0010ffff")
+# Dialects differ beyond ASCII. Each escape has the characters that all give it, and those that any does.
+_CLASSES = {"d": (DIGIT, DIGIT), "s": (_SPACE, _SPACE | _UNICODE_SPACE), "w": (_WORD, _WORD | _MAYBE_LETTER)}
+_CONTROLS = dict(zip("nrtfvb0", "\n\r\t\f\v\b\0", strict=True))
 
-Spell = Callable[[str, str], str | None]
-"""Given a set of characters, as its ASCII members and a class's inside for the rest: a regex for one of them."""
-
-Length = tuple[int, int | None]
-
-BEYOND_ASCII = "\u0080-\ud7ff\ue000-\U0010ffff"
+# While a pattern is read, its anchors stand in it as references.
+_START = Reference(0, "^")
+_END = Reference(1, "$")
+_ANCHORS = {"^": _START, r"\A": _START, "$": _END, r"\Z": _END, r"\z": _END}
+_ANYTHING = repeat(ANY)
 
 
 class _Unsupported(Exception):
@@ -74,27 +84,15 @@ def _runs_backwards(kind: str, text: str) -> bool:
     return any(len(first) == len(last) == 1 and first > last for first, last in ranges)
 
 
-def with_length(pattern: str, length: Length) -> tuple[str, Length]:
-    """Where a pattern is one repeated class, merge its count with `length`, and leave only the least in the pattern.
-
-    Each counted character of a regex costs xgrammar a pass over the vocabulary, and a limit on length costs nothing.
-    """
-    match _tokens(pattern):
-        case [(_, "^"), ("atom", atom), ("quantifier", quantifier), (_, "$")]:
-            counts = {"*": "0,", "+": "1,", "?": "0,1"}.get(quantifier, quantifier.strip("{}")).split(",")
-            least = max(int(counts[0]), length[0])
-            most = min((int(limit) for limit in (counts[-1], length[1]) if limit not in ("", None)), default=None)
-            return f"^{atom}{{{least},}}$", (least, most)
-    return pattern, length
-
-
-def rewrite(pattern: str, spell: Spell) -> str | None:
-    """A regex for whole strings in which `pattern` is found, without its lookarounds. `None` if there can be none."""
-    tokens = _without_lookarounds(_tokens(pattern))
+def strings_with(pattern: str) -> Expression | None:
+    """At least the strings in which a checked pattern is found. `None` if it has to be left out."""
+    if len(pattern) > _LONGEST:
+        return None
     try:
-        return "|".join(_branch(branch, spell) for branch in _branches(tokens))
+        found = _group(iter(_tokens(pattern)), 0)
     except _Unsupported:
         return None
+    return _without_anchors(_opened(_opened(found, _START), _END))
 
 
 def _tokens(pattern: str) -> list[tuple[str, str]]:
@@ -107,63 +105,151 @@ def _tokens(pattern: str) -> list[tuple[str, str]]:
     ]
 
 
-def _without_lookarounds(tokens: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    kept, depth = [], 0
-    for kind, text in tokens:
-        if depth or kind == "lookaround":
-            depth += (kind in ("open", "lookaround")) - (kind == "close")
-        else:
-            kept.append((kind, text))
-    return kept
-
-
-def _branches(tokens: list[tuple[str, str]]) -> list[list[tuple[str, str]]]:
-    branches: list[list[tuple[str, str]]] = [[]]
-    depth = 0
-    for kind, text in tokens:
-        depth += (kind == "open") - (kind == "close")
-        if kind == "bar" and not depth:
-            branches.append([])
-        else:
-            branches[-1].append((kind, text))
-    return branches
-
-
-def _branch(tokens: list[tuple[str, str]], spell: Spell) -> str:
-    assertions = {text for kind, text in tokens if kind == "assertion"}
-    anything = [("atom", r"[\s\S]"), ("quantifier", "*")]
-    before = [] if assertions & {"^", r"\A", r"\b"} else anything
-    after = [] if assertions & {"$", r"\Z", r"\z", r"\b"} else anything
-    pieces = []
-    for kind, text in [*before, *tokens, *after]:
-        piece = spell(*_members(text)) if kind == "atom" else "(" if kind == "open" else text
-        if piece is None or kind == "unsupported":
-            raise _Unsupported
-        if kind != "assertion":
-            pieces.append(piece)
-    return "".join(pieces)
-
-
-def _members(atom: str) -> tuple[str, str]:
-    """What a class, an escape or a plain character matches."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About `[[` and `--`, which may get a meaning in a later Python.
-            compiled = re.compile("[^\n\r]" if atom == "." else atom, re.ASCII)
-    except re.error:
-        raise _Unsupported from None
-    inside = atom.removeprefix("[").removeprefix("^").removesuffix("]") if len(atom) > 2 else atom
-    named = [tuple(map(_character, (first, last or first))) for first, last in _RANGE.findall(inside)]
-    ranges = [(max(first, "\x80"), last) for first, last in named if not last.isascii()]
-    if any("\ud800" <= end <= "\udfff" for ends in ranges for end in ends):
+def _group(tokens: Iterator[tuple[str, str]], depth: int) -> Expression:
+    """What stands before the next closing parenthesis."""
+    if depth > _DEEPEST:
         raise _Unsupported
-    if compiled.match("\U0010fffd") and (not ranges or not atom.startswith("[^")):
-        beyond = BEYOND_ASCII
-    else:
-        # A negated class that names characters beyond ASCII keeps only its ASCII members.
-        beyond = "" if atom.startswith("[^") else "".join(f"{class_of(a)}-{class_of(b)}" for a, b in ranges)
-    return "".join(compiled.findall(_ASCII)), beyond
+    branches: list[list[Expression]] = [[]]
+    for kind, text in tokens:
+        parts = branches[-1]
+        match kind:
+            case "close":
+                break
+            case "bar":
+                branches.append([])
+            case "atom":
+                parts.append(_characters(text) or NEVER)
+            case "assertion":
+                parts.append(_ANCHORS.get(text, ""))
+            case "open":
+                parts.append(_group(tokens, depth + 1))
+            case "lookaround":
+                _skip_group(tokens)
+                parts.append("")
+            case "quantifier":
+                parts.append(repeated(_without_anchors(parts.pop()), *_counts(text)))
+            case _:
+                raise _Unsupported
+    return choice(*(sequence(*parts) for parts in branches))
 
 
-def _character(written: str) -> str:
-    return chr(int(written[2:], 16)) if len(written) > 2 else written[-1]
+def _skip_group(tokens: Iterator[tuple[str, str]]) -> None:
+    depth = 1
+    for kind, _ in tokens:
+        depth += (kind in ("open", "lookaround")) - (kind == "close")
+        if not depth:
+            return
+
+
+def _counts(quantifier: str) -> tuple[int, int | None]:
+    counts = {"*": "0,", "+": "1,", "?": "0,1"}.get(quantifier, quantifier.strip("{}")).split(",")
+    return int(counts[0]), int(counts[-1]) if counts[-1] else None
+
+
+def repeated(body: Expression, least: int, most: int | None) -> Expression:
+    """`repeat`, but never of something empty without end, which llama.cpp would refuse as left recursion."""
+    if most is None and _can_be_empty(body):
+        return repeat(choice(*_filled_pieces(body)))
+    return repeat(body, least, most)
+
+
+def _can_be_empty(expression: Expression) -> bool:
+    match expression:
+        case Sequence(parts):
+            return all(map(_can_be_empty, parts))
+        case Choice(options):
+            return any(map(_can_be_empty, options))
+        case Repeat(body, least):
+            return not least or _can_be_empty(body)
+    return expression == ""
+
+
+def _filled_pieces(expression: Expression) -> list[Expression]:
+    if not _can_be_empty(expression):
+        return [expression]
+    match expression:
+        case Sequence(children) | Choice(children):
+            return [piece for child in children for piece in _filled_pieces(child)]
+        case Repeat(body):
+            return _filled_pieces(body)
+    return []
+
+
+def _opened(expression: Expression, anchor: Reference) -> Expression:
+    """Allow any text at the anchor's side, in each branch that does not have the anchor there."""
+    at_start = anchor is _START
+    if not _has_outermost(expression, anchor):
+        return sequence(_ANYTHING, expression) if at_start else sequence(expression, _ANYTHING)
+    match expression:
+        case Choice(options):
+            return choice(*(_opened(option, anchor) for option in options))
+        case Sequence(parts) if at_start:
+            return sequence(_opened(parts[0], anchor), *parts[1:])
+        case Sequence(parts):
+            return sequence(*parts[:-1], _opened(parts[-1], anchor))
+    return expression
+
+
+def _has_outermost(expression: Expression, anchor: Reference) -> bool:
+    match expression:
+        case Choice(options):
+            return any(_has_outermost(option, anchor) for option in options)
+        case Sequence(parts):
+            return _has_outermost(parts[0 if anchor is _START else -1], anchor)
+    return expression is anchor
+
+
+def _without_anchors(expression: Expression) -> Expression:
+    match expression:
+        case Reference():
+            return ""
+        case Sequence(parts):
+            return sequence(*map(_without_anchors, parts))
+        case Choice(options):
+            return choice(*map(_without_anchors, options))
+    return expression
+
+
+def _characters(atom: str) -> Characters:
+    """What a class, an escape or a plain character matches."""
+    if atom == ".":
+        return none_of("\n")
+    if not atom.startswith("["):
+        return _member(atom, widest=True)
+    if "[:" in atom[1:]:  # One of POSIX's classes, in some dialects.
+        raise _Unsupported
+    negated = atom.startswith("[^")
+    ranges: list[tuple[int, int]] = []
+    for first, last in _RANGE.findall(atom[1 + negated : -1]):
+        ends = [_member(end, widest=not negated) for end in (first, last) if end]
+        if last and not (_is_class(first) or _is_class(last)):
+            ranges.append(_span(ends[0], ends[1]))
+        else:
+            ranges += [run for members in (*ends, one_of("-" if last else "")) for run in members.ranges]
+    return ~in_ranges(ranges) if negated else in_ranges(ranges)
+
+
+def _span(first: Characters, last: Characters) -> tuple[int, int]:
+    if first.ranges > last.ranges:
+        raise _Unsupported
+    return first.ranges[0][0], last.ranges[0][0]
+
+
+def _is_class(written: str) -> bool:
+    return len(written) == 2 and written[1].lower() in _CLASSES
+
+
+def _member(written: str, *, widest: bool) -> Characters:
+    if _is_class(written):
+        narrow, wide = _CLASSES[written[1].lower()]
+        if written[1].islower():
+            return wide if widest else narrow
+        return ~narrow if widest else ~wide
+    character = chr(int(written[2:], 16)) if len(written) > 2 else written[-1]
+    if len(written) == 2 and character.isalnum():
+        if character not in _CONTROLS:
+            raise _Unsupported
+        character = _CONTROLS[character]
+    if "\ud800" <= character <= "\udfff":  # Half of a character, to ECMAScript.
+        raise _Unsupported
+    return one_of(character)

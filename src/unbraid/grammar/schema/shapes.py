@@ -1,11 +1,12 @@
 """A JSON Schema as a list of alternatives, each of one type, with no `$ref` or combinator left in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+from unbraid.grammar.rules.expressions import MOST_COUNTED
+from unbraid.grammar.schema.document import Document, Parts
 from unbraid.tools.keywords import TYPES, resolve, standard_type
-
-_MAX_ALTERNATIVES = 4096
 
 # A schema with no `type` means the type that its keywords are about.
 _HINTS = {
@@ -14,68 +15,47 @@ _HINTS = {
 }
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _LIMITS = {"array": ("minItems", "maxItems"), "integer": _BOUNDS, "number": _BOUNDS}
-
-_Parts = tuple[dict[str, Any], ...]
+_NAME_RULES = ("pattern", "enum", "const", "format", "$ref", "allOf", "anyOf", "oneOf")
 
 
 class Conjunction:
-    """Schemas that a value has to satisfy all at once; none, for any value. Equal if they are the same objects."""
+    """Schemas that a value has to satisfy all at once; none, for any value."""
 
-    def __init__(self, root: Any = None, *parts: Any) -> None:
-        self.root = root
-        self.parts = tuple({id(part): part for part in parts if _constrains(part)}.values())
-        self._identity = (id(root), *map(id, self.parts)) if self.parts else ()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Conjunction) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
+    def __init__(self, document: Document, *schemas: Any) -> None:
+        self.document = document
+        self._schemas = document.distinct(schemas)
+        self.key = tuple(self._schemas)
+        """Conjunctions with one key allow the same values."""
 
     def shapes(self) -> "list[Shape]":
-        return [shape for parts in self._all_of(self.parts) for shape in _shapes(self.root, parts)]
-
-    def _all_of(self, schemas: Sequence[Any]) -> list[_Parts]:
-        found: list[_Parts] = [()]
-        for schema in schemas:
-            found = _product(found, self._alternatives(schema))
-        return found
-
-    def _alternatives(self, schema: Any) -> list[_Parts]:
-        if isinstance(schema, bool):
-            return [()] if schema else []
-        referred = [resolve(schema["$ref"], self.root)] if schema.get("$ref") is not None else []
-        found = _product([(schema,)], self._all_of([*referred, *(schema.get("allOf") or ())]))
-        for keyword in ("anyOf", "oneOf"):
-            if options := schema.get(keyword):
-                found = _product(found, [parts for option in options for parts in self._alternatives(option)])
-        return found
-
-
-def _constrains(schema: Any) -> bool:
-    return schema is False or (isinstance(schema, dict) and bool(schema))
-
-
-def _product(left: list[_Parts], right: list[_Parts]) -> list[_Parts]:
-    if len(left) * len(right) > _MAX_ALTERNATIVES:
-        raise ValueError(f"the unions in a tool's schema multiply into more than {_MAX_ALTERNATIVES} alternatives")
-    return [tuple({id(part): part for part in first + second}.values()) for first in left for second in right]
+        alternatives = self.document.all_of(self._schemas.values())
+        return [shape for parts in alternatives for shape in _shapes(self.document, parts)]
 
 
 class Shape:
     """One alternative. If `constants` is not `None`, the value is one of them."""
 
-    def __init__(self, root: Any, parts: _Parts, type: str, constants: list[Any] | None = None) -> None:
-        self.root, self.parts, self.type, self.constants = root, parts, type, constants
+    def __init__(self, document: Document, parts: Parts, type: str, constants: list[Any] | None = None) -> None:
+        document.budget.spend(1 + len(parts))
+        self.document = document
+        self.parts = parts
+        self.type = type
+        self.constants = constants
+        self.key = (type, *map(document.key, parts))
 
     def all(self, keyword: str) -> list[Any]:
         return [part[keyword] for part in self.parts if part.get(keyword) is not None]
 
     def count(self, unit: str) -> tuple[int, int | None]:
-        """The least and the most `Length`, `Items` or `Properties`."""
-        # Generators write "no limit" as a huge one, which xgrammar could not count to.
-        limits = [int(limit) for limit in self.all("max" + unit) if limit < 2**31 - 1]
-        return max(map(int, self.all("min" + unit)), default=0), min(limits, default=None)
+        """The least and the most `Length`, `Items` or `Properties`, as far as a grammar counts."""
+        least = max(map(int, self.all("min" + unit)), default=0)
+        most = min(map(int, self.all("max" + unit)), default=None)
+        if most is not None and most < least:
+            return 1, 0
+        least = min(least, MOST_COUNTED)
+        most = None if most is None or most > MOST_COUNTED else most
+        self.document.budget.spend((most or least) // 8)  # The engines unroll it.
+        return least, most
 
     def is_narrowed(self) -> bool:
         """Whether a value of this type, which is not a string, can fail to fit."""
@@ -88,39 +68,85 @@ class Shape:
     def members(self) -> dict[str, Conjunction]:
         """The members that are named, in the schema's order."""
         names = [name for properties in self.all("properties") for name in properties] + self.required()
-        return {name: Conjunction(self.root, *(_member(part, name) for part in self.parts)) for name in names}
+        if self.all("properties"):
+            names += [name for part in self.parts for name in _names_in_conditions(self.document, part)]
+        self.document.budget.spend(len(names) * len(self.parts))
+        return {name: Conjunction(self.document, *(_member(part, name) for part in self.parts)) for name in names}
 
     def patterned_members(self) -> "list[tuple[Shape, Conjunction]]":
         """The members whose names follow a rule: the shape of the name, and the schema of the value."""
+        document = self.document
         found = [
-            (Shape(self.root, ({"pattern": pattern},), "string"), Conjunction(self.root, schema))
+            (Shape(document, ({"pattern": pattern},), "string"), Conjunction(document, schema))
             for patterns in self.all("patternProperties")
             for pattern, schema in patterns.items()
         ]
-        if (rules := self.all("propertyNames")) and (schema := self._unnamed()) is not None:
-            found += [(name, schema) for name in Conjunction(self.root, *rules).shapes() if name.type == "string"]
+        unnamed = self._unnamed()
+        if self._has_name_rules() and unnamed is not None:
+            names = Conjunction(document, *self.all("propertyNames")).shapes()
+            found += [(name, unnamed) for name in names if name.type == "string"]
         return found
 
     def other_members(self) -> Conjunction | None:
         """The schema of members with any other name, if there may be any."""
-        return None if self.all("propertyNames") else self._unnamed()
+        return None if self._has_name_rules() else self._unnamed()
+
+    def _has_name_rules(self) -> bool:
+        rules = (rule for rule in self.all("propertyNames") if rule is not True)
+        return any(rule is False or not rule.keys().isdisjoint(_NAME_RULES) for rule in rules)
 
     def _unnamed(self) -> Conjunction | None:
-        # The standard allows other members by default, but in a tool's arguments they are nearly always mistakes.
         stated = self.all("additionalProperties")
-        takes_nothing = any(part is self.root and part.get("properties") == {} for part in self.parts)
-        if not stated and (takes_nothing or any(self.all("properties")) or any(self.all("patternProperties"))):
+        if any(schema is False for schema in stated) or (not stated and self._names_all_members()):
             return None
-        return None if any(schema is False for schema in stated) else Conjunction(self.root, *stated)
+        return Conjunction(self.document, *stated)
+
+    def _names_all_members(self) -> bool:
+        """The standard allows other members by default, but in a tool's arguments they are nearly always mistakes."""
+        if any(self.all("patternProperties")):
+            return True
+        takes_nothing = any(part is self.document.root and part.get("properties") == {} for part in self.parts)
+        named = sum(map(len, self.all("properties")))
+        return (takes_nothing or named > 0) and named >= max(self.all("minProperties"), default=0)
 
     def items(self) -> tuple[list[Conjunction], Conjunction]:
         """The schemas of the first items, and that of the rest."""
         layouts = [_item_layout(part) for part in self.parts]
+        length = max((len(fixed) for fixed, _ in layouts), default=0)
+        self.document.budget.spend(length * len(layouts))
         first = [
-            Conjunction(self.root, *(fixed[position] if position < len(fixed) else rest for fixed, rest in layouts))
-            for position in range(max((len(fixed) for fixed, _ in layouts), default=0))
+            Conjunction(self.document, *(fixed[position] if position < len(fixed) else rest for fixed, rest in layouts))
+            for position in range(length)
         ]
-        return first, Conjunction(self.root, *(rest for _, rest in layouts))
+        return first, Conjunction(self.document, *(rest for _, rest in layouts))
+
+
+def _names_in_conditions(document: Document, part: dict[str, Any]) -> Iterator[str]:
+    """Conditions are not enforced, but a member that only a condition names must not be refused. None is checked."""
+    waiting = [part.get("then"), part.get("else")]
+    for keyword in ("dependentSchemas", "dependentRequired", "dependencies"):
+        if isinstance(part.get(keyword), dict):
+            waiting += part[keyword].values()
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, str):
+            yield node
+        elif isinstance(node, (dict, list)) and id(node) not in seen:
+            seen.add(id(node))
+            document.budget.spend(len(node))
+            waiting += node if isinstance(node, list) else _leads_in(document, node)
+
+
+def _leads_in(document: Document, condition: dict[str, Any]) -> list[Any]:
+    """A condition's names, and the schemas that apply to the same object."""
+    leads = [condition.get(keyword) for keyword in ("required", "allOf", "anyOf", "oneOf", "then", "else")]
+    if isinstance(condition.get("properties"), dict):
+        leads += condition["properties"]
+    if isinstance(condition.get("$ref"), str):
+        with suppress(ValueError):
+            leads.append(resolve(condition["$ref"], document.root))
+    return leads
 
 
 def _member(part: dict[str, Any], name: str) -> Any:
@@ -135,7 +161,7 @@ def _item_layout(part: dict[str, Any]) -> tuple[Sequence[Any], Any]:
     return part.get("prefixItems") or (), part.get("items")
 
 
-def _shapes(root: Any, parts: _Parts) -> list[Shape]:
+def _shapes(document: Document, parts: Parts) -> list[Shape]:
     types = _types(parts)
     lists = [[part["const"]] for part in parts if "const" in part]
     lists += [part["enum"] for part in parts if part.get("enum") is not None]
@@ -143,7 +169,8 @@ def _shapes(root: Any, parts: _Parts) -> list[Shape]:
         if all(part.get("type") is None for part in parts):
             hinted = [name for name, hints in _HINTS.items() if any(hint in part for part in parts for hint in hints)]
             types = hinted or types
-        return [Shape(root, parts, name) for name in types if name != "integer" or "number" not in types]
+        return [Shape(document, parts, name) for name in types if name != "integer" or "number" not in types]
+    document.budget.spend(len(lists[0]) * (1 + sum(map(len, lists[1:])) // 8))
     by_type: dict[str, list[Any]] = {}
     for value in lists[0]:
         name = type_of(value)
@@ -151,8 +178,8 @@ def _shapes(root: Any, parts: _Parts) -> list[Shape]:
             by_type.setdefault(name, []).append(value)
     containers = [*by_type.pop("object", ()), *by_type.pop("array", ())]
     return [
-        *(Shape(root, parts, name, constants) for name, constants in by_type.items()),
-        *(Shape(root, (_exactly(container),), type_of(container)) for container in containers),
+        *(Shape(document, parts, name, constants) for name, constants in by_type.items()),
+        *(Shape(document, (_exactly(container),), type_of(container)) for container in containers),
     ]
 
 
@@ -163,7 +190,7 @@ def _exactly(container: Any) -> dict[str, Any]:
     return {"prefixItems": [{"const": item} for item in container], "items": False, "minItems": len(container)}
 
 
-def _types(parts: _Parts) -> list[str]:
+def _types(parts: Parts) -> list[str]:
     types = list(TYPES)
     for part in parts:
         if (stated := part.get("type")) is not None:

@@ -1,165 +1,194 @@
-"""Strings, in any way of delimiting and escaping them. Whatever the schema asks, a string cannot hold its own end."""
+"""Strings that a schema constrains.
 
-import json
-from collections.abc import Iterable
+Counting escapes, or following a pattern through what may be markup, would cost xgrammar a pass over the vocabulary for
+every state of the product. So a length holds up to the first character that is not plain, and a pattern up to the first
+that may begin markup. From there on the string is free, which refuses no valid one.
+"""
 
-from msgspec import Struct
-from msgspec.structs import replace
+from collections import defaultdict
 
-from unbraid.grammar.schema.ebnf import (
+from unbraid.grammar.rules.characters import ANY, ASCII, Characters, between, one_of
+from unbraid.grammar.rules.expressions import (
+    MOST_COUNTED,
     NEVER,
+    Choice,
     Expression,
-    Grammar,
-    Regex,
+    Repeat,
+    Sequence,
+    automaton,
     choice,
-    class_of,
-    escaped,
-    optional,
+    counted,
+    first_literal,
     repeat,
     sequence,
-    text_without,
 )
-from unbraid.grammar.schema.patterns import BEYOND_ASCII, FORMATS, rewrite, with_length
+from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.schema.patterns import repeated, strings_with
+from unbraid.grammar.schema.quoting import Quoting
 from unbraid.grammar.schema.shapes import Shape
 
-_CONTROLS = tuple(map(chr, range(32)))
-_WHITESPACE = " \t\r\n"
-_HEX = "[0-9a-fA-F]"
-_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"), ("\b", "\\b"), ("\f", "\\f"))
+_DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)"
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_FORMATS = {
+    "date": f"^{_DATE}$",
+    "time": f"^{_TIME}$",
+    "date-time": f"^{_DATE}[Tt]{_TIME}$",
+    "email": r"^[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)*$",
+    "ipv4": rf"^{_OCTET}(\.{_OCTET}){{3}}$",
+    "uuid": r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
+}
+
+_LOWER_CASE = between("a", "z")
+_MOST_UNROLLED = 128
+"""xgrammar's regexes keep a longer count in a way that is slow for every mask."""
+_MOST_PASSES_FOR_COUNTS = 8
+_MOST_PASSES_FOR_A_PATTERN = 24
 
 
-class Quoting(Struct, frozen=True):
-    """One way of writing a string."""
+def string(grammar: Grammar, quoting: Quoting, shape: Shape, default_pattern: str | None = None) -> Expression:
+    """`default_pattern` holds if the schema has none."""
+    if shape.constants is not None:
+        grammar.budget.spend(sum(map(len, shape.constants)))
+        return choice(*map(quoting.constant, shape.constants))
+    formats = [_FORMATS[name] for name in shape.all("format") if name in _FORMATS]
+    pattern = next(iter(shape.all("pattern") + formats), default_pattern)
+    least, most = shape.count("Length")
+    if most is not None and most < least:
+        return NEVER
 
-    quote: str
-    """What stands on each side. Empty where the markup around a value delimits it."""
-    excludes: tuple[str, ...]
-    """What cannot stand in the text as it is."""
-    escapes: tuple[tuple[str, str], ...] = ()
-    """Characters, each with its escape."""
-    other_escapes: tuple[str, ...] = ()
-    """Regexes for what else may stand for one character or more. Text that a pattern governs cannot use them."""
-    endings: tuple[str, ...] = ()
-    """Regexes for what may stand only at the end."""
-    ascii_too: bool = False
-    """Constants may also be written with JSON's `\\u` escapes, as templates that pass on a client's JSON have them."""
+    def build() -> Expression:
+        return _after_opener(grammar, quoting, pattern, least, most)
 
-    def without(self, excludes: Iterable[str]) -> "Quoting":
-        return replace(self, excludes=(*self.excludes, *map(_overlap, excludes)))
-
-    def mentioning(self, openers: Iterable[str], closers: Iterable[str], followers: Iterable[str]) -> "Quoting":
-        """Allow tags only where they are data: `openers` inside a line, and `closers` before none of `followers`."""
-        openers, closers = tuple(openers), tuple(closers)
-        excludes = (*self.excludes, *openers, *closers)
-        firsts = {text[0] for text in (*excludes, *followers)}
-        before = _none_of({"\n", *firsts, *(exclude[-1] for exclude in excludes)})
-        after = (" {0,2}" if "\n" in excludes else "[ \\n]{0,2}") + _none_of(firsts.union(_WHITESPACE))
-        mentions = [before + escaped(tag) for tag in openers] + [escaped(tag) + after for tag in closers]
-        endings = (*self.endings, *map(escaped, closers))
-        return replace(self, excludes=excludes, other_escapes=(*self.other_escapes, *mentions), endings=endings)
-
-    def constant(self, value: str) -> Expression:
-        escapes = dict(self.escapes)
-        text = "".join(escapes.get(character, character) for character in value)
-        spellings = [] if any(self._bars(exclude, value, text) for exclude in self.excludes) else [text]
-        if self.ascii_too:
-            ascii = json.dumps(value)[1:-1]
-            spellings += [] if any(len(exclude) > 1 and exclude in ascii for exclude in self.excludes) else [ascii]
-        return choice(*(self.quote + spelling + self.quote for spelling in spellings))
-
-    def _bars(self, exclude: str, value: str, text: str) -> bool:
-        return exclude in text if len(exclude) > 1 else exclude in value and exclude not in dict(self.escapes)
-
-    def string(self, grammar: Grammar, shape: Shape, barred_starts: str = "") -> Expression:
-        """`barred_starts`: characters that free text cannot begin with, even after whitespace."""
-        if shape.constants is not None:
-            return choice(*map(self.constant, shape.constants))
-        patterns = shape.all("pattern") + [FORMATS[name] for name in shape.all("format") if name in FORMATS]
-        pattern, (least, most) = with_length(next(iter(patterns), ""), shape.count("Length"))
-        if most is not None and most < max(least, 1):
-            return self.constant("") if most == least else NEVER
-        if pattern and (regex := rewrite(pattern, self.character)) is not None:
-            body: Expression = Regex(regex, foreign=True) if regex else ""
-        elif barred_starts:
-            first = Regex(_none_of({*barred_starts, *_WHITESPACE, *(exclude[0] for exclude in self.excludes)}))
-            body = choice(NEVER if least else "", sequence(first, self._text(max(least - 1, 0))))
-        else:
-            body = self._text(least)
-        # A counted repetition would be exact, but can cost xgrammar a second a token. The budget counts an escape as
-        # several characters, which errs on the safe side.
-        limited = body if most is None else grammar.named("limited", body, max_chars=most)
-        return grammar.named("string", sequence(self.quote, limited, self.quote))
-
-    def _text(self, least: int) -> Expression:
-        escapes = [escaped(escape) for _, escape in self.escapes]
-        # Markup is kept out of the characters that are counted by leaving out its first character.
-        plain = _none_of(exclude[0] for exclude in self.excludes)
-        ending = optional(Regex("|".join(self.endings))) if self.endings else ""
-        if all(len(exclude) == 1 for exclude in self.excludes):
-            one = f"({'|'.join([plain, *escapes, *self.other_escapes])})"
-            return sequence(Regex(f"{one}{{{least},}}" if least else f"{one}*"), ending)
-        one = "|".join([plain, *escapes, *_harmless_starts(self.excludes)])
-        counted = Regex(f"({one}){{{least}}}") if least else ""
-        escapes += self.other_escapes
-        run = text_without(self.excludes)
-        return sequence(counted, run, repeat(sequence(Regex("|".join(escapes)), run)) if escapes else "", ending)
-
-    def character(self, ascii: str, beyond_ascii: str) -> str | None:
-        """A regex for one character of a set: see `patterns.Spell`."""
-        barred = {exclude for exclude in self.excludes if len(exclude) == 1}
-        if len(ascii) > 1 or beyond_ascii:
-            # A class could spell out markup, so it loses the character that markup begins with.
-            barred.update(exclude[0] for exclude in self.excludes)
-        plain = set(ascii) - barred
-        if beyond_ascii == BEYOND_ASCII:
-            options = [_none_of(set(map(chr, range(128))) - plain | barred)]
-        else:
-            options = [f"[{class_of(plain)}{beyond_ascii}]"] if plain or beyond_ascii else []
-        options += [escaped(escape) for character, escape in self.escapes if character in ascii and character in barred]
-        return None if not options else options[0] if len(options) == 1 and plain else f"({'|'.join(options)})"
+    return sequence(quoting.open, grammar.lazy("string", (quoting, pattern, least, most), build))
 
 
-def raw(excludes: Iterable[str], quote: str = "") -> Quoting:
-    return Quoting(quote, ()).without(excludes)
+def _after_opener(grammar: Grammar, quoting: Quoting, pattern: str | None, least: int, most: int | None) -> Expression:
+    grammar.budget.spend(len(pattern or ""))
+    allowed = strings_with(pattern) if pattern else None
+    if allowed is None:
+        return _limited(grammar, quoting, ANY, least, most)
+    if isinstance(allowed, Repeat) and isinstance(allowed.body, Characters):
+        members = allowed.body
+        limits = [limit for limit in (most, allowed.most) if limit is not None and limit <= MOST_COUNTED]
+        fewest = min(max(least, allowed.least), MOST_COUNTED)
+        has_count = fewest > 1 or bool(limits)
+        if members == ANY or (has_count and _can_count(quoting) and grammar.budget.affords((quoting, members), 4)):
+            return _limited(grammar, quoting, members, fewest, min(limits, default=None))
+        allowed = repeat(members, fewest, min(limits, default=None))
+    if _passes(allowed) > _MOST_PASSES_FOR_COUNTS:
+        allowed = _without_counts(allowed)
+    matching = _matching(grammar, quoting, allowed) if _passes(allowed) <= _MOST_PASSES_FOR_A_PATTERN else None
+    return _limited(grammar, quoting, ANY, least, most) if matching is None else matching
 
 
-def _overlap(closer: str) -> str:
-    """What a string cannot hold. Text that ended in `$` would meet a closer such as `$$` one character early."""
-    return next((closer[:length] for length in range(1, len(closer)) if closer.endswith(closer[:length])), closer)
+def _can_count(quoting: Quoting) -> bool:
+    """See `Counted`."""
+    ends = first_literal(quoting.close)[:1]
+    return bool(ends) and (ends + quoting.markup_starts()).isascii()
 
 
-ENTITIES = Quoting("", ("&",), (("&", "&amp;"), ("<", "&lt;")), ("&gt;", "&quot;"))
-
-JSON_STRING = Quoting(
-    '"', ('"', "\\", *_CONTROLS), (('"', '\\"'), *_ESCAPES), (r"\\/", rf"\\u{_HEX}{{4}}"), ascii_too=True
-)
-
-
-def python_string(quote: str) -> Quoting:
-    other = "'" if quote == '"' else '"'
-    others = (escaped("\\" + other), rf"\\u{_HEX}{{4}}", rf"\\x{_HEX}{{2}}", rf"\\U000{_HEX}{{5}}")
-    return Quoting(quote, (quote, "\\", *_CONTROLS), ((quote, "\\" + quote), *_ESCAPES), others, ascii_too=quote == '"')
-
-
-def unescaped_string(quote: str, markup: Iterable[str]) -> Quoting:
-    """A Python string as templates that escape nothing write it, wherever that has only one reading."""
-    excludes = (quote, "\\", *(control for control in _CONTROLS if control not in "\n\t"), *markup)
-    as_python = Quoting(quote, excludes, python_string(quote).escapes)
-    special = {exclude[0] for exclude in excludes}
-    goes_on = "|".join([_none_of(special.union(_WHITESPACE, ",)")), *_harmless_starts(excludes)])
-    backslash = escaped("\\") + _none_of(special.union("\n'\"abfnrtuvxNU01234567"))
-    others = (f"{escaped(quote)} ?({goes_on})", backslash)
-    return replace(as_python, other_escapes=others, endings=(rf"[\w.!?]{escaped(quote)}",))
-
-
-def _harmless_starts(excludes: tuple[str, ...]) -> list[str]:
-    """The first character of some markup, and after it one that shows that it is not that markup."""
-    firsts = {exclude[0] for exclude in excludes}
-    return [
-        escaped(first) + _none_of(firsts | {exclude[1] for exclude in excludes if exclude[0] == first})
-        for first in sorted(firsts.difference(excludes))
-    ]
+def _limited(grammar: Grammar, quoting: Quoting, members: Characters, least: int, most: int | None) -> Expression:
+    """Between `least` and `most` of `members`."""
+    if most is not None and most < max(least, 1):
+        return NEVER if least else quoting.close
+    if not _can_count(quoting):
+        least, most = min(least, 1), None
+    plain = members - ~quoting.plain()
+    others = beginning_otherwise(grammar, quoting, members)
+    if least <= 1 and most is None:
+        rest = quoting.rest(grammar)
+        return choice(sequence(plain, rest), *others) if least else rest
+    end = first_literal(quoting.close)[0]
+    if end in plain:
+        plain -= one_of(end)
+        others.append(sequence(end, quoting.rest(grammar)))
+    by_start = defaultdict(list)
+    for other in others:
+        start = first_literal(other)[:1]
+        if start:
+            by_start[start].append(_without_start(other))
+    fewer = counted(plain, 0, None if most is None else most - 1)
+    uncounted = (sequence(fewer, start, choice(*onward)) for start, onward in by_start.items())
+    return choice(sequence(counted(plain, least, most), quoting.close), *uncounted)
 
 
-def _none_of(characters: Iterable[str]) -> str:
-    return f"[^{class_of(characters)}]"
+def beginning_otherwise(grammar: Grammar, quoting: Quoting, members: Characters) -> list[Expression]:
+    """The rest of a string whose next character is one of `members`, but not a plain one."""
+    escaped = [sequence(escape, quoting.rest(grammar)) for escape in quoting.escapes_for(members)]
+    starts = [start for start in quoting.markup_starts() if start in members]
+    return escaped + [sequence(start, quoting.rest_after_markup_start(grammar)) for start in starts]
+
+
+def _without_start(expression: Expression) -> Expression:
+    others = expression.parts[1:] if isinstance(expression, Sequence) else ()
+    return sequence(first_literal(expression)[1:], *others)
+
+
+def _matching(grammar: Grammar, quoting: Quoting, allowed: Expression) -> Expression | None:
+    """`None` if the schema cannot afford it."""
+    whole = _spelled(quoting, allowed)
+    begun = _up_to_markup_start(quoting, allowed) if quoting.markup else NEVER
+    if not grammar.budget.affords((quoting, allowed), _passes(whole) + _passes(begun)):
+        return None
+    uncertain = NEVER if begun is NEVER else sequence(automaton(begun), quoting.rest_after_markup_start(grammar))
+    return choice(quoting.closed(grammar, whole), uncertain)
+
+
+def _spelled(quoting: Quoting, allowed: Expression) -> Expression:
+    match allowed:
+        case Characters():
+            return choice((allowed - ~quoting.plain()) or NEVER, *quoting.escapes_for(allowed))
+        case Sequence(parts):
+            return sequence(*(_spelled(quoting, part) for part in parts))
+        case Choice(options):
+            return choice(*(_spelled(quoting, option) for option in options))
+        case Repeat(body, least, most):
+            return repeat(_spelled(quoting, body), least, most)
+    return allowed
+
+
+def _up_to_markup_start(quoting: Quoting, allowed: Expression) -> Expression:
+    """The beginnings of `allowed` whose last character, and no other, may begin markup."""
+    match allowed:
+        case Characters():
+            return (one_of(quoting.markup_starts()) - ~allowed) or NEVER
+        case Sequence(parts):
+            spelled = [_spelled(quoting, part) for part in parts]
+            ends = enumerate(_up_to_markup_start(quoting, part) for part in parts)
+            return choice(*(sequence(*spelled[:position], end) for position, end in ends if end is not NEVER))
+        case Choice(options):
+            return choice(*(_up_to_markup_start(quoting, option) for option in options))
+        case Repeat(body, _, most):
+            earlier = repeat(_spelled(quoting, body), 0, None if most is None else most - 1)
+            return sequence(earlier, _up_to_markup_start(quoting, body))
+    return NEVER
+
+
+def _passes(expression: Expression) -> float:
+    """About how much of the vocabulary xgrammar goes through for an automaton. Most tokens are words."""
+    match expression:
+        case Characters():
+            missing_letters = sum(last - first + 1 for first, last in (_LOWER_CASE - expression).ranges)
+            if missing_letters > 13:
+                return 0.1 if expression - ASCII else 0.02
+            return 1 if " " in expression else 0.3
+        case Sequence(children) | Choice(children):
+            return sum(map(_passes, children))
+        case Repeat(body, least, most):
+            copies = least + 1 if most is None else most
+            return _passes(body) * copies if copies <= _MOST_UNROLLED else float("inf")
+    return 0.005
+
+
+def _without_counts(allowed: Expression) -> Expression:
+    match allowed:
+        case Sequence(parts):
+            return sequence(*map(_without_counts, parts))
+        case Choice(options):
+            return choice(*map(_without_counts, options))
+        case Repeat(body, least, most):
+            body = _without_counts(body)
+            is_cheap = most == 1 or _passes(repeat(body, least, most)) < 1
+            return repeat(body, least, most) if is_cheap else repeated(body, min(least, 1), None)
+    return allowed

@@ -29,7 +29,7 @@ _DEMANDS: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
     ("enum", "a list", _is_list),
     ("allOf anyOf oneOf", "a list of schemas, and not empty", lambda value: _is_list(value) and bool(value)),
     ("prefixItems", "a list of schemas", _is_list),
-    ("properties patternProperties $defs definitions", "an object", lambda value: isinstance(value, dict)),
+    ("properties patternProperties", "an object", lambda value: isinstance(value, dict)),
     ("minimum maximum", "a number", _is_number),
     # Draft 4 and OpenAPI 3.0 write these as flags.
     ("exclusiveMinimum exclusiveMaximum", "a number", lambda value: _is_number(value) or isinstance(value, bool)),
@@ -44,7 +44,10 @@ _DEMAND_OF = {keyword: (wanted, test) for keywords, wanted, test in _DEMANDS for
 
 
 def check_schema(root: Any) -> None:
-    """Raise a `ValueError` that says where and how the schema is wrong. A keyword set to `null` counts as absent."""
+    """Raise a `ValueError` that says where and how the schema is wrong.
+
+    A keyword set to `null` counts as absent, and a definition to which nothing refers is not looked at.
+    """
     seen: dict[int, tuple[str, Any]] = {}
     waiting = [("#", root)]
     while waiting:
@@ -77,7 +80,7 @@ def _check_keywords(place: str, schema: dict[str, Any]) -> None:
 def _children(place: str, schema: dict[str, Any], root: Any) -> Iterator[tuple[str, Any]]:
     if (reference := schema.get("$ref")) is not None:
         yield reference, resolve(reference, root)
-    for keyword in ("properties", "patternProperties", "$defs", "definitions"):
+    for keyword in ("properties", "patternProperties"):
         for name, child in (schema.get(keyword) or {}).items():
             yield f"{place}/{keyword}/{name}", child
     for keyword in (*_IN_PLACE, "prefixItems", "items"):
@@ -100,6 +103,8 @@ def _check_grounded(place: str, schema: Any, root: Any, path: set[int], grounded
     children = [child for keyword in _IN_PLACE for child in schema.get(keyword) or ()]
     if schema.get("$ref") is not None:
         children.append(resolve(schema["$ref"], root))
+    path.add(id(schema))
     for child in children:
-        _check_grounded(place, child, root, path | {id(schema)}, grounded)
+        _check_grounded(place, child, root, path, grounded)
+    path.remove(id(schema))
     grounded.add(id(schema))

@@ -4,40 +4,53 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from unbraid.grammar.schema.ebnf import NEVER, Expression, Grammar, Regex, choice, optional, repeat, sequence
-from unbraid.grammar.schema.members import members, other_name
+from unbraid.grammar.rules.expressions import NEVER, Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.schema.members import members
+from unbraid.grammar.schema.names import other_name
 from unbraid.grammar.schema.numbers import number
+from unbraid.grammar.schema.quoting import JSON_STRING, Quoting, python_string
 from unbraid.grammar.schema.shapes import Conjunction, Shape
-from unbraid.grammar.schema.strings import JSON_STRING, Quoting, python_string
-
-SPACE = optional(Regex(r" |\n[ \t]{0,32}"))
-"""Whitespace inside a value. It is bounded, because a small model that is refused a token often escapes into it."""
+from unbraid.grammar.schema.strings import string
 
 Guard = Callable[[Quoting], Quoting]
 """Keeps the markup around a value out of its strings."""
 
-_MOST_WORDS = 8
 _WORDS = {"boolean": (True, False), "null": (None,)}
+_DEEPEST_INDENT = 32
+
+
+class Punctuation:
+    """Most tokens begin with a space, so xgrammar pays for each rule that has one in it. These are shared."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        one_space = grammar.named("one-space", optional(" "))
+        # Whitespace is bounded, because a small model that is refused a token often escapes into it.
+        indent = repeat(grammar.named("indent", choice(" ", "\t")), 0, _DEEPEST_INDENT)
+        self.space = grammar.named("space", choice(one_space, sequence("\n", indent)))
+        self.comma = grammar.named("comma", sequence(",", self.space))
+        self.colon = grammar.named("colon", sequence(":", one_space))
 
 
 class Values(ABC):
     """The values of one syntax, as rules of one grammar."""
 
     def __init__(self, grammar: Grammar, strings: tuple[Quoting, ...], *, python_words: bool) -> None:
-        self.grammar, self.strings = grammar, strings
+        self.grammar = grammar
+        self.strings = strings
         self._spellers: tuple[Callable[[object], str], ...] = (json.dumps, repr) if python_words else (json.dumps,)
 
     def value(self, schema: Conjunction) -> Expression:
-        return self.grammar.lazy("value", (self, schema), lambda: choice(*map(self.shaped, schema.shapes())))
+        return self.grammar.lazy("value", (self, schema.key), lambda: choice(*map(self.shaped, schema.shapes())))
 
     def shaped(self, shape: Shape) -> Expression:
         match shape.type:
             case "object":
-                return self.object(shape)
+                return self.grammar.lazy("object", (self, shape.key), lambda: self.object(shape))
             case "array":
-                return self.array(shape)
+                return self.grammar.lazy("array", (self, shape.key), lambda: self.array(shape))
             case "string":
-                return choice(*(quoting.string(self.grammar, shape) for quoting in self.strings))
+                return choice(*(string(self.grammar, quoting, shape) for quoting in self.strings))
         constants = shape.constants or _WORDS.get(shape.type)
         if constants is None:
             return number(self.grammar, shape)
@@ -60,24 +73,15 @@ def object_members(
 ) -> Expression:
     """An object without its brackets. `member` joins a name, already spelled, to a value."""
     schemas = shape.members()
+    grammar.budget.spend(sum(map(len, schemas)))
     named = {name: grammar.named("member", member(spell_name(name), schema)) for name, schema in schemas.items()}
     others = [
-        member(choice(*(quoting.string(grammar, name) for quoting in made_up_names)), schema)
+        member(choice(*(string(grammar, quoting, name) for quoting in made_up_names)), schema)
         for name, schema in shape.patterned_members()
     ]
     if (schema := shape.other_members()) is not None:
-        others.append(member(choice(*(_made_up(grammar, quoting, schemas) for quoting in made_up_names)), schema))
+        others.append(member(choice(*(other_name(grammar, quoting, schemas) for quoting in made_up_names)), schema))
     return members(grammar, named, shape.required(), choice(*others), separator, shape.count("Properties"))
-
-
-def _made_up(grammar: Grammar, quoting: Quoting, taken: dict[str, Conjunction]) -> Expression:
-    if quoting.quote and not taken:
-        return quoting.string(grammar, Shape(None, (), "string"))
-    # Without escapes, so that a named member cannot be written in disguise, with a value of another type.
-    name = other_name(grammar, taken, {exclude[0] for exclude in quoting.excludes})
-    if not taken:  # Then a name may have spaces, as in a map from titles to things.
-        name = sequence(name, repeat(sequence(" ", name), 0, _MOST_WORDS - 1))
-    return sequence(quoting.quote, name, quoting.quote)
 
 
 def array_items(
@@ -100,21 +104,26 @@ def array_items(
 class BracketedValues(Values):
     """Values in braces and brackets: JSON, Python's literals, and objects with quote tokens."""
 
+    def __init__(self, grammar: Grammar, strings: tuple[Quoting, ...], *, python_words: bool) -> None:
+        super().__init__(grammar, strings, python_words=python_words)
+        self.punctuation = Punctuation(grammar)
+
     def object(self, shape: Shape) -> Expression:
-        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), self._comma())
+        comma = self.punctuation.comma
+        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), comma)
         return self._bracketed("{", inside, "}")
 
     def array(self, shape: Shape) -> Expression:
-        return self._bracketed("[", array_items(self.grammar, shape, self.value, self._comma()), "]")
+        return self._bracketed("[", array_items(self.grammar, shape, self.value, self.punctuation.comma), "]")
 
     def _bracketed(self, opener: str, inside: Expression, closer: str) -> Expression:
-        return sequence(opener, SPACE, inside, SPACE, closer)
-
-    def _comma(self) -> Expression:
-        return self.grammar.named("comma", sequence(",", SPACE))
+        space = self.punctuation.space
+        opening = self.grammar.named("opening", sequence(opener, space))
+        closing = self.grammar.named("closing", sequence(space, closer))
+        return sequence(opening, inside, closing)
 
     def _member(self, name: Expression, schema: Conjunction) -> Expression:
-        return sequence(name, choice(":", ": "), self.value(schema))
+        return sequence(name, self.punctuation.colon, self.value(schema))
 
     def _name(self, name: str) -> Expression:
         return choice(*(quoting.constant(name) for quoting in self.strings))

@@ -1,0 +1,126 @@
+"""What a rule is made of. The functions that make an expression also simplify it."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from unbraid.grammar.rules.characters import Characters
+
+MOST_COUNTED = 1999
+"""llama.cpp refuses a grammar that counts further."""
+
+
+class Sequence(Struct, frozen=True, cache_hash=True):
+    parts: "tuple[Expression, ...]"
+
+
+class Choice(Struct, frozen=True, cache_hash=True):
+    options: "tuple[Expression, ...]"
+
+
+class Repeat(Struct, frozen=True, cache_hash=True):
+    body: "Expression"
+    least: int
+    most: int | None
+
+
+class Counted(Repeat, frozen=True):
+    """Repeated characters, in a sequence that goes on with an ASCII literal that is not one of them.
+
+    xgrammar counts such a repetition as it runs. Any other it unrolls, with a pass over the vocabulary for each step.
+    """
+
+
+class Reference(Struct, frozen=True):
+    rule: int
+    label: str
+    """For people who read the grammar."""
+
+
+class Automaton(Struct, frozen=True, cache_hash=True):
+    """An expression that refers to no rule. xgrammar works out the token masks of all of it ahead of time."""
+
+    body: "Expression"
+
+
+class Text(Struct, frozen=True, cache_hash=True):
+    """Any text that contains none of `excludes`."""
+
+    excludes: tuple[str, ...]
+
+
+Expression = str | Sequence | Choice | Repeat | Reference | Characters | Automaton | Text
+
+NEVER = Choice(())
+"""Matches nothing, not even the empty string. It is compared by identity."""
+
+
+def sequence(*parts: Expression) -> Expression:
+    flat: list[Expression] = []
+    for part in parts:
+        if part is NEVER:
+            return NEVER
+        for piece in part.parts if isinstance(part, Sequence) else (part,):
+            if not isinstance(piece, str):
+                flat.append(piece)
+            elif flat and isinstance(flat[-1], str):
+                flat[-1] += piece
+            elif piece:
+                flat.append(piece)
+    if len(flat) > 1:
+        return Sequence(tuple(flat))
+    return flat[0] if flat else ""
+
+
+def choice(*options: Expression) -> Expression:
+    flat: dict[Expression, None] = {}
+    for option in options:
+        if isinstance(option, Choice):
+            flat.update(dict.fromkeys(option.options))
+        else:
+            flat[option] = None
+    if len(flat) > 1:
+        return Choice(tuple(flat))
+    return next(iter(flat), NEVER)
+
+
+def repeat(body: Expression, least: int = 0, most: int | None = None) -> Expression:
+    if most is not None and most < least:
+        return NEVER
+    if most == 0 or body == "":
+        return ""
+    if body is NEVER:
+        return NEVER if least else ""
+    return body if least == most == 1 else Repeat(body, least, most)
+
+
+def counted(characters: Characters, least: int, most: int | None) -> Expression:
+    repeated = repeat(characters or NEVER, least, most)
+    return Counted(characters, least, most) if isinstance(repeated, Repeat) else repeated
+
+
+def optional(*parts: Expression) -> Expression:
+    return repeat(sequence(*parts), 0, 1)
+
+
+def automaton(*parts: Expression) -> Expression:
+    body = sequence(*parts)
+    return body if body is NEVER or isinstance(body, str) else Automaton(body)
+
+
+def text_without(excludes: Iterable[str]) -> Text:
+    """Leaves out the exclusions that a shorter one implies: each of their characters would cost a state."""
+    kept: dict[str, None] = {}
+    lengths: set[int] = set()
+    for exclude in sorted(set(excludes), key=lambda exclude: (len(exclude), exclude)):
+        pieces = (exclude[start : start + length] for length in lengths for start in range(len(exclude) - length + 1))
+        if not any(piece in kept for piece in pieces):
+            kept[exclude] = None
+            lengths.add(len(exclude))
+    return Text(tuple(kept))
+
+
+def first_literal(expression: Expression) -> str:
+    """The literal that an expression begins with, if it does."""
+    first = expression.parts[0] if isinstance(expression, Sequence) else expression
+    return first if isinstance(first, str) else ""
