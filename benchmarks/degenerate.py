@@ -101,8 +101,15 @@ def _rare_places(format: Format) -> dict[str, tuple[str, str]]:
     return places
 
 
+def _first_marker(format: Format, text: str) -> str:
+    """The text up to the end of its first marker or quote."""
+    found = re.search("|".join([*map(re.escape, markers(format)), "[\"']"]), text)
+    return text[: found.end()] if found else ""
+
+
 def _common_runs(format: Format) -> dict[str, Run]:
     call = render(format, [_CALL])
+    before_string, after_string = _around(call, "STRING")
     return {
         "<": repeat("<"),
         "whitespace": repeat(" \n\t "),
@@ -111,7 +118,9 @@ def _common_runs(format: Format) -> dict[str, Run]:
         "digits": repeat("1234567890"),
         "nested brackets": repeat('[{"a":'),
         "unclosed openers": repeat(call[: call.index("act")] or "act"),
-        "unclosed calls": repeat(_around(call, "STRING")[0]),
+        "unclosed calls": repeat(before_string),
+        "nested openers": then(repeat(before_string + "\n"), repeat(after_string)),
+        "values without closers": repeat(before_string + after_string[len(_first_marker(format, after_string)) :]),
         "marker prefixes": repeat("".join(marker[:-1] for marker in markers(format))),
     }
 

@@ -14,6 +14,7 @@ TOOLS = [
     tool("f", s=_STRING, n=_INTEGER, u={"anyOf": [_STRING, {"type": "null"}]}, b={"type": "boolean"}),
     tool("g", l={"type": "array", "items": object_schema(s=_STRING, n={"type": "number"})}, o={"type": "object"}),
 ]
+TOOLS[0]["function"]["parameters"]["required"] = ["s"]
 _TOOL_CHOICES = {"offered": TOOLS, "unknown": None, "none": []}
 
 TRACER = "§"

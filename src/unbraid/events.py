@@ -6,6 +6,9 @@ from msgspec import Struct
 
 ProblemKind = Literal["repaired", "malformed", "truncated", "unknown_tool", "limit"]
 
+REPLACED = "the call is sent again, as it was meant"
+"""The message of a problem that withdraws a call only for a recovered one to follow."""
+
 
 class Content(Struct, frozen=True, gc=False):
     """The next piece of the answer. Never empty."""

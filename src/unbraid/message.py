@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
+from unbraid.events import REPLACED, CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
 from unbraid.surrogates import encodable_json, encodable_text
 
 
@@ -44,11 +45,15 @@ class Message(Struct):
 
 
 def collect(events: Iterable[Event]) -> Message:
-    """Add up a stream's events. Calls that never ended are left out."""
+    """Add up a stream's events.
+
+    Calls that never ended are left out, and a problem's index becomes a position in `tool_calls`, or `None`.
+    """
     content: list[str] = []
     reasoning: list[str] = []
     started: dict[int, tuple[CallStart, list[str]]] = {}
     calls: list[ToolCall] = []
+    positions: dict[int | None, int] = {}
     problems: list[Problem] = []
     for event in events:
         if type(event) is Content:
@@ -61,9 +66,11 @@ def collect(events: Iterable[Event]) -> Message:
             started[event.index] = event, []
         elif type(event) is CallEnd:
             start, pieces = started.pop(event.index)
+            positions[event.index] = len(calls)
             calls.append(ToolCall(start.id, start.name, "".join(pieces)))
         elif type(event) is Problem:
-            problems.append(event)
+            if event.message != REPLACED:  # Whether that happens depends on `hold`, and changes no result.
+                problems.append(replace(event, index=positions.get(event.index)))
         else:
             raise TypeError(f"collect takes events, not {type(event).__name__}")
     return Message("".join(content), "".join(reasoning), calls, problems)

@@ -4,8 +4,10 @@ import runpy
 import pytest
 
 from tests.cli.support import CALL, ROOT, calls_in, error_line, json_lines, on_terminal, unbraid, without_colour
+from tests.support import ALL_FORMATS, calls_of, message_of, read
 from unbraid import Format, get_format, list_formats
 from unbraid.cli.formats import example
+from unbraid.cli.round_trip import failures
 
 
 def own_format(tmp_path, **changes):
@@ -74,3 +76,38 @@ def test_a_bad_argument_gets_one_line(argument, cause):
 def test_the_formats_page_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "formats_page.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run `make docs`"
+
+
+def format_file(tmp_path, **tags):
+    arguments = {"type": "tagged", "key_open": "<arg ", "value_open": ">", "value_close": "</arg>"} | tags
+    call = {"type": "named", "open": "<run ", "name_end": ">", "arguments": arguments, "close": "</run>"}
+    (tmp_path / "acme.json").write_text(json.dumps({"version": 1, "name": "acme", "calls": [call]}))
+    return tmp_path / "acme.json"
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"value_open": " := "},
+        {"value_open": ">\n"},
+        {"value_close": "  </arg>"},
+        {"value_open": ">\n\t", "value_close": "\n\n</arg>"},
+    ],
+    ids=str,
+)
+def test_whitespace_that_a_file_writes_around_a_value_is_not_read_as_the_value(tmp_path, tags):
+    result = unbraid("formats", format_file(tmp_path, **tags))
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "It reads back what it writes.")
+    call = "f", {"s": " \na\n "}
+    format = Format.load(tmp_path / "acme.json")
+    assert calls_of(read(format.render(message_of(call)), format)) == [call]
+
+
+def test_a_file_that_does_not_read_back_says_what_fails(tmp_path):
+    result = unbraid("formats", format_file(tmp_path, value_open="a"))
+    assert result.exit_code == 1
+    assert "Round trip fails on a call: " in result.stderr and "'days': 2" in result.stderr
+
+
+def test_every_built_in_format_reads_back_what_it_writes():
+    assert [failure for name in ALL_FORMATS for failure in failures(get_format(name))] == []

@@ -102,3 +102,15 @@ def test_another_package_registers_formats(tmp_path):
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
     assert result.stdout == "acme f\n"
     assert "skipped the entry point 'bad'" in result.stderr and "taken name 'hermes'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("alias", "name"),
+    [
+        *(("qwen3.5", "qwen3_coder"), ("qwen3-coder", "qwen3_coder"), ("glm-4.7", "glm47")),
+        *(("deepseek3", "deepseek_v31"), ("cogito", "deepseek_v3"), ("ministral", "mistral")),
+        *(("function_gemma", "functiongemma"), ("json_tools", "hermes"), ("muse_spark", "muse")),
+    ],
+)
+def test_the_names_of_ollama_and_mlx_lm(alias, name):
+    assert unbraid.get_format(alias).name == name

@@ -1,11 +1,11 @@
-"""Real recordings, and model-labelled outputs for reported faults and for the formats that canitoolcall lacks."""
+"""Real recordings, and model-labelled outputs: reported faults, slips, and the formats that canitoolcall lacks."""
 
 import pytest
 
 import unbraid
 from tests.support import calls_of, load_cases, outcome, read, stream
 
-CASES = [case for name in ("recorded", "reported", "formats") for case in load_cases(name)]
+CASES = [case for name in ("recorded", "reported", "formats", "slips") for case in load_cases(name)]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
@@ -18,3 +18,16 @@ def test_case(case):
             assert getattr(message, field).strip() == expected[field].strip()
     if "deltas" in case:
         assert outcome(unbraid.collect(stream(case["deltas"], **options))) == outcome(message)
+
+
+@pytest.mark.parametrize("case", load_cases("slips"), ids=lambda case: case["id"])
+def test_a_slip_reads_alike_at_every_cut_and_hold(case):
+    options = {key: case[key] for key in ("format", "tools", "prompt", "finish_reason")}
+    text = case["output"]
+    whole = outcome(unbraid.parse(text, **options))
+    for hold in (0, 40, None):
+        for pieces in (list(text), *([text[:cut], text[cut:]] for cut in range(len(text)))):
+            assert outcome(unbraid.collect(stream(pieces, hold=hold, **options))) == whole
+    for cut in range(len(text) + 1):
+        calls = outcome(unbraid.parse(text[:cut], **options | {"finish_reason": "length"}))[2]
+        assert calls == whole[2][: len(calls)]

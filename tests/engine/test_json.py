@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import unbraid
 from tests.strategies import VALUES
-from tests.support import calls_of, kinds_of, read, render, tool
+from tests.support import calls_of, kinds_of, read, render, stream, tool
 
 GOOD = render("hermes", ("g", {"n": 2}))
 
@@ -142,7 +142,8 @@ def test_bare_json_without_a_calls_shape_is_an_answer(text):
 def test_a_bare_object_whose_extra_key_comes_last_is_withdrawn():
     text = '{"name": "f", "parameters": {}, "extra": 1}'
     message = read(text, "llama3_json")
-    assert (message.content, message.tool_calls, message.problems[0].index) == (text, [], 0)
+    assert (message.content, message.tool_calls) == (text, [])
+    assert [event.index for event in stream([text], "llama3_json") if type(event) is unbraid.Problem] == [0]
 
 
 def test_bare_calls_in_prose_and_after_a_broken_one():

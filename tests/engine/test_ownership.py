@@ -8,11 +8,14 @@ import pytest
 ENGINE = Path(__file__).parents[2] / "src" / "unbraid" / "engine"
 
 
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__") and name != "_replace"
+
+
 def trespasses(source):
     """Lines that assign to another object's field, or touch its private one."""
     attributes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute))
     foreign = (node for node in attributes if ast.unparse(node.value) != "self")
-    is_private = lambda name: name.startswith("_") and not name.startswith("__")  # noqa: E731
     return [node.lineno for node in foreign if isinstance(node.ctx, ast.Store) or is_private(node.attr)]
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import unbraid
-from tests.support import ALL_FORMATS, calls_of, can_reason, kinds_of, read, render, tool
+from tests.support import ALL_FORMATS, calls_of, can_reason, kinds_of, read, render, stream, tool
 from unbraid.declaration import JsonCall, PythonCall, written
 
 TOOLS = [tool("f", s="string"), tool("g", n="integer")]
@@ -219,7 +219,8 @@ def test_a_cut_call_goes_in_a_problem_and_earlier_calls_are_kept(format):
     message = read(text, format, tools=TOOLS, finish_reason="abort")
     assert (message.content, calls_of(message), kinds_of(message)) == ("Wait.", [G], ["truncated"])
     assert text.endswith(message.problems[0].text) and message.problems[0].text.endswith("rm -rf /")
-    assert message.problems[0].index == 1
+    assert message.problems[0].index is None
+    assert stream([text], format, "abort", tools=TOOLS)[-1].index == 1
     text = "\n" + render(format, ("f", {"s": "@"})).split("@")[0]
     assert read(text, format, tools=TOOLS, finish_reason="length").content == ""
 

@@ -123,7 +123,7 @@ def test_a_missing_tag_that_the_next_markup_settles(format, missing):
 @pytest.mark.parametrize(
     ("format", "value"),
     [
-        ("qwen3_coder", "a\n</parameter>\nb <parameter=n> </function>\n<tool_call>\n{}\n</tool_call>\n<tool_call>\n{}"),
+        ("qwen3_coder", "a\n</parameter>\nb <parameter= </function>\n<tool_call>\n{}\n</tool_call>\n<tool_call>\n{}"),
         ("qwen3_coder", "ends in </parameter>"),
         ("qwen3_coder", "\r\nwindows\r"),
         ("qwen4", "a</parameter>\n</function> b\n<function=z>\nc"),
@@ -150,13 +150,13 @@ def test_entities_outside_cdata_are_decoded():
     assert calls_of(read(text, "minicpm5", tools=TOOLS)) == [("f", {"s": "a <&A &b; &"})]
 
 
-def test_a_type_flag_wins_over_the_schema():
-    call = ("f", {"s": 7, "n": "7", 'a&"b': None})
+def test_a_type_flag_decides_where_the_schema_does_not():
+    call = ("f", {"t": 7, "m": "7", "n": "seven", "s": None, 'a&"b': None})
     assert calls_of(read(render("kimi_k3", call), "kimi_k3", tools=TOOLS)) == [call]
 
 
 def test_nested_tags_without_a_schema_and_with_keys_named_like_its_own_tags():
-    call = ("f", {"invoke": {"tool_call": [1, {"a": "x y"}, [True]]}, "tool_call": "z"})
+    call = ("f", {"invoke": {"tool_call": [1, {"a": "x y"}, [True]]}, "tool_call": "z", "o": {"invoke": "y"}})
     assert calls_of(read(render("minimax_m3", call), "minimax_m3")) == [call]
 
 

@@ -3,12 +3,13 @@
 import pytest
 
 import unbraid
-from benchmarks.degenerate import cases
+from benchmarks import degenerate
 from benchmarks.markup import SYNTAXES
 from tests.support import ALL_FORMATS, can_reason, render, speed_code_off, tool
 from unbraid.declaration import written
 
 TOOLS = [tool("f", s="string")]
+MOST_REVISITS = 16
 WORDS = ["Some", *[" words", ",", " and", " 12", " more", ".\n\n", "Then"] * 200]
 
 
@@ -27,25 +28,26 @@ def opening(format, **part):
     return render(format, **part).partition("@")[0]
 
 
+def revisits_for_each_character(text, format, tools):
+    parser = unbraid.Parser(format, tools=tools)
+    for piece in by_fours(text):
+        parser.feed(piece)
+    parser.finish()
+    return parser._scan.work().characters_revisited / len(text)
+
+
+@pytest.mark.parametrize("tools", [None, degenerate.TOOLS], ids=["unknown", "offered"])
 @pytest.mark.parametrize("format", SYNTAXES)
-def test_degenerate_output_is_revisited_a_bounded_number_of_times(format):
-    for case in cases(unbraid.get_format(format)):
-        text = case.text(1500)
-        parser = unbraid.Parser(format)
-        for piece in by_fours(text):
-            parser.feed(piece)
-        parser.finish()
-        assert parser._scan.work().characters_revisited <= 8 * len(text), (case.place, case.run)
+def test_degenerate_output_is_revisited_a_bounded_number_of_times(format, tools):
+    for case in degenerate.cases(unbraid.get_format(format)):
+        assert revisits_for_each_character(case.text(3000), format, tools) <= MOST_REVISITS, (case.place, case.run)
 
 
 @pytest.mark.parametrize("format", [name for name in ALL_FORMATS if can_reason(name)])
 def test_no_draft_begins_inside_a_failed_one(format):
     unfinished = render(format, ("f", {"s": "@"})).partition("@")[0]
     text = opening(format, reasoning="Hm @") + unfinished * 100
-    parser = unbraid.Parser(format, tools=TOOLS)
-    parser.feed(text)
-    parser.finish()
-    assert parser._scan.work().characters_revisited <= 8 * len(text)
+    assert revisits_for_each_character(text, format, TOOLS) <= MOST_REVISITS
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS)

@@ -5,7 +5,8 @@ import sys
 import click
 
 from unbraid.cli.options import resolve_format
-from unbraid.cli.terminal import one_line, printable
+from unbraid.cli.round_trip import failures
+from unbraid.cli.terminal import one_line, printable, warn
 from unbraid.declaration import Format
 from unbraid.formats import ALL
 from unbraid.formats.registry import get_format, list_formats
@@ -22,7 +23,10 @@ _EVIDENCE = {
 @click.argument("name", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print NAME as a format file, to start your own from.")
 def command(name: str | None, as_json: bool) -> None:
-    """List the formats, or show the one that NAME means. NAME is a name, an alias or a format file."""
+    """List the formats, or show the one that NAME means. NAME is a name, an alias or a format file.
+
+    A format file is tried on a few messages, which it has to write and read back.
+    """
     if name is None:
         if as_json:
             raise click.ClickException("--json prints one format; name it, as in: unbraid formats hermes --json")
@@ -77,3 +81,14 @@ def _describe(format: Format) -> None:
         if value:
             click.echo(click.style(f"{label + ':':<18}", bold=True) + one_line(value))
     click.echo(f"\n{printable(example(format))}")
+    if format not in ALL:
+        _try_round_trip(format)
+
+
+def _try_round_trip(format: Format) -> None:
+    found = list(failures(format))
+    for failure in found:
+        warn(f"Round trip fails on {failure}")
+    if found:
+        raise click.ClickException("the format does not read back all that it writes")
+    click.echo("\nIt reads back what it writes.")

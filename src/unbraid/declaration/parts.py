@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from unbraid.declaration.markers import Marker, may_be_absent, spellings, without_suffix
+from unbraid.declaration.markers import Marker, may_be_absent, spellings, stripped_spellings, without_suffix
 
 _LONGEST_MARKER = 128
 
@@ -41,12 +41,20 @@ class Tags(Part, frozen=True):
 
 
 class Answer(Tags, frozen=True):
-    """A wrapper around the answer. An answer without it is read all the same."""
+    """A wrapper around the answer. An answer without it is read all the same.
+
+    If the first spelling of both markers is blank, the wrapper is read but never written.
+    """
 
     always: bool = False
     """It is written even when the answer is empty."""
     holds_calls: bool = False
     """Calls are written inside it, not after it."""
+
+    def __post_init__(self) -> None:
+        self._require()
+        if not (stripped_spellings(self.open) and stripped_spellings(self.close)):
+            self._require("open", "close")
 
 
 class Section(Tags, frozen=True):
@@ -79,8 +87,8 @@ class TypeFlag(Tags, frozen=True):
 class Tagged(Part, frozen=True, tag="tagged"):
     """`key_open` NAME `value_open` VALUE `value_close`, for each argument.
 
-    Values are raw text, typed by `flag` or else by the tool's schema. If `value_close` starts with a newline, each tag
-    has its own line: one newline on each side of a value is markup, and an opening tag that starts a line ends a value.
+    Values are raw text, typed by `flag` or else by the tool's schema. The whitespace in which `value_open` ends, and
+    that with which `value_close` begins, is markup. Any more is the value's.
     """
 
     key_open: Marker
@@ -90,7 +98,7 @@ class Tagged(Part, frozen=True, tag="tagged"):
     """Whitespace written between arguments."""
     flag: TypeFlag | None = None
     whole_lines: bool = False
-    """A closing tag counts only at the start of a line."""
+    """In a value that begins on a line of its own, a closing tag counts only at the start of a line."""
     xml_escapes: bool = False
     """Values use CDATA sections and character entities."""
     or_json: bool = False

@@ -27,7 +27,7 @@ COHERE_COMMAND4 = replace(
     COHERE_COMMAND3,
     name="cohere_command4",
     models="Command A Plus, North Mini Code",
-    answer=Answer("<|START_TEXT|>", "<|END_TEXT|>"),
+    answer=Answer(("<|START_TEXT|>", "<|START_RESPONSE|>"), ("<|END_TEXT|>", "<|END_RESPONSE|>")),
 )
 
 FORMATS = (COHERE_COMMAND3, COHERE_COMMAND4)

@@ -9,7 +9,7 @@ _STOP = ("<｜end▁of▁sentence｜>",)
 
 DEEPSEEK_V3 = Format(
     name="deepseek_v3",
-    aliases=("deepseek-r1", "deepseek-v3", "deepseek_r1", "deepseekv3"),
+    aliases=("cogito", "deepseek-r1", "deepseek-v3", "deepseek_r1", "deepseekv3"),
     models="DeepSeek V3, V3-0324, R1, R1-0528",
     verified=("fixtures", "template"),
     calls=(
@@ -30,7 +30,7 @@ DEEPSEEK_V3 = Format(
 DEEPSEEK_V31 = replace(
     DEEPSEEK_V3,
     name="deepseek_v31",
-    aliases=("deepseekv31",),
+    aliases=("deepseek3", "deepseekv31"),
     models="DeepSeek V3.1, V3.2-Exp",
     calls=(NamedCall("<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", Json(), "<｜tool▁call▁end｜>"),),
     between_calls="",
@@ -39,20 +39,27 @@ DEEPSEEK_V31 = replace(
 
 
 def _markup_language(token: str, *sections: str) -> Format:
+    # Models also double the bars, or write them in ASCII.
+    tokens = token, token.replace("｜", "｜｜"), token.replace("｜", "|")
+
+    def spelled(*tags: str) -> tuple[str, ...]:
+        return tuple(tag.format(each) for each in tokens for tag in tags)
+
     parameters = Tagged(
-        f'<{token}parameter name="',
+        spelled('<{}parameter name="'),
         '">',
-        f"</{token}parameter>",
+        spelled("</{}parameter>"),
         separator="\n",
         flag=TypeFlag('" string="', '">', string="true", other="false"),
         or_json=True,
     )
+    call = NamedCall(spelled('<{}invoke name="'), '">\n', parameters, spelled("\n</{}invoke>"), self_closing='" />')
     return Format(
         name=token,
-        calls=(NamedCall(f'<{token}invoke name="', '">\n', parameters, f"\n</{token}invoke>", self_closing='" />'),),
+        calls=(call,),
         section=Section(
-            tuple(f"<{token}{section}>\n" for section in sections),
-            tuple(f"\n</{token}{section}>" for section in sections),
+            spelled(*(f"<{{}}{section}>\n" for section in sections)),
+            spelled(*(f"\n</{{}}{section}>" for section in sections)),
             optional=True,
         ),
         before_calls="\n\n",
@@ -63,7 +70,7 @@ def _markup_language(token: str, *sections: str) -> Format:
 
 
 DEEPSEEK_V32 = replace(
-    _markup_language("｜DSML｜", "function_calls"),
+    _markup_language("｜DSML｜", "function_calls", "tool_calls"),
     name="deepseek_v32",
     aliases=("deepseekv32",),
     models="DeepSeek V3.2",
@@ -71,7 +78,7 @@ DEEPSEEK_V32 = replace(
 )
 
 DEEPSEEK_V4 = replace(
-    _markup_language("｜DSML｜", "tool_calls", "toolcalls", "tool"),
+    _markup_language("｜DSML｜", "tool_calls", "toolcalls", "tool", "function_calls"),
     name="deepseek_v4",
     aliases=("deepseek-v4", "deepseekv4"),
     models="DeepSeek V4",
@@ -79,7 +86,7 @@ DEEPSEEK_V4 = replace(
 )
 
 DEEPSEEK_V41 = replace(
-    _markup_language("｜DSML｜ ", "calls", "tool_calls"),
+    _markup_language("｜DSML｜ ", "calls", "tool_calls", "function_calls"),
     name="deepseek_v41",
     aliases=("deepseek-v41", "deepseekv41"),
     models="DeepSeek V4.1",

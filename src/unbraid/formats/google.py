@@ -15,6 +15,7 @@ GEMMA4 = Format(
 
 FUNCTIONGEMMA = Format(
     name="functiongemma",
+    aliases=("function_gemma",),
     models="FunctionGemma 270M",
     calls=(
         NamedCall(

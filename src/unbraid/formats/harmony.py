@@ -46,7 +46,7 @@ BEAM = Format(
 
 MUSE = Format(
     name="muse",
-    aliases=("muse_glimmer", "musespark"),
+    aliases=("muse_glimmer", "muse_spark", "musespark"),
     models="Muse Spark, Muse Glimmer",
     verified=("template",),
     calls=(invoke("atem:"),),

@@ -1,7 +1,7 @@
 """IBM's Granite before 4.0, which writes `hermes`."""
 
-from unbraid.declaration import Format, JsonCall, Tags
-from unbraid.formats._shared import LIST
+from unbraid.declaration import Answer, Format, JsonCall, Tags
+from unbraid.formats._shared import LIST, TIGHT_THINK
 
 GRANITE = Format(
     name="granite",
@@ -12,7 +12,9 @@ GRANITE = Format(
             ("Here is my thought process:\n", "Here's my thought process:"),
             ("\nHere is my response:\n", "Here's my response:"),
         ),
+        TIGHT_THINK,
     ),
+    answer=Answer(("", "<response>"), ("", "</response>")),
     stop=("<|end_of_text|>",),
 )
 

@@ -18,7 +18,11 @@ KIMI_K2 = Format(
             label=Label(":", "counter"),
         ),
     ),
-    section=Section("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
+    section=Section(
+        ("<|tool_calls_section_begin|>", "<|tool_call_section_begin|>"),
+        ("<|tool_calls_section_end|>", "<|tool_call_section_end|>"),
+        optional=True,
+    ),
     keeps_space=True,
     reasoning=(TIGHT_THINK, Tags("◁think▷", "◁/think▷")),
     stop=("<|im_end|>",),
@@ -34,9 +38,15 @@ KIMI_K3 = Format(
     calls=(
         NamedCall(
             '<|open|>call tool="',
-            _SEP,
-            Tagged('<|open|>argument key="', _SEP, "<|close|>argument<|sep|>", flag=TypeFlag('" type="', _SEP)),
-            "<|close|>call<|sep|>",
+            (_SEP, f'{_SEP}<|open|>json type="object{_SEP}'),
+            Tagged(
+                '<|open|>argument key="',
+                _SEP,
+                "<|close|>argument<|sep|>",
+                flag=TypeFlag('" type="', _SEP),
+                or_json=True,
+            ),
+            ("<|close|>call<|sep|>", "<|close|>json<|sep|><|close|>call<|sep|>"),
             label=Label('" index="', "position"),
             escaped_names=True,
         ),

@@ -45,6 +45,7 @@ XLAM = Format(
 
 LFM2 = Format(
     name="lfm2",
+    aliases=("lfm2-thinking",),
     models="LFM2, LFM2.5",
     verified=("template",),
     calls=(
@@ -57,6 +58,7 @@ LFM2 = Format(
 
 OLMO3 = Format(
     name="olmo3",
+    aliases=("olmo3-think",),
     models="Olmo 3",
     verified=("template",),
     calls=(PythonCall("<function_calls>", "</function_calls>", separator="\n", brackets=None, literals="json"),),

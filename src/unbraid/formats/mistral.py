@@ -5,6 +5,7 @@ from unbraid.formats._shared import LIST, TIGHT_THINK
 
 MISTRAL = Format(
     name="mistral",
+    aliases=("ministral",),
     models="Mistral 7B v0.3, Nemo, Small, Medium and Large, Magistral, Devstral, Ministral",
     verified=("fixtures", "template"),
     calls=(

@@ -51,14 +51,14 @@ MINICPM5 = Format(
     calls=(
         NamedCall(
             (*attribute_open("<function name="), '<functionĠname="', 'Ċ<functionĠname="'),
-            attribute_end(),
+            (*attribute_end(), '"><arguments>'),
             Tagged(
                 (*attribute_open("<param name="), '<paramĠname="', 'Ċ<paramĠname="'),
                 attribute_end(),
                 "</param>",
                 xml_escapes=True,
             ),
-            ("</function>", "Ċ</function>"),
+            ("</function>", "Ċ</function>", "</arguments></function>"),
         ),
     ),
     before_calls="\n",

@@ -7,7 +7,10 @@ from unbraid.formats._shared import CHATML_STOP, HERMES_CALL, THINK, TIGHT_THINK
 
 HERMES = Format(
     name="hermes",
-    aliases=("granite4", "holo2", "qwen", "qwen3", "qwen3-thinking", "qwen3_json", "ripple", "trinity"),
+    aliases=(
+        *("granite4", "holo2", "json_tools", "qwen", "qwen3", "qwen3-thinking", "qwen3-vl-instruct"),
+        *("qwen3-vl-thinking", "qwen3_json", "ripple", "trinity"),
+    ),
     models="Hermes 2 Pro and 3, Qwen2.5, QwQ, Qwen3, Granite 4.0, Ripple, Trinity",
     verified=("fixtures", "template", "recordings"),
     calls=(HERMES_CALL,),
@@ -29,8 +32,8 @@ def _wrapper(tag: str, optional: bool = True) -> Section:
 QWEN3_CODER = Format(
     name="qwen3_coder",
     aliases=(
-        *("granite_thinking_parser", "granite_toolcall_parser", "nanbeige", "nemotron_3", "nemotron_v3"),
-        *("qwen3_xml", "step3p5", "step5"),
+        *("granite_thinking_parser", "granite_toolcall_parser", "nanbeige", "nemotron-3-nano", "nemotron_3"),
+        *("nemotron_v3", "qwen3-coder", "qwen3.5", "qwen3_xml", "step3p5", "step5"),
     ),
     models="Qwen3-Coder, Qwen3.5 to 3.8, Nemotron 3, Granite 4.2, Step-3.5 to 5, Nanbeige",
     verified=("fixtures", "template"),

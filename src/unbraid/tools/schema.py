@@ -51,6 +51,18 @@ class Schema:
         found = [child for node in self._nodes if isinstance(child := _mapping(node, "properties").get(key), dict)]
         return self._child(found or [child for node in self._nodes for child in _unlisted_member(node, key)])
 
+    def declared(self) -> list[str]:
+        """The members that it declares by name."""
+        return [key for node in self._nodes for key in _mapping(node, "properties") if isinstance(key, str)]
+
+    def declares(self, key: str) -> bool:
+        return any(key in _mapping(node, "properties") for node in self._nodes)
+
+    def required(self) -> list[str]:
+        """The members that a tool's arguments must have, whichever alternative they take."""
+        nodes = self._reachable([self._root], ("allOf",)) if self._nodes else []
+        return [key for node in nodes for key in _list(node, "required") if isinstance(key, str)]
+
     def item(self, position: int) -> "Schema":
         found = []
         for node in self._nodes:
@@ -63,14 +75,14 @@ class Schema:
         nodes = [node for node in candidates if isinstance(node, dict)]
         return Schema(nodes, self._root) if nodes else UNKNOWN
 
-    def _reachable(self, nodes: list[Any]) -> list[dict[str, Any]]:
+    def _reachable(self, nodes: list[Any], combiners: tuple[str, ...] = _COMBINERS) -> list[dict[str, Any]]:
         found: dict[int, dict[str, Any]] = {}
         waiting = list(nodes)
         while waiting:
             node = waiting.pop()
             if isinstance(node, dict) and id(node) not in found:
                 found[id(node)] = node
-                waiting += [self._target(node), *(branch for name in _COMBINERS for branch in _list(node, name))]
+                waiting += [self._target(node), *(branch for name in combiners for branch in _list(node, name))]
         return list(found.values())
 
     def _types(self, node: Any, known: dict[int, Types | None], depth: int) -> Types | None:

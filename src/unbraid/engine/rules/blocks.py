@@ -4,13 +4,16 @@ from typing import Final
 
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.rules.broken import LOOKAHEAD, BrokenCalls
-from unbraid.engine.rules.compiled import SECTION, SECTION_END, CallOpener, CallStyle, CompiledFormat
+from unbraid.engine.rules.compiled import SECTION, SECTION_END, CallOpener, CompiledFormat
+from unbraid.engine.rules.recovery import Recovery
+from unbraid.engine.rules.styles import CallStyle
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Cut, Steps
 from unbraid.engine.syntax.delimiters import CLOSE, MISSING_CLOSER
 
 _NO_CALL: Final = "there is no call where the tags around calls promise one"
+_LONGEST_STRAY_TEXT: Final = 64
 _JSON: Final = Mark("the start of JSON")
 _JSON_BEGINS: Final = MarkerSet((_JSON, ("{", "[ {")))
 _BRACKETS_END: Final = RunEnd(r"}\])")
@@ -26,6 +29,7 @@ class Blocks:
         self._call = call
         self._broken = broken
         self._scan = call.scan
+        self._recovery: Recovery | None = None
         self.owes_closer = False
         """Text followed a call before its closer did, so the closer may still come."""
 
@@ -54,8 +58,13 @@ class Blocks:
     def forget_closer(self) -> None:
         self.owes_closer = False
 
-    def _opened_call(self, opener: CallOpener) -> Steps[None]:
-        self._call.open(opener.bare)
+    def _recover(self, style: CallStyle, start: int, fault: Broken | None = None) -> Steps[bool]:
+        if self._recovery is None:
+            self._recovery = Recovery(self._compiled.format, self._call)
+        return self._recovery.recover(style, max(start, self._call.start), fault)
+
+    def _opened_call(self, opener: CallOpener, unwrapped: bool = False) -> Steps[None]:
+        self._call.open(opener.bare, unwrapped)
         if not opener.is_marker:
             self._scan.back()
         if opener.json_too is not None:
@@ -71,7 +80,13 @@ class Blocks:
         """Read what follows an opener, and its closer."""
         scan = self._scan
         call = self._call
-        closer_is_due = yield from style.reader.read(call)
+        start = scan.offset
+        try:
+            closer_is_due = yield from style.reader.read(call)
+        except Broken as fault:
+            if not (yield from self._recover(style, start, fault)):
+                raise
+            return
         if not closer_is_due or call.bare:
             return
         if style.closer is None:
@@ -80,6 +95,8 @@ class Blocks:
         mark = yield from scan.expect(style.closer)
         if mark is OTHER and (yield from self._surplus_brackets()):
             mark = yield from scan.expect(style.closer)
+        if mark is OTHER and (yield from self._stray_text_before(CLOSE)):
+            mark = CLOSE
         if mark is CLOSE:
             call.settle()
         else:
@@ -99,7 +116,7 @@ class Blocks:
         call = self._call
         opened = first is SECTION
         if not opened:
-            call.lacks_wrapper()
+            call.repairs.note("the opening tag around the call was missing")
         # A wrapper of single calls is also a tag that prose mentions, so it gets no benefit of the doubt.
         lenient = opened and not self._compiled.section_holds_one_call and call.tentative is None
         made_before = call.made
@@ -110,10 +127,17 @@ class Blocks:
             try:
                 mark = pending or (yield from scan.expect(self._compiled.in_section))
                 pending = None
+                is_first = opened and not (any_whole or any_broken)
+                if mark is OTHER and is_first and (yield from self._holds_json()):
+                    return
+                if mark is SECTION and is_first:
+                    mark = yield from self._after_repeated_opener()
                 if mark is OTHER and lenient:
                     mark = yield from self._stray_text(any_whole)
+                elif mark is OTHER and any_whole and opened and (yield from self._stray_text_before(SECTION_END)):
+                    mark = SECTION_END
                 if isinstance(mark, CallOpener):
-                    yield from self._opened_call(mark)
+                    yield from self._opened_call(mark, unwrapped=not opened)
                 elif mark is CLOSE:
                     call.settle()
                 elif mark is SECTION_END and (any_whole or any_broken or lenient):
@@ -134,6 +158,41 @@ class Blocks:
                     scan.take()
                 pending = None if mark is CLOSE else mark
 
+    def _holds_json(self) -> Steps[bool]:
+        """Recover a section that holds calls in JSON in place of its own."""
+        if self._scan.try_peek() not in ("{", "["):
+            return False
+        self._call.open(bare=False)
+        return (yield from self._recover(self._compiled.json_style(), self._scan.offset))
+
+    def _after_repeated_opener(self) -> Steps[Mark]:
+        """Consume the opener of the section's first call, if that is next, and else nothing."""
+        scan = self._scan
+        scan.back()
+        start = scan.offset
+        scan.take()
+        mark = yield from scan.expect(self._compiled.in_section)
+        if isinstance(mark, CallOpener) and self._call.offer.is_known:
+            self._call.repairs.note("the opening tag around the call was written twice")
+            return mark
+        scan.rewind(start)
+        return (yield from scan.expect(self._compiled.in_section))
+
+    def _stray_text_before(self, closer: Mark) -> Steps[bool]:
+        """Consume a little text after a whole call, and then a closer, if that is what stands here."""
+        scan = self._scan
+        call = self._call
+        start = scan.offset
+        if call.offer.is_known and call.tentative is None:
+            markers = self._compiled.stray_end if closer is CLOSE else self._compiled.in_section
+            text, mark = yield from scan.field(markers, _LONGEST_STRAY_TEXT)
+            if mark is closer:
+                scan.take()
+                call.report_after_call("there was stray text before a closing tag", text)
+                return True
+            scan.rewind(start)
+        return False
+
     def _close_section(self, is_text: bool) -> None:
         if is_text:
             self._broken.write(self._scan.since(self._call.start))
@@ -144,8 +203,8 @@ class Blocks:
 
     def _leave_section(self, opened: bool, any_whole: bool, any_broken: bool) -> None:
         """Something else has come where the section's closer should be."""
-        self._scan.back()
         if not (any_whole or any_broken):
+            self._scan.back()
             raise Broken(_NO_CALL)
         self._scan.rewind(self._call.start)
         self.owes_closer = any_whole

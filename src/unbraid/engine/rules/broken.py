@@ -9,6 +9,7 @@ from unbraid.engine.rules.compiled import CompiledFormat
 from unbraid.engine.rules.prose import Prose
 from unbraid.engine.scanning.marks import END, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import NEVER, Broken, Steps
+from unbraid.engine.syntax.call_end import BrokenToItsCloser
 from unbraid.engine.syntax.delimiters import CLOSE
 
 LOOKAHEAD: Final = 1024
@@ -43,7 +44,11 @@ class BrokenCalls:
         pieces = [text]
         sent = 0
         last = scan.offset + LOOKAHEAD
-        mark = TOO_LONG if error.kind == "limit" else self._try_to_end(pieces, last)
+        mark: Mark | None = TOO_LONG
+        if isinstance(error, BrokenToItsCloser):
+            mark = CLOSE
+        elif error.kind != "limit":
+            mark = self._try_to_end(pieces, last)
         while mark is None:
             if not may_have_started:
                 self.write("".join(pieces[sent:]))

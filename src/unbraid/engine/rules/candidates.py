@@ -8,11 +8,14 @@ from typing import Final
 from unbraid.engine.output.calls import CallBuilder, Tentative
 from unbraid.engine.rules.blocks import Blocks, begins_block
 from unbraid.engine.rules.broken import BrokenCalls
-from unbraid.engine.rules.compiled import ANSWER_END, CallOpener, CompiledFormat
+from unbraid.engine.rules.compiled import ANSWER_END, REASONING_END, CallOpener, CompiledFormat
 from unbraid.engine.rules.prose import Prose
 from unbraid.engine.scanning.markers import RunEnd
-from unbraid.engine.scanning.scanner import NEVER, Broken, Cut, Steps
+from unbraid.engine.scanning.marks import END, OTHER, Mark
+from unbraid.engine.scanning.scanner import NEVER, NO_CHAR, Broken, Cut, Steps
 from unbraid.events import Problem
+from unbraid.message import collect
+from unbraid.tools.guessing import keys_fit
 
 _TICKS_END: Final = RunEnd("`~")
 _LANGUAGE_END: Final = RunEnd(r"\w")
@@ -33,6 +36,7 @@ class Candidates:
         self._no_call_before = 0
         self._no_tentative_before = 0
         self._no_fence_before = 0
+        self._no_mention_before = 0
         self._first_end = 0  # of the first tentative block, once that has been read
 
     def allows_call_at(self, offset: int) -> bool:
@@ -43,6 +47,9 @@ class Candidates:
 
     def allows_fence_at(self, offset: int) -> bool:
         return offset >= self._no_call_before and offset >= self._no_fence_before
+
+    def allows_mention_at(self, offset: int) -> bool:
+        return offset >= self._no_mention_before and self._call.offer.is_known
 
     def bare(self, opener: CallOpener) -> Steps[None]:
         """Read calls that have no marker, or find that this is an ordinary answer."""
@@ -69,15 +76,14 @@ class Candidates:
         call.clear()
         scan.release()
 
-    def tentative(self, calls_end_output: Steps[bool], fenced: bool = False) -> Steps[bool]:
-        """Run steps that read quoted calls, which are real only if they end the output. Returns whether they were."""
+    def tentative(self, are_real: Steps[bool], fenced: bool = False) -> Steps[bool]:
+        """Run steps that read calls and say whether they are real. If they are not, they are text."""
         start = self._scan.offset
-        attempt = self._call.begin_tentative(
-            _QUOTE_ENDS if self._prose.is_quoted() else self._compiled.reasoning_closers
-        )
+        region_ends = _QUOTE_ENDS if self._prose.is_quoted() else self._compiled.reasoning_closers
+        attempt = self._call.begin_tentative(region_ends)
         self._first_end = 0
         try:
-            is_real = (yield from calls_end_output) and self._is_sound(attempt)
+            is_real = (yield from are_real) and self._is_sound(attempt)
         except Broken:
             is_real = False
         except Cut:
@@ -94,7 +100,7 @@ class Candidates:
         return is_real
 
     def _is_sound(self, attempt: Tentative) -> bool:
-        if self._scan.cut or self._call.made == attempt.made_before:
+        if self._call.made == attempt.made_before:
             return False
         return not any(isinstance(event, Problem) and event.kind == "unknown_tool" for event in attempt.events)
 
@@ -110,21 +116,98 @@ class Candidates:
         scan.rewind(self._first_end if self._first_end and self._prose.ticks else self._call.start)
         self._prose.write(scan.since(start))
 
-    def calls_to_the_end(self, fenced: bool) -> Steps[bool]:
+    def mention(self, mark: Mark) -> Steps[None]:
+        """Send the markers as text, if they stand around an unoffered word in a sentence. Otherwise consume nothing."""
         scan = self._scan
-        if fenced:
-            fence, _ = yield from scan.field(_TICKS_END, _LONGEST_FENCE_LINE)
-            if len(fence) < 3:
-                return False
-            yield from scan.field(_LANGUAGE_END, _LONGEST_FENCE_LINE)
-        while True:
-            mark = yield from scan.expect(self._compiled.block)
-            if not begins_block(mark):
-                break
+        start = scan.offset
+        attempt = self._call.begin_tentative((), is_mention=True)
+        try:
+            scan.take()
             yield from self._blocks.attempt(mark)
+            is_mention = _has_no_arguments(attempt) and (yield from scan.peek()) not in (NO_CHAR, "\n", "\r", "<")
+        except Broken:
+            is_mention = False
+        except Cut:
+            is_mention = _has_no_arguments(attempt)
+            if is_mention:
+                self._no_call_before = NEVER
+        self._call.discard(attempt)
+        self._blocks.forget_closer()
+        if is_mention:
+            self._prose.write(scan.since(start))
+        else:
+            self._no_mention_before = start + 1
+            scan.rewind(start)
+        scan.release()
+
+    # What makes tentative calls real
+
+    def calls_to_the_end(self, fenced: bool, in_sentence: bool, in_reasoning: bool) -> Steps[bool]:
+        """Quoted calls, and those in reasoning, are real if they end the output."""
+        scan = self._scan
+        start = scan.offset
+        if fenced and not (yield from self._fence_opens()):
+            return False
+        while begins_block(mark := (yield from scan.expect(self._compiled.block))):
+            is_unwrapped = isinstance(mark, CallOpener) and self._compiled.format.section is not None
+            yield from self._blocks.attempt(mark)
+            if is_unwrapped and in_sentence and self._blocks.owes_closer:
+                return False
             self._first_end = self._first_end or self._call.start
+        if not (in_reasoning and (yield from scan.expect(self._compiled.reasoning_end)) is REASONING_END):
+            return (yield from self._output_ends(fenced))
+        return (yield from self._output_ends(fenced)) and self._fit(
+            "the calls were written inside the reasoning", start
+        )
+
+    def closed_by_wrapper(self, opener: Mark) -> Steps[bool]:
+        """Calls without their wrapper, in the middle of a line, are real if its closer follows."""
+        self._scan.take()
+        yield from self._blocks.attempt(opener)
+        return not self._blocks.owes_closer
+
+    def unmarked_calls(self, is_whole_answer: bool, fenced: bool) -> Steps[bool]:
+        """Calls in JSON with no opener are real if a closer follows, or if they are all of the answer."""
+        scan = self._scan
+        start = scan.offset
+        if fenced and not (yield from self._fence_opens()):
+            return False
+        style = self._compiled.json_style()
+        self._call.open(bare=True)
+        yield from style.reader.read(self._call)
+        mark = yield from scan.expect(self._compiled.closers)
+        if mark is OTHER or mark is END or fenced:
+            scan.back()
+            is_real = is_whole_answer and (yield from self._output_ends(fenced))
+        else:
+            yield from style.delimiters.wait_past_closers(scan)
+            is_real = True
+        return is_real and self._fit("the call's opening tag was missing", start)
+
+    def _fence_opens(self) -> Steps[bool]:
+        fence, _ = yield from self._scan.field(_TICKS_END, _LONGEST_FENCE_LINE)
+        if len(fence) < 3:
+            return False
+        yield from self._scan.field(_LANGUAGE_END, _LONGEST_FENCE_LINE)
+        return True
+
+    def _output_ends(self, fenced: bool) -> Steps[bool]:
+        scan = self._scan
         if fenced:
             yield from scan.field(_TICKS_END, _LONGEST_FENCE_LINE)
         if (yield from scan.expect(self._compiled.answer_end)) is not ANSWER_END:
             scan.back()
         return (yield from self._prose.only_stop_tokens_remain())
+
+    def _fit(self, mistake: str, start: int) -> bool:
+        """Whether the tentative calls fit their tools, as those of a slip must. If so, the slip is reported."""
+        call = self._call
+        made = collect(call.tentative.events if call.tentative else ()).tool_calls
+        if not all(keys_fit(each.name, each.arguments, call.offer) for each in made):
+            return False
+        call.report_after_call(mistake, self._scan.since(start))
+        return True
+
+
+def _has_no_arguments(attempt: Tentative) -> bool:
+    return [call.arguments for call in collect(attempt.events).tool_calls] == ["{}"]

@@ -3,50 +3,28 @@
 import re
 from typing import Final
 
-from unbraid.declaration import BodyCall, CallSyntax, Format, JsonCall, PythonCall
+from unbraid.declaration import BodyCall, Format
 from unbraid.declaration.markers import WHITESPACE, any_of, may_be_absent, stripped_spellings, written
 from unbraid.declaration.properties import is_bare
 from unbraid.engine.rules.prompt import PromptPatterns
 from unbraid.engine.rules.prose import STOP, TICKS
 from unbraid.engine.rules.routes import Routes
+from unbraid.engine.rules.styles import CallStyle, json_call
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import Mark
-from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
+from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
 
 SECTION: Final = Mark("a section's opener")
 SECTION_END: Final = Mark("a section's closer")
 REASONING_END: Final = Mark("a reasoning closer")
 ANSWER: Final = Mark("an answer's opener")
 ANSWER_END: Final = Mark("an answer's closer")
+UNMARKED: Final = Mark("what may be a JSON call without its opener")
 QUOTE: Final = Mark("a quote in a JSON answer")
 ESCAPE: Final = Mark("a backslash in a JSON answer")
 
-
-class CallStyle:
-    """One way of writing a call."""
-
-    def __init__(self, format: Format, syntax: CallSyntax) -> None:
-        delimiters = Delimiters(format, syntax)
-        self.is_json = isinstance(syntax, JsonCall)
-        self.closer = MarkerSet((CLOSE, delimiters.closers)) if delimiters.closers else None
-        self.reader = _reader(syntax, delimiters)
-
-
-def _reader(syntax: CallSyntax, delimiters: Delimiters) -> Reader:
-    # Each syntax compiles its patterns when it is imported, and a process seldom needs more than one.
-    if isinstance(syntax, JsonCall):
-        from unbraid.engine.syntax.json_call import JsonCallReader
-
-        return JsonCallReader(syntax, delimiters)
-    if isinstance(syntax, PythonCall):
-        from unbraid.engine.syntax.python_call import PythonCallReader
-
-        return PythonCallReader(syntax, delimiters)
-    from unbraid.engine.syntax.named import NamedCallReader, arguments_reader
-
-    if isinstance(syntax, BodyCall):
-        return arguments_reader(syntax.arguments, delimiters)
-    return NamedCallReader(syntax, delimiters)
+_HERMES_OPENER: Final = "<tool_call>"
+"""So many models have learned JSON after this tag that they write it there in any format, and without the tag too."""
 
 
 class CallOpener(Mark):
@@ -89,7 +67,7 @@ class CompiledFormat:
         self.json_string_end = MarkerSet((QUOTE, '"'), (ESCAPE, "\\"), (BOUNDARY, "\n"), self._stop)
         self.routes = Routes(format, format.messages) if format.messages else None
         self._prompt_patterns: PromptPatterns | None = None
-        self._in_text: dict[tuple[ReasoningOpener | None, bool, bool], MarkerSet] = {}
+        self._in_text: dict[tuple[ReasoningOpener | None, bool, bool, bool], MarkerSet] = {}
         self._compile_blocks()
         self._compile_answer()
         self._compile_reasoning()
@@ -118,10 +96,22 @@ class CompiledFormat:
             self._block_openers = sections + marked if section.optional else sections
         self.has_bare_calls = any(opener.bare for opener in openers.values())
         self.section_holds_one_call = section is not None and section.each
+        outermost = section.open if section else getattr(format.calls[0], "open", "")
+        self.has_unmarked_calls = next(iter(stripped_spellings(outermost)), "") == _HERMES_OPENER
+        self.closers = MarkerSet(*self._closers)
+        self._json_style: CallStyle | None = None
         self.block = MarkerSet(*self._block_openers)
         self.in_section = MarkerSet(*calls, section_end, *sections, turn_over)
         self.stray_end = MarkerSet(*marked, *self._closers, *sections, turn_over)
         self.broken_end = MarkerSet(*(calls if self.has_bare_calls else marked), *self._closers, *sections, turn_over)
+
+    def json_style(self) -> CallStyle:
+        """A call in JSON, as a slip: in a section that should hold other calls, or with no opener at all."""
+        if self._json_style is None:
+            self._json_style = CallStyle(
+                self.format, json_call(self.format.section.close if self.format.section else "")
+            )
+        return self._json_style
 
     def _call_openers(self) -> dict[str, CallOpener]:
         openers: dict[str, CallOpener] = {}
@@ -154,6 +144,7 @@ class CompiledFormat:
         ]
         message_end = format.messages.end if format.messages else ()
         self.reasoning_closers = stripped_spellings(*(tags.close for tags in format.reasoning), message_end)
+        self.reasoning_end = MarkerSet((REASONING_END, stripped_spellings(*(tags.close for tags in format.reasoning))))
         self.left_open_by: dict[str, ReasoningOpener | None] = {}
         """By the spelling of a reasoning marker, the pair that is open after it."""
         for pair in self._pairs:
@@ -162,9 +153,11 @@ class CompiledFormat:
         for marker in self._answer_openers:
             self.left_open_by.pop(marker, None)
 
-    def in_text(self, open_pair: ReasoningOpener | None, calls_possible: bool, after_call: bool) -> MarkerSet:
+    def in_text(
+        self, open_pair: ReasoningOpener | None, calls_possible: bool, unmarked: bool, after_call: bool
+    ) -> MarkerSet:
         """What can end a stretch of text."""
-        key = open_pair, calls_possible, after_call
+        key = open_pair, calls_possible, unmarked, after_call
         markers = self._in_text.get(key)
         if markers is None:
             entries = [*self._block_openers] if calls_possible else []
@@ -173,6 +166,7 @@ class CompiledFormat:
                 entries += (REASONING_END, open_pair.closers), (open_pair, open_pair.openers)
             else:
                 entries += (ANSWER, self._answer_openers), (ANSWER_END, self.answer_closers)
+                entries.append((UNMARKED, ('{ "name"', '{ "arguments"') if unmarked else ()))
                 for pair in self._pairs:
                     entries += (pair, pair.openers), (REASONING_END, pair.closers)
             if after_call:

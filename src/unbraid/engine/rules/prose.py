@@ -37,6 +37,8 @@ class Prose:
         self.channel = channel
         self.has_text = False
         self.line_is_blank = True
+        self.last_space = ""
+        """The whitespace character in which the text ends, if it ends in one."""
         self.ticks = 0
         """The length of the run that opened inline code on this line."""
         self._opening: _Fence | None = None  # that run, if it opens a fence when the line ends
@@ -44,6 +46,13 @@ class Prose:
 
     def is_quoted(self) -> bool:
         return self.ticks > 0 or self._fence is not None
+
+    def is_in_line(self) -> bool:
+        """Whether text, and not markup or a line's start, stands before here."""
+        return not (self.line_is_blank or self.channel.blank)
+
+    def is_in_sentence(self) -> bool:
+        return self.last_space == " " and self.is_in_line()
 
     def read(self, markers: MarkerSet, wants_fence: Callable[[], bool] | None = None) -> Steps[Mark]:
         """Stream text up to the next marker that is not a backtick or a stop token. The marker stays."""
@@ -58,6 +67,7 @@ class Prose:
                 yield path
                 if isinstance(path, ProsePath):
                     self.line_is_blank = path.line_is_blank
+                    self.last_space = path.last_space
             elif mark is TICK:
                 if wants_fence and self.line_is_blank and not self.is_quoted() and wants_fence():
                     return FENCE
@@ -78,7 +88,7 @@ class Prose:
             return None
         wake = markers.wake | {"\n"} if self.ticks else markers.wake
         passes_words = markers.passes_words and not self.ticks
-        return ProsePath(channel.event, wake, passes_words, channel.lend_gap(), self.line_is_blank)
+        return ProsePath(channel.event, wake, passes_words, channel.lend_gap(), self.line_is_blank, self.last_space)
 
     def only_stop_tokens_remain(self) -> Steps[bool]:
         mark = STOP
@@ -88,6 +98,9 @@ class Prose:
 
     def write(self, text: str) -> None:
         """Send text that ends where the scanner stands."""
+        if not text:
+            return
+        self.last_space = text[-1] if text[-1] in WHITESPACE else ""
         if not self.has_text:
             self.has_text = bool(text.strip(WHITESPACE))
         if "\n" in text:
@@ -104,6 +117,8 @@ class Prose:
 
     def write_unread(self, channel: Channel, text: str) -> None:
         """Send text in which no quoting counts, such as that of a broken call."""
+        if text:
+            self.last_space = text[-1] if text[-1] in WHITESPACE else ""
         self.line_is_blank = False
         self.has_text = True
         text = self._scan.without_prompt(text)

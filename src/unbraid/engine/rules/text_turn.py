@@ -4,7 +4,15 @@ from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.rules.blocks import begins_block
-from unbraid.engine.rules.compiled import ANSWER, ANSWER_END, REASONING_END, CallOpener, CompiledFormat, ReasoningOpener
+from unbraid.engine.rules.compiled import (
+    ANSWER,
+    ANSWER_END,
+    REASONING_END,
+    UNMARKED,
+    CallOpener,
+    CompiledFormat,
+    ReasoningOpener,
+)
 from unbraid.engine.rules.json_answer import pass_json
 from unbraid.engine.rules.prose import FENCE, STOP, TICK
 from unbraid.engine.rules.turn import Options, Turn
@@ -47,9 +55,10 @@ class TextTurn(Turn):
     def read(self) -> Steps[None]:
         compiled = self._compiled
         allows_calls = self.call.offer.allows_calls
-        wants_fence = self._fence_may_hold_calls if compiled.has_bare_calls and allows_calls else None
+        unmarked = compiled.has_unmarked_calls and allows_calls and self.call.offer.is_known
+        wants_fence = self._fence_may_hold_calls if unmarked or (compiled.has_bare_calls and allows_calls) else None
         while True:
-            markers = compiled.in_text(self._open_pair, allows_calls, self.call.made > 0)
+            markers = compiled.in_text(self._open_pair, allows_calls, unmarked, self.call.made > 0)
             if self._constrained_answer and self._open_pair is None and (yield from self._answer_begins(markers)):
                 yield from self._answer_as_data()
                 return
@@ -67,8 +76,10 @@ class TextTurn(Turn):
                 self._open_answer()
             elif mark is ANSWER_END:
                 yield from self._close_answer()
-            elif mark is FENCE:
+            elif mark is FENCE and compiled.has_bare_calls:
                 yield from self._tentative_calls(fenced=True)
+            elif mark is FENCE or mark is UNMARKED:
+                yield from self._unmarked_calls(fenced=mark is FENCE)
             else:
                 self._late_closer(mark)
 
@@ -80,7 +91,7 @@ class TextTurn(Turn):
         was_tried = isinstance(mark, CallOpener) and not self._candidates.allows_call_at(self.scan.offset)
         self.scan.rewind(start)
         self.scan.release()
-        return mark is OTHER or mark is TICK or mark is STOP or was_tried
+        return mark is OTHER or mark is TICK or mark is STOP or mark is UNMARKED or was_tried
 
     def _calls(self, mark: Mark) -> Steps[None]:
         candidates = self._candidates
@@ -94,6 +105,12 @@ class TextTurn(Turn):
             return pass_json(self.scan, self._prose, self._compiled.json_string_end)
         if not candidates.allows_call_at(offset):
             return self._as_text()
+        if isinstance(mark, CallOpener) and self._compiled.format.section is not None and self._prose.is_in_line():
+            if not candidates.allows_tentative_at(offset):
+                return self._as_text()
+            return self._calls_in_text(candidates.closed_by_wrapper(mark))
+        if self._prose.is_in_sentence() and candidates.allows_mention_at(offset):
+            return candidates.mention(mark)
         self.call.settle()
         self.scan.take()
         return self._blocks.read(self._blocks.attempt(mark))
@@ -103,10 +120,23 @@ class TextTurn(Turn):
         yield from ()
 
     def _tentative_calls(self, fenced: bool) -> Steps[None]:
-        are_real = yield from self._candidates.tentative(self._candidates.calls_to_the_end(fenced), fenced)
-        if are_real:
-            self._prose.channel.markup(trims=True)
+        prose = self._prose
+        in_sentence = prose.is_in_sentence() or (prose.is_quoted() and prose.is_in_line())
+        in_reasoning = self._open_pair is not None and not prose.is_quoted()
+        are_real = self._candidates.calls_to_the_end(fenced, in_sentence, in_reasoning)
+        if (yield from self._candidates.tentative(are_real, fenced)):
+            prose.channel.markup(trims=True)
             self._open_pair = None
+
+    def _unmarked_calls(self, fenced: bool) -> Steps[None]:
+        if not fenced and (self._prose.is_quoted() or not self._candidates.allows_tentative_at(self.scan.offset)):
+            return self._as_text()
+        is_whole_answer = not (self._prose.has_text or self.call.made)
+        return self._calls_in_text(self._candidates.unmarked_calls(is_whole_answer, fenced), fenced)
+
+    def _calls_in_text(self, are_real: Steps[bool], fenced: bool = False) -> Steps[None]:
+        if (yield from self._candidates.tentative(are_real, fenced)):
+            self.call.note_markup()
 
     def _fence_may_hold_calls(self) -> bool:
         if self._open_pair is not None or not self._candidates.allows_fence_at(self.scan.offset):
@@ -139,6 +169,8 @@ class TextTurn(Turn):
         if was_open:
             # Backticks that are never closed must not swallow the answer, so being after them is not enough.
             is_text = prose.ticks > 0 and (yield from self.scan.peek()) == "`"
+        elif self._has_reasoned and prose.is_in_sentence() and not is_text:
+            is_text = (yield from self.scan.peek()) == " "
         if is_text:
             prose.write(marker)
             return

@@ -64,18 +64,23 @@ class ProsePath(FastPath):
         passes_words: bool,
         gap: list[str] | None,
         line_is_blank: bool,
+        last_space: str,
     ) -> None:
         self.event = event
         self.wake = wake
         self._passes_words = passes_words
         self._gap = gap
         self.line_is_blank = line_is_blank
-        self.in_line = not (gap or line_is_blank)
-        """The text ends in a line that has begun, and none is held. A chunk that ends so too is its own event."""
+        self.last_space = last_space
+        """The whitespace character in which the text ends, if it ends in one."""
+        self.in_line = not (last_space or gap or line_is_blank)
+        """The text ends in a word or a sign. A chunk that ends so too is its own event."""
         self.word_event = event if self.in_line and passes_words else None
         """`event`, while `in_line` is true and no word or punctuation mark has a character of `wake`."""
 
     def pass_on(self, chunk: str) -> str:
+        if not chunk:
+            return chunk
         gap = self._gap
         words = chunk.rstrip(WHITESPACE)
         trailing = chunk[len(words) :]
@@ -87,7 +92,8 @@ class ProsePath(FastPath):
                 gap.clear()
             if trailing:
                 gap.append(trailing)
-        self.in_line = not (gap or self.line_is_blank)
+        self.last_space = trailing[-1:]
+        self.in_line = not trailing
         self.word_event = self.event if self.in_line and self._passes_words else None
         return chunk
 

@@ -20,6 +20,10 @@ class CallStream:
         """Set once the call has started to stream."""
         self.out: list[str] = []
         """JSON that has not yet been sent. Readers append to it."""
+        self.sent: list[str] = []
+        """JSON that has been sent, kept until the call ends."""
+        self.is_held = False
+        """Nothing more is sent for now, because what is being read may prove to mean something else."""
 
     def flush(self) -> int:
         """Send what may be sent. Returns the offset past which a call that is still held is to start streaming."""
@@ -39,6 +43,7 @@ class Feeder:
         # While it waits in markup or arguments:
         self._state: FastState | None = None
         self._passed: list[str] = []
+        self._sink = call.sent  # where the path's JSON is kept
         self._room = 0  # how many more characters the path may take
         self._index: int | None = None  # of the call that the path streams to
 
@@ -62,9 +67,9 @@ class Feeder:
             self._room = room
             if not delta:
                 return []
+            self._sink.append(delta)
             if self._index is not None:
                 return [CallArguments(self._index, delta)]
-            self._scan.json_sink.append(delta)
             return []
         prose = self._prose
         if prose is not None and prose.wake.isdisjoint(delta):
@@ -101,7 +106,8 @@ class Feeder:
         held_until = call.flush()
         if isinstance(path, MarkupPath):
             self._state, self._room = scan.enter_fast_path(path, held_until)
-            self._index = call.index if scan.json_sink is call.out else None
+            self._index = call.index if scan.json_sink is call.out and not call.is_held else None
+            self._sink = scan.json_sink if self._index is None else call.sent
         elif isinstance(path, ProsePath):
             self._prose = path
             self._word_event = path.word_event

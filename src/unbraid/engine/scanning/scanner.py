@@ -70,6 +70,7 @@ class Scanner:
         self._kept: list[str] = []  # the text just before the buffer, while `_keeping`
         self._keeping = False
         self._no_leap_before = 0
+        self._searched_in_vain = 0
         self._wakes = 0
         self._revisited = 0
         self.ended = ended
@@ -344,6 +345,12 @@ class Scanner:
         self._pos = found.end()
         return found[0]
 
+    def take_some(self, most: int) -> str:
+        """Consume what has come, but at most so many characters."""
+        start = self._pos
+        self._pos = min(start + most, self._end)
+        return self._buffer[start : self._pos]
+
     def move(self, characters: int) -> None:
         """Consume characters that have been looked at, or give back some of this chunk."""
         self._pos += characters
@@ -373,6 +380,19 @@ class Scanner:
     @property
     def ceiling(self) -> int:
         return self._ceiling
+
+    def previous_char(self) -> str:
+        """The character before here, if it is remembered."""
+        if self._pos:
+            return self._buffer[self._pos - 1]
+        return self._kept[-1][-1:] if self._kept else NO_CHAR
+
+    def note_vain_search(self, reached: int) -> None:
+        """A reader has looked far ahead for something that was not there. To stay linear, none does so again."""
+        self._searched_in_vain = max(reached, self._searched_in_vain)
+
+    def may_search(self) -> bool:
+        return self._base + self._pos >= self._searched_in_vain
 
     def in_prompt(self) -> bool:
         return self._origin == NEVER
@@ -411,7 +431,7 @@ class Scanner:
     def rewind(self, offset: int) -> None:
         """Go to a remembered offset."""
         self._revisit(offset)
-        self._pos = offset - self._base
+        self._edge = self._pos = offset - self._base
 
     def _revisit(self, offset: int) -> None:
         """Bring the text from an offset on back into the buffer."""

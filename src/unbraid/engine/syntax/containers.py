@@ -110,7 +110,7 @@ class ContainerReader:
 
     def _rest_of_string(self, string: String) -> Steps[None] | None:
         if not string.advance(self.scan, self.out, self.repairs):
-            return self.wait()
+            return string.detour(self.scan, self.out) or self.wait()
         self.out.append('"')
         self.string = None
         return None

@@ -1,17 +1,17 @@
 """The markup around a call, as its reader needs to know it."""
 
-import re
 from typing import Final
 
 from unbraid.declaration import BodyCall, CallSyntax, Format
-from unbraid.declaration.markers import any_of, stripped_spellings
+from unbraid.declaration.markers import stripped_spellings
 from unbraid.engine.output.calls import CallBuilder
-from unbraid.engine.scanning.markers import MarkerSet
-from unbraid.engine.scanning.marks import OTHER, Mark
-from unbraid.engine.scanning.scanner import Broken, Steps
+from unbraid.engine.scanning.markers import Entry, MarkerSet
+from unbraid.engine.scanning.marks import Mark
+from unbraid.engine.scanning.scanner import Scanner, Steps
 
 CLOSE: Final = Mark("the call's own closer")
 BOUNDARY: Final = Mark("markup that cannot be inside a call, and so shows that the call is over")
+_STOP_TOKEN: Final = Mark("a stop token")
 
 MISSING_CLOSER: Final = "the call's closing tag was missing"
 KEY_TOO_LONG: Final = "an argument's name is longer than the limit"
@@ -38,24 +38,26 @@ class Delimiters:
         self.wrapped_calls = tuple(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers)
         self.next_calls = self.call_openers + self.wrapped_calls
         """What certainly begins another call. A section's opener alone does not: other formats use the same tags."""
+        self.next_call = MarkerSet((BOUNDARY, self.next_calls))
         self.call_end = MarkerSet((CLOSE, self.closers), (BOUNDARY, self.boundaries))
+        stop_tokens = stripped_spellings(format.stop)
+        self._only_stop_tokens = [token for token in stop_tokens if token not in self.outer_closers]
+        self._stop_tokens = MarkerSet((_STOP_TOKEN, stop_tokens))
+        self._closing_markup = MarkerSet((BOUNDARY, (*self.closers, *self.outer_closers, *stop_tokens, "]")))
 
-    def end_call(self, call: CallBuilder, mark: Mark) -> bool:
-        """End a call whose arguments have no end of their own, at the mark that `expect` found after them."""
-        if mark is OTHER:
-            raise Broken("expected an argument or the call's closing tag")
-        if mark is not CLOSE:
-            call.scan.back()
-            if self.closers:
-                call.repairs.note(MISSING_CLOSER)
-        call.end()
-        return False
+    def markup_follows(self, scan: Scanner, markers: MarkerSet) -> Steps[Mark]:
+        """Like `expect`, for a set that `followers` has made. A stop token is markup only at the output's end."""
+        mark = yield from scan.expect(markers)
+        while mark is _STOP_TOKEN:
+            mark = yield from scan.expect(self._stop_tokens)
+        return mark
 
-    def check_quoted_value(self, call: CallBuilder, start: int, end: int) -> None:
-        """A draft that breaks off in a raw value would run on into the next real call, and end with it."""
-        if call.tentative is None:
-            return
-        text = call.scan.since(start)[: end - start]
-        region_end = re.search(any_of(call.tentative.region_ends), text)
-        if region_end and re.search(any_of(self.call_openers), text[region_end.end() :]):
-            raise Broken("a value runs on into another call")
+    def followers(self, *entries: Entry) -> MarkerSet:
+        return MarkerSet((_STOP_TOKEN, self._only_stop_tokens), *entries)
+
+    def wait_past_closers(self, scan: Scanner) -> Steps[None]:
+        """Raise `Cut` if nothing but closing markup stands between here and a cut. No guess is made there."""
+        start = scan.offset
+        while (yield from scan.expect(self._closing_markup)) is BOUNDARY:
+            pass
+        scan.rewind(start)

@@ -30,14 +30,15 @@ class EscapedPath(MarkupPath):
 
 
 class RawPath(MarkupPath):
-    """Up to the next marker, holding a final one of `newlines`. From the marker on, `ending` takes over."""
+    """Up to the next marker, holding a final one of `tails`. From the marker on, `ending` takes over."""
 
     def __init__(
-        self, markers: MarkerSet, newlines: tuple[str, ...], to_json: Callable[[str], str], ending: MarkupPath | None
+        self, markers: MarkerSet, tails: tuple[str, ...], to_json: Callable[[str], str], ending: MarkupPath | None
     ) -> None:
-        super().__init__(markers.sole_wake)
+        # Every chunk has the empty marker, so none is passed on unseen if a plain one could be the tail.
+        super().__init__("" if any(tail.isprintable() for tail in tails) else markers.sole_wake)
         self._markers = markers
-        self._newlines = newlines
+        self._tails = tails
         self._to_json = to_json
         self._ending = ending
 
@@ -46,15 +47,15 @@ class RawPath(MarkupPath):
         if marker and marker.lastindex:
             return None if self._ending is None else self._ending.follow(text)
         taken = text[: marker.start()] if marker else text
-        taken = taken.removesuffix(final_newline(taken, self._newlines))
+        taken = taken.removesuffix(final_tail(taken, self._tails))
         return self._to_json(taken), taken, self.holding(text[len(taken) :])
 
 
 shared_raw_path: Final = functools.lru_cache(maxsize=256)(RawPath)
 
 
-def final_newline(text: str, newlines: tuple[str, ...]) -> str:
-    for newline in newlines:
-        if text.endswith(newline):
-            return newline
+def final_tail(text: str, tails: tuple[str, ...]) -> str:
+    for tail in tails:
+        if text.endswith(tail):
+            return tail
     return ""

@@ -3,7 +3,8 @@
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.marks import OTHER
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Scanner, Steps
-from unbraid.engine.syntax.delimiters import Delimiters, Reader
+from unbraid.engine.syntax.call_end import check_unclosed, end_call
+from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.json_strings import JSON_STRING, decode
 from unbraid.engine.syntax.json_values import JSON, read_json_word
 from unbraid.engine.syntax.literals import unexpected
@@ -14,18 +15,20 @@ class JsonArguments(Reader):
     """A JSON object after a name. The call is whole where the object ends."""
 
     def __init__(self, delimiters: Delimiters) -> None:
-        self._call_end = delimiters.call_end
+        self._delimiters = delimiters
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
-        mark = yield from scan.expect(self._call_end)
+        mark = yield from scan.expect(self._delimiters.call_end)
         if mark is OTHER:
             first = yield from scan.char()
             yield from read_arguments(call, first)
         else:
             scan.back()
             call.out.append("{")
-        call.end()
+            if mark is not CLOSE:
+                yield from check_unclosed(call, self._delimiters, has_arguments=False)
+        yield from end_call(call, self._delimiters)
         return True
 
 

@@ -6,6 +6,7 @@ from unbraid.engine.output.calls import NOT_OFFERED, CallBuilder
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.marks import OTHER
 from unbraid.engine.scanning.scanner import BLANK, Broken, Cut, Steps
+from unbraid.engine.syntax.call_end import end_call
 from unbraid.engine.syntax.delimiters import Delimiters, Reader
 from unbraid.engine.syntax.literals import unexpected
 
@@ -15,6 +16,7 @@ _UNCLOSED_LIST: Final = "the list of calls was not closed"
 
 class ListedCalls(Reader):
     def __init__(self, delimiters: Delimiters) -> None:
+        self._delimiters = delimiters
         self._has_closer = bool(delimiters.closers)
         self._after_calls = delimiters.call_end
 
@@ -54,7 +56,7 @@ class ListedCalls(Reader):
                 if rest_is_text and in_brackets and call.made > made_before:
                     call.report_after_call(_UNCLOSED_LIST)
                 raise
-            call.end()
+            yield from end_call(call, self._delimiters)
             char = yield from scan.char(self.reopening())
             separated = char in (",", ";")
             if separated:

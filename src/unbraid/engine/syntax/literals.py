@@ -53,6 +53,10 @@ class String:
         """Append as much of the text as has come, as JSON. Returns whether the closing quote has been consumed."""
         raise NotImplementedError
 
+    def detour(self, scan: Scanner, out: list[str]) -> Steps[None] | None:
+        """Steps that have to run where `advance` has stopped, if it has not merely come to the end of the chunk."""
+        return None
+
     def read(self, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         while not self.advance(scan, out, repairs):
             scan.send_json_to(out)

@@ -5,17 +5,19 @@ from typing import Final
 
 from unbraid.declaration import Arguments, Json, NamedCall, Nested, Tagged
 from unbraid.declaration.markers import WHITESPACE, may_be_absent, stripped_spellings
-from unbraid.engine.output.calls import NAME_TOO_LONG, CallBuilder
+from unbraid.engine.output.calls import GUESSED_NAME, NAME_TOO_LONG, CallBuilder
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Steps
 from unbraid.engine.scanning.usual_markup import usual_markup, word
+from unbraid.engine.syntax.call_end import end_call
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.entities import decode_attribute
 from unbraid.engine.syntax.json_arguments import JsonArguments
 from unbraid.engine.syntax.nested import NestedArguments
 from unbraid.engine.syntax.quoted import QuotedArguments
 from unbraid.engine.syntax.tagged import TaggedArguments
+from unbraid.tools.guessing import tools_in_id, tools_named
 
 _NAME_END: Final = Mark("the name's end")
 _LABEL: Final = Mark("a label's opener")
@@ -46,10 +48,11 @@ def _first_tags(syntax: Arguments) -> tuple[str, ...]:
 
 
 class NamedCallReader(Reader):
-    def __init__(self, syntax: NamedCall, delimiters: Delimiters) -> None:
+    def __init__(self, syntax: NamedCall, delimiters: Delimiters, arguments: Reader | None = None) -> None:
         label = syntax.label
         self._syntax = syntax
-        self._arguments = arguments_reader(syntax.arguments, delimiters, syntax.escaped_names)
+        self._delimiters = delimiters
+        self._arguments = arguments or arguments_reader(syntax.arguments, delimiters, syntax.escaped_names)
         self._counter = label.open if label and label.kind == "counter" else ""
         self._name_end_is_optional = may_be_absent(syntax.name_end)
         self._slack = len(syntax.name_prefix) + (_ROOM_FOR_COUNTER if self._counter else 0)
@@ -71,7 +74,7 @@ class NamedCallReader(Reader):
             self._set_name(call, usual[1], "", delimited=True)
         elif (yield from self._read_header(call)) is _SELF_CLOSE:
             call.out.append("{")
-            call.end()
+            yield from end_call(call, self._delimiters)
             return False
         return (yield from self._arguments.read(call))
 
@@ -84,6 +87,8 @@ class NamedCallReader(Reader):
             text, mark = yield from self._read_word(call)
             if label.kind == "id":
                 id = text
+            elif not text.isdecimal():
+                call.repairs.note("the call's number was no number, and was left out")
         if mark is not _NAME_END and mark is not _SELF_CLOSE:
             call.scan.back()
             may_end_here = mark is CLOSE or (self._name_end_is_optional and mark is not OTHER and mark is not _LABEL)
@@ -119,9 +124,13 @@ class NamedCallReader(Reader):
         name = header.removeprefix(syntax.name_prefix)
         if self._counter:
             stem, found, number = name.rpartition(self._counter)
-            if found and number.isdecimal():
+            if found and number.isdecimal() and stem:
                 name = stem
                 id = header
+            elif call.offer.lacks(name) and (meant := tools_in_id(header, syntax.name_prefix, call.offer)):
+                call.set_id(f"{syntax.name_prefix}{GUESSED_NAME}{self._counter}{call.started}")
+                call.guess_name(meant, name if delimited and _is_plain_name(name) else "")
+                return
             elif name.isdecimal():
                 raise Broken("the call has a number but no name")
             else:
@@ -129,7 +138,14 @@ class NamedCallReader(Reader):
         is_plausible = delimited and _looks_like_name(name) is not None
         if syntax.escaped_names:
             name = decode_attribute(name)
-        if not is_plausible and not call.offer.has(name):
-            raise Broken("expected a tool's name")
         call.set_id(id)
-        call.set_name(name)
+        if is_plausible or call.offer.has(name):
+            call.set_name(name)
+        elif meant := tools_named(name, call.offer):
+            call.guess_name(meant, "")
+        else:
+            raise Broken("expected a tool's name")
+
+
+def _is_plain_name(name: str) -> bool:
+    return _looks_like_name(name) is not None and not name.isdecimal()

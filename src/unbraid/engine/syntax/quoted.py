@@ -1,30 +1,37 @@
 """`{s:<|"|>x<|"|>,n:2}`: bare keys, and raw strings between quote tokens."""
 
+import re
 from json.encoder import encode_basestring
 from typing import Final
 
 from unbraid.declaration import Quoted
-from unbraid.declaration.markers import WHITESPACE, stripped_spellings
+from unbraid.declaration.markers import WHITESPACE, any_of, stripped_spellings
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.repairs import Repairs
-from unbraid.engine.scanning.markers import MarkerSet
+from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import END, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
 from unbraid.engine.scanning.usual_markup import usual_markup, word
+from unbraid.engine.syntax.call_end import end_at, end_call
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.fast_strings import RawPath
 from unbraid.engine.syntax.json_values import read_json_word
 from unbraid.engine.syntax.literals import NEVER_ENDS, UNDECIDED, Literals, String, escape
 from unbraid.engine.syntax.values import read_object
+from unbraid.tools.conforming import AGAINST_SCHEMA, conformed
+from unbraid.tools.json_text import members_of
 
 _QUOTE: Final = Mark("the quote token")
+_CALL: Final = Mark("a call's opener, in a string")
+_is_key: Final = re.compile(r"[\w.\-]+\s*[:=]\s*").fullmatch
 _COLON: Final = Mark("a colon")
 
 
 class QuotedArguments(Reader):
-    def __init__(self, syntax: Quoted, delimiters: Delimiters) -> None:
+    def __init__(self, syntax: Quoted, delimiters: Delimiters, holds_quotes: bool = False) -> None:
         self._delimiters = delimiters
-        self._literals = _QuotedLiterals(syntax.quote.strip(WHITESPACE), delimiters)
+        kind = _LiteralsWithInnerQuotes if holds_quotes else _QuotedLiterals
+        self._literals = kind(syntax.quote.strip(WHITESPACE), delimiters)
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
@@ -34,10 +41,24 @@ class QuotedArguments(Reader):
         else:
             scan.back()
             call.out.append("{")
+        if has_object and call.offer.has(call.name):
+            _conform(call)
         if has_object and not self._delimiters.closers:
-            return self._delimiters.end_call(call, CLOSE)
+            yield from end_call(call, self._delimiters)
+            return False
         mark = yield from scan.expect(self._delimiters.call_end)
-        return self._delimiters.end_call(call, mark)
+        return (yield from end_at(call, self._delimiters, mark, has_object))
+
+
+def _conform(call: CallBuilder) -> None:
+    """Only the quote token makes a string, and models leave it out around digits, or put it around a number."""
+    written = call.arguments()
+    if "\"'" in written and any(call.schema().declares(key[1:-1]) for key, _ in members_of(written) if key[:1] == "'"):
+        raise Broken("an argument's name was written in quotes")
+    arguments = conformed(written, call.schema())
+    if arguments != written:
+        call.repairs.note(AGAINST_SCHEMA)
+        call.replace(call.name, arguments)
 
 
 class _QuotedLiterals(Literals):
@@ -46,7 +67,7 @@ class _QuotedLiterals(Literals):
         self._quote = MarkerSet((_QUOTE, stripped_spellings(quote)))
         not_in_key = (*',{}"\n', quote, *delimiters.closers, *delimiters.boundaries)
         self._key_end = MarkerSet((_COLON, ":"), (BOUNDARY, not_in_key))
-        self._string = _QuotedString(self._quote)
+        self._string = _QuotedString(quote, delimiters)
         self.usual_key = usual_markup(word(self._key_end.wake), self._key_end.step(_COLON))
 
     def open_string(self, char: str, scan: Scanner) -> String | None:
@@ -70,20 +91,94 @@ class _QuotedLiterals(Literals):
         out.append(encode_basestring(key.rstrip(WHITESPACE)))
 
 
+class _LiteralsWithInnerQuotes(_QuotedLiterals):
+    """For recovery: a quote token that nothing valid follows opens a string inside the string."""
+
+    def __init__(self, quote: str, delimiters: Delimiters) -> None:
+        super().__init__(quote, delimiters)
+        self._next_call = re.compile(rf"(?:{any_of(delimiters.closers)})\s*(?:{any_of(delimiters.call_openers)})")
+
+    def open_string(self, char: str, scan: Scanner) -> String | None:
+        return None
+
+    def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
+        if char not in self.quotes:
+            yield from read_json_word(scan, out, Repairs())
+            return
+        scan.back()
+        if (yield from scan.expect(self._quote)) is not _QUOTE:
+            raise Broken("expected a value")
+        start = scan.offset
+        while True:
+            yield from self._up_to_quote(scan)
+            end = scan.offset
+            scan.take()
+            if (yield from scan.skip_whitespace()) in (",", "}", "]"):
+                out.append(encode_basestring(scan.since(start)[: end - start]))
+                return
+            inner = yield from self._up_to_quote(scan)
+            if _is_key(inner) or self._next_call.search(inner):
+                raise Broken("the string ended before")
+            scan.take()
+
+    def _up_to_quote(self, scan: Scanner) -> Steps[str]:
+        text, mark = yield from scan.field(self._quote, scan.ceiling)
+        if mark is not _QUOTE:
+            raise Broken(NEVER_ENDS)
+        return text
+
+
 class _QuotedString(String):
-    def __init__(self, quote: MarkerSet) -> None:
-        super().__init__(RawPath(quote, (), escape, None))
-        self._quote = quote
+    """It ends at the next quote token, unless that is inside a whole example of a call."""
+
+    def __init__(self, quote: str, delimiters: Delimiters) -> None:
+        quote_or_call: list[Entry] = [(_QUOTE, [quote]), (_CALL, delimiters.call_openers if delimiters.closers else ())]
+        self._markers = MarkerSet(*quote_or_call)
+        self._in_example = MarkerSet(*quote_or_call, (CLOSE, delimiters.closers))
+        super().__init__(RawPath(self._markers, (), escape, None))
 
     def advance(self, scan: Scanner, out: list[str], repairs: Repairs) -> bool:
-        pieces: list[str] = []
-        try:
-            mark = scan.try_until(self._quote, pieces)
-        finally:  # A call that is withdrawn here has sent the same, however its text was cut.
-            out += map(escape, pieces)
-        if mark is None:
-            return False
+        mark = _write_up_to(scan, self._markers, out)
         if mark is END:
             raise Broken(NEVER_ENDS)
+        if mark is _QUOTE:
+            scan.take()
+        return mark is _QUOTE
+
+    def detour(self, scan: Scanner, out: list[str]) -> Steps[None] | None:
+        if scan.available() and scan.try_until(self._markers, []) is _CALL:
+            return self._read_example(scan, out)
+        return None
+
+    def _read_example(self, scan: Scanner, out: list[str]) -> Steps[None]:
+        start = scan.offset
         scan.take()
+        after_opener = scan.offset
+        if scan.may_search() and not (yield from self._finds_end_of_example(scan)):
+            scan.note_vain_search(scan.offset)
+            scan.rewind(after_opener)
+        out.append(escape(scan.since(start)))
+
+    def _finds_end_of_example(self, scan: Scanner) -> Steps[bool]:
+        levels = [_CALL]
+        while levels:
+            text, mark = yield from scan.field(self._in_example, scan.ceiling)
+            in_string = levels[-1] is _QUOTE
+            if mark is END or (mark is _CALL and not in_string):
+                return False
+            if mark is _QUOTE and not in_string and not text.rstrip(WHITESPACE).endswith((":", ",", "[", "{")):
+                return False
+            scan.take()
+            if mark is _CALL or (mark is _QUOTE and not in_string):
+                levels.append(mark)
+            elif mark is _QUOTE or not in_string:
+                levels.pop()
         return True
+
+
+def _write_up_to(scan: Scanner, markers: MarkerSet, out: list[str]) -> Mark | None:
+    pieces: list[str] = []
+    try:
+        return scan.try_until(markers, pieces)
+    finally:  # A call that is withdrawn here has sent the same, however its text was cut.
+        out += map(escape, pieces)

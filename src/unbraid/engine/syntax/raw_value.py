@@ -1,6 +1,6 @@
 """A value written as raw text between tags, whose JSON type comes from a flag or from the tool's schema."""
 
-import re
+from collections.abc import Container
 from json.encoder import encode_basestring
 from typing import Final
 
@@ -11,47 +11,65 @@ from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.scanner import Broken, Scanner
 from unbraid.engine.syntax.fast_strings import shared_raw_path
+from unbraid.engine.syntax.json_strings import decode
 from unbraid.engine.syntax.json_values import JSON
 from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word
 from unbraid.engine.syntax.python_values import PYTHON
-from unbraid.engine.syntax.raw_string import RawString
+from unbraid.engine.syntax.raw_string import Layout, RawString
 from unbraid.engine.syntax.values import read_value
+from unbraid.tools.conforming import AGAINST_SCHEMA, scalar_in, type_of
 from unbraid.tools.schema import STRING, Schema, Types
 
-UNCLOSED_VALUE: Final = "a value's closing tag was missing"
-ENDLESS_VALUE: Final = "a value never ends"
-
 _OPTIONAL_STRING: Final = frozenset({"string", "null"})
-_TYPE_BY_FIRST_CHARACTER: Final = {
-    "t": "boolean",
-    "f": "boolean",
-    "n": "null",
-    "{": "object",
-    "[": "array",
-    "(": "array",
-}
-_is_whole_number: Final = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch
+NO_LAYOUT: Final = Layout()
 
 
-def raw_value(
-    call: CallBuilder, schema: Schema, depth: int, is_string: bool | None = None, first_newline: str | None = None
-) -> RawString:
-    """Where a value's text goes. `is_string` is what its flag says, if it has one."""
-    if is_string or (is_string is None and schema.types == STRING):
-        return RawString(call.out, first_newline)
-    return _TypedValue(call, schema, depth, is_string is False, first_newline)
+class Argument:
+    """A raw value that is about to be read, and its place in the call. `is_string` is what its flag says, if any."""
+
+    def __init__(
+        self,
+        call: CallBuilder,
+        key: str,
+        schema: Schema,
+        parent: Schema,
+        given: Container[str],
+        depth: int,
+        layout: Layout = NO_LAYOUT,
+        lead: str = "",
+        is_string: bool | None = None,
+    ) -> None:
+        self.start = call.scan.offset
+        self.position = call.position()
+        self.key = key
+        self.schema = schema
+        self.parent = parent
+        self.given = given
+        """The keys that its parent has so far."""
+        self.depth = depth
+        self.layout = layout
+        self.lead = lead
+        self.is_string = is_string
+
+    def begin(self, call: CallBuilder, out: list[str]) -> RawString:
+        """Where the value's text goes."""
+        types = self.schema.types
+        is_text = types == STRING
+        if self.is_string is not None:
+            is_text = self.is_string and (not types or "string" in types)
+        tails = self.layout.tails(self.lead)
+        return RawString(out, tails) if is_text else _TypedValue(self, call.repairs, out, tails)
 
 
 class _TypedValue(RawString):
     """A value that may not be a string waits for its end. An optional string waits only while it could be null."""
 
-    def __init__(self, call: CallBuilder, schema: Schema, depth: int, is_json: bool, first_newline: str | None) -> None:
-        super().__init__([], first_newline)
-        self._call = call
-        self._schema = schema
-        self._depth = depth
-        self._is_json = is_json
-        self._may_stream = not is_json and schema.types == _OPTIONAL_STRING
+    def __init__(self, argument: Argument, repairs: Repairs, out: list[str], tails: tuple[str, ...]) -> None:
+        super().__init__([], tails)
+        self._argument = argument
+        self._repairs = repairs
+        self._real_out = out
+        self._may_stream = argument.is_string is None and argument.schema.types == _OPTIONAL_STRING
         self._held: list[str] | None = []
 
     def _add(self, text: str) -> None:
@@ -63,44 +81,63 @@ class _TypedValue(RawString):
             if "null".startswith(text) or "None".startswith(text):
                 return
             self._held = None
-            self._out = self._call.out
+            self._out = self._real_out
             self._out.append('"')
         self._out.append(escape(text))
 
     def fast_path(self, scan: Scanner, markers: MarkerSet, ending: MarkupPath | None) -> MarkupPath | None:
         if self._held is None:
             return super().fast_path(scan, markers, ending)
-        if self._may_stream or self._newline:
+        if self._may_stream or self._tail:
             return None
         scan.send_json_to(self._held)
-        return shared_raw_path(markers, self._newlines, str, ending)
+        return shared_raw_path(markers, self._tails, str, ending)
 
     def finish(self) -> None:
         super().finish()
         if self._held is not None:
             text = "".join(self._held)
-            self._call.out.append(self._other_than_string(text) or encode_basestring(text))
+            self._real_out.append(self._other_than_string(text) or encode_basestring(text))
 
     def _other_than_string(self, text: str) -> str | None:
         word = text.strip(WHITESPACE)
-        types = self._schema.types
-        if types is not None and not self._is_json:
-            return None if text in self._schema.strings else self._typed(word, types)
-        if is_json_word(word):
-            return word
-        found = self._container(JSON, word, mends=self._is_json)
-        if found is None and self._is_json:
-            return self._typed(word, None)
+        schema = self._argument.schema
+        is_string = self._argument.is_string
+        if is_string is False:
+            return self._flagged_as_json(word, schema.types)
+        if schema.types is None:
+            return word if is_json_word(word) else self._container(JSON, word, mends=False)
+        found = None if text in schema.strings else self._typed(word, schema.types)
+        if found is not None and is_string:
+            self._repairs.note(AGAINST_SCHEMA)
         return found
+
+    def _flagged_as_json(self, word: str, types: Types | None) -> str | None:
+        found = word if is_json_word(word) else self._container(JSON, word, mends=True)
+        found = found or self._typed(word, None)
+        if not types or found == "null" or (found is not None and type_of(found) in types):
+            return found
+        if found is None:
+            return self._typed(word, types)
+        allowed = scalar_in(decode([found[1:-1]]), types) if type_of(found) == "string" else None
+        if allowed is None and "string" not in types:
+            return found
+        self._repairs.note(AGAINST_SCHEMA)
+        return allowed
 
     def _typed(self, word: str, types: Types | None) -> str | None:
         """The value as JSON, if it reads as one of these types other than a string."""
         word = PYTHON_CONSTANTS.get(word, word)
-        kind = _TYPE_BY_FIRST_CHARACTER.get(word[:1]) or ("integer" if _is_whole_number(word) else "number")
-        if types is not None and kind not in types:
+        kind = "array" if word.startswith("(") else type_of(word)
+        if kind == "string" or (types is not None and kind not in types):
             return None
         if kind not in ("object", "array"):
-            return word if is_json_word(word) else None
+            if is_json_word(word):
+                return word
+            padded = None if types is None or "string" in types else scalar_in(word, types)
+            if padded is not None:
+                self._repairs.note("a number was written with leading zeros")
+            return padded
         found = self._container(JSON, word, mends=True) or self._container(PYTHON, word, mends=True)
         if found is None or not found.lstrip(WHITESPACE).startswith(("{", "[")):  # `(1)` is no container.
             return None
@@ -113,12 +150,12 @@ class _TypedValue(RawString):
         out: list[str] = []
         repairs = Repairs()
         try:
-            next(read_value(literals, scan, out, repairs, self._depth), None)
+            next(read_value(literals, scan, out, repairs, self._argument.depth), None)
         except Broken as error:
             if error.kind == "limit":
                 raise
             return None
         if scan.available() or (repairs.notes and not mends):
             return None
-        self._call.repairs.add(repairs)
+        self._repairs.add(repairs)
         return "".join(out)

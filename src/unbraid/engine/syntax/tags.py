@@ -1,21 +1,27 @@
 """The markers of one tagged syntax, in the sets in which its readers look for them."""
 
+import re
 from typing import Final, NamedTuple
 
 from unbraid.declaration import Tagged
-from unbraid.declaration.markers import stripped_spellings, written
+from unbraid.declaration.markers import WHITESPACE, stripped_spellings, without_suffix, written
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters
 from unbraid.engine.syntax.entities import ESCAPES
+from unbraid.engine.syntax.literals import escape
+from unbraid.engine.syntax.raw_string import Layout
 
 KEY: Final = Mark("a key's opener")
 FLAG: Final = Mark("a type flag's opener")
 VALUE: Final = Mark("a value's opener")
 VALUE_END: Final = Mark("a value's closer")
 OUTER_CLOSE: Final = Mark("the closer around the call")
-LINE_OPENER: Final = Mark("an opener that counts at a line's start")
+NEXT_CALL: Final = Mark("a call's opener, in a value")
 OBJECT: Final = Mark("a JSON object in place of the tags")
+
+_TAG: Final = re.compile("<[^<>]+>")
+_TWO_TAGS: Final = re.compile(r"(</[^<>]+>)\s*(<[^<>/]+>)").fullmatch
 
 
 class Key(NamedTuple):
@@ -23,15 +29,33 @@ class Key(NamedTuple):
 
     name: str
     flag: str
-    newline: str
+    lead: str
 
 
 class TagSets:
     def __init__(self, syntax: Tagged, delimiters: Delimiters) -> None:
         keys = stripped_spellings(syntax.key_open)
         flag = syntax.flag
-        self.is_padded = written(syntax.value_close).startswith("\n")
-        """Each tag has its own line."""
+        value_open = written(flag.close if flag and flag.rendered else syntax.value_open)
+        value_close = written(syntax.value_close)
+        self.layout = Layout(
+            lead=value_open[len(value_open.rstrip(WHITESPACE)) :],
+            tail=value_close[: len(value_close) - len(value_close.lstrip(WHITESPACE))],
+        )
+        self.key_open = written(syntax.key_open).lstrip(WHITESPACE)
+        two_tags = _TWO_TAGS(stripped_spellings(syntax.value_open)[0])
+        self.key_closer = two_tags[1] if two_tags else ""
+        self.value_opener = two_tags[2] if two_tags else ""
+        """Where key and value each have an element of their own, the two tags between them."""
+        after_key = stripped_spellings(syntax.value_open, flag.open if flag else ())
+        self.after_key = (without_suffix(self.key_closer),) if two_tags else after_key
+        """What follows a key."""
+        # A lone `>` begins too many real texts.
+        first_parts = [part for part in (value_open.strip(WHITESPACE), *_TAG.findall(value_open)[-1:]) if len(part) > 1]
+        last_parts = _TAG.findall(value_close)[:-1][:1]
+        self.leftovers = [f': "{escape(part)}' for part in first_parts if not two_tags]
+        """What the arguments' JSON holds if a part of the tags around a value was written twice."""
+        self.leftovers += [f'{escape(part)}"' for part in last_parts]
 
         between: list[Entry] = [(KEY, keys), (CLOSE, delimiters.closers), (BOUNDARY, delimiters.boundaries)]
         self.between = MarkerSet(*between)
@@ -41,19 +65,25 @@ class TagSets:
         flag_openers = stripped_spellings(flag.open if flag else ())
         self.key_end = MarkerSet((FLAG, flag_openers), (VALUE, stripped_spellings(syntax.value_open)), misplaced)
         self.flag_end = MarkerSet((VALUE, stripped_spellings(flag.close if flag else ())), misplaced)
+        self.opener_end = MarkerSet(
+            (FLAG, flag_openers), (VALUE, stripped_spellings(syntax.value_open)), misplaced, (BOUNDARY, "\n")
+        )
 
-        next_calls = delimiters.wrapped_calls if syntax.whole_lines else delimiters.next_calls
+        closers = stripped_spellings(syntax.value_close)
         self.in_value = MarkerSet(
-            (VALUE_END, stripped_spellings(syntax.value_close)),
+            (VALUE_END, closers),
             (CLOSE, delimiters.closers),
             (OUTER_CLOSE, [closer for closer in delimiters.outer_closers if closer not in delimiters.turn_markers]),
-            (LINE_OPENER, keys + next_calls if self.is_padded else ()),
+            (KEY, keys),
+            (VALUE, stripped_spellings(self.value_opener)),
+            (NEXT_CALL, delimiters.wrapped_calls if syntax.whole_lines else delimiters.next_calls),
             *(ESCAPES if syntax.xml_escapes else ()),
         )
+        self.line_end = MarkerSet((BOUNDARY, ("\n", *closers)))
         after_section = delimiters.next_calls + delimiters.turn_markers
         self.followers = {
-            VALUE_END: self.between,
-            CLOSE: MarkerSet((BOUNDARY, delimiters.outer_closers + after_section)),
-            OUTER_CLOSE: MarkerSet((BOUNDARY, after_section)),
+            VALUE_END: delimiters.followers(*between, (VALUE_END, closers)),
+            CLOSE: delimiters.followers((BOUNDARY, delimiters.outer_closers + after_section)),
+            OUTER_CLOSE: delimiters.followers((BOUNDARY, after_section)),
         }
         """A closing tag in a value is markup only if one of these comes next, or the end of the output."""

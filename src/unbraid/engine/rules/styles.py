@@ -1,0 +1,76 @@
+"""One way of writing a call, ready to be read, and the other ways into which a model may slip."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from unbraid.declaration import BodyCall, CallSyntax, Format, Json, JsonCall, NamedCall, PythonCall, Quoted
+from unbraid.declaration.markers import Marker, spellings
+from unbraid.engine.scanning.markers import MarkerSet
+from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
+
+OTHER_ARGUMENT_KEYS: Final = ("args", "input")
+
+
+class CallStyle:
+    """One way of writing a call."""
+
+    def __init__(self, format: Format, syntax: CallSyntax) -> None:
+        self.syntax = syntax
+        self.delimiters = delimiters = Delimiters(format, syntax)
+        self._relatives: list[Reader] | None = None
+        self.is_json = isinstance(syntax, JsonCall)
+        arguments = None if isinstance(syntax, (JsonCall, PythonCall)) else syntax.arguments
+        self.quote_token = arguments.quote if isinstance(arguments, Quoted) else ""
+        self.closer = MarkerSet((CLOSE, delimiters.closers)) if delimiters.closers else None
+        self.reader = _reader(syntax, delimiters)
+
+    def relatives(self) -> list[Reader]:
+        """Readers for what else models write between the same markers."""
+        if self._relatives is None:
+            self._relatives = self._compile_relatives()
+        return self._relatives
+
+    def _compile_relatives(self) -> list[Reader]:
+        syntax = self.syntax
+        if isinstance(syntax, JsonCall):
+            keys = spellings(syntax.arguments_key) + OTHER_ARGUMENT_KEYS
+            return [_reader(replace(syntax, arguments_key=keys), self.delimiters)]
+        if isinstance(syntax, PythonCall) or isinstance(syntax.arguments, Json):
+            return []
+        if isinstance(syntax.arguments, Quoted) and isinstance(syntax, NamedCall):
+            from unbraid.engine.syntax.loose import LooseCall
+            from unbraid.engine.syntax.named import NamedCallReader
+            from unbraid.engine.syntax.quoted import QuotedArguments
+
+            inner_quotes = QuotedArguments(syntax.arguments, self.delimiters, holds_quotes=True)
+            return [
+                LooseCall(syntax.arguments, self.delimiters),
+                NamedCallReader(syntax, self.delimiters, inner_quotes),
+            ]
+        json_arguments = _reader(replace(syntax, arguments=Json()), self.delimiters)
+        if isinstance(syntax, BodyCall):
+            return [json_arguments]
+        return [json_arguments, _reader(json_call(), self.delimiters)]
+
+
+def json_call(close: Marker = "") -> JsonCall:
+    """A call in JSON, as models write it where their format has none."""
+    return JsonCall(close=close, arguments_key=("arguments", "parameters", *OTHER_ARGUMENT_KEYS))
+
+
+def _reader(syntax: CallSyntax, delimiters: Delimiters) -> Reader:
+    # Each syntax compiles its patterns when it is imported, and a process seldom needs more than one.
+    if isinstance(syntax, JsonCall):
+        from unbraid.engine.syntax.json_call import JsonCallReader
+
+        return JsonCallReader(syntax, delimiters)
+    if isinstance(syntax, PythonCall):
+        from unbraid.engine.syntax.python_call import PythonCallReader
+
+        return PythonCallReader(syntax, delimiters)
+    from unbraid.engine.syntax.named import NamedCallReader, arguments_reader
+
+    if isinstance(syntax, BodyCall):
+        return arguments_reader(syntax.arguments, delimiters)
+    return NamedCallReader(syntax, delimiters)

@@ -1,0 +1,64 @@
+"""What a model meant by a name or by arguments that no tool takes as they are written."""
+
+import re
+
+from unbraid.tools.json_text import members_of, object_in
+from unbraid.tools.offer import Offer
+from unbraid.tools.schema import Schema
+
+WRAPPER_KEYS = ("arguments", "input")
+"""Under these, models put all the arguments into one."""
+
+NAMESPACE = "functions."
+_is_bare_id = re.compile(r"(?:call|tool|toolu|functions?)?[0-9a-f]*[0-9][0-9a-f]*").fullmatch
+
+
+def without_quotes(word: str) -> str:
+    is_quoted = len(word) > 2 and word[0] == word[-1] and word[0] in "\"'"
+    return word[1:-1] if is_quoted else word
+
+
+def tools_named(name: str, offer: Offer) -> list[str]:
+    """The offered tool whose name this is, in quotes or after `functions.`."""
+    meant = without_quotes(name).removeprefix(NAMESPACE)
+    return [meant] if offer.has(meant) else []
+
+
+def tools_in_id(id: str, prefix: str, offer: Offer) -> list[str]:
+    """The offered tools that an id such as `functions.f:0` may name, if its punctuation or its name is missing."""
+    letters = _letters(id)
+    rest = letters.removeprefix(_letters(prefix))
+    named = [name for name in offer.by_name() if _is_numbered(rest, name) or _is_numbered(letters, name)]
+    if named:
+        return named
+    return list(offer.by_name()) if _is_bare_id(letters) else []
+
+
+def _is_numbered(letters: str, name: str) -> bool:
+    stem = _letters(name)
+    return bool(stem) and letters.startswith(stem) and (letters == stem or letters[len(stem) :].isdecimal())
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))
+
+
+def unwrapped(arguments: str, schema: Schema) -> str | None:
+    """The arguments inside, if they are all in one argument that the tool does not declare."""
+    members = members_of(arguments)
+    if len(members) != 1 or members[0][0] not in WRAPPER_KEYS or schema.declares(members[0][0]):
+        return None
+    return object_in(members[0][1])
+
+
+def has_required_keys(arguments: str, schema: Schema) -> bool:
+    required = schema.required()
+    return not required or {key for key, _ in members_of(arguments)}.issuperset(required)
+
+
+def keys_fit(name: str, arguments: str, offer: Offer) -> bool:
+    """The test of every guess: the tool is offered, every key is declared, and every required key is there."""
+    if not offer.has(name):
+        return False
+    schema = offer.schema(name)
+    return all(schema.declares(key) for key, _ in members_of(arguments)) and has_required_keys(arguments, schema)
