@@ -278,3 +278,40 @@ def test_otherwise_what_was_sent_is_withdrawn_and_the_recovered_call_follows():
     text = markup("glm47", READ).replace("a.md</arg_value>", "a.md</arg_val>")
     assert call_events(text, "glm47", 0) == [(CallStart, 0), (Problem, 0), (CallStart, 1), (CallEnd, 1), (Problem, 1)]
     assert call_events(text, "glm47", 256) == [(CallStart, 0), (CallEnd, 0), (Problem, 0)]
+
+
+@formats(lambda format, call: format.section and uses(call, Tagged, Nested) and not format.messages)
+def test_a_quoted_call_with_a_slip_stays_text(format):
+    text = markup(format, READ)
+    slipped = re.sub(r"(?<=20)\s*[^>]*>", "", text)
+    assert slipped != text
+    assert read(f"Not `{slipped}` now.", format, tools=TOOLS).tool_calls == []
+
+
+@formats(lambda _, call: uses(call, Nested))
+@pytest.mark.parametrize(
+    ("old", "new"), [("<limit>", "limit>"), ("<limit>", " <limit>"), ("</path>", "/path>"), ("</path>", "</pat>")]
+)
+def test_a_damaged_tag_of_an_element_is_no_part_of_its_value(format, old, new):
+    assert_slip(format, old, new)
+
+
+@formats(lambda _, call: uses(call, Tagged, Nested) and has_closer(call))
+def test_a_call_that_is_begun_again_in_its_first_value_is_made_once(format):
+    text = markup(format, READ)
+    body = text[text.index(written(FORMATS[format].calls[0].open).strip()) :]
+    message = read(text[: text.index("a.md")] + "\n" + body, format, tools=TOOLS)
+    assert calls_of(message) in ([READ], [])
+    assert "malformed" in kinds_of(message)
+
+
+def test_markup_that_means_nothing_after_a_closer_does_not_join_the_value():
+    text = markup("glm47", READ).replace("a.md</arg_value>", "a.md</arg_value><oops")
+    message = read(text, "glm47", tools=TOOLS)
+    assert (message.tool_calls, kinds_of(message)) == ([], ["malformed"])
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None])
+def test_an_id_with_a_blank_name_and_arguments_that_fit_nothing(tools):
+    message = read(render("kimi_k2", ("X", {"x": 1})).replace("X", ""), "kimi_k2", tools=tools)
+    assert (message.tool_calls, kinds_of(message)) == ([], ["malformed"])

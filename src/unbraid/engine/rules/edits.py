@@ -76,7 +76,9 @@ def nested_edits(scene: Scene, syntax: Nested) -> Iterator[Edit]:
     if found:
         # The prefix is a token of its own, and is often written all the same.
         end = fault + len(syntax.prefix) if text.startswith(syntax.prefix, fault) else fault
-        yield Edit(fault, end, f"{syntax.prefix}<{found[1]}", "an argument's opening tag was missing")
+        damaged = re.compile(rf"[^>\n]{{0,4}}{re.escape(found[1])}").match(text, end, next_tag)
+        mistake = "an argument's opening tag was missing or damaged"
+        yield Edit(fault, damaged.end() if damaged else end, f"{syntax.prefix}<{found[1]}", mistake)
     elif text[name_end:fault].count(syntax.prefix) and is_stray_text(text[fault:]):
         yield Edit(fault, len(text), "", "there was stray text after the arguments")
 

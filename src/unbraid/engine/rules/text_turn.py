@@ -105,10 +105,11 @@ class TextTurn(Turn):
             return pass_json(self.scan, self._prose, self._compiled.json_string_end)
         if not candidates.allows_call_at(offset):
             return self._as_text()
-        if isinstance(mark, CallOpener) and self._compiled.format.section is not None and self._prose.is_in_line():
-            if not candidates.allows_tentative_at(offset):
+        if isinstance(mark, CallOpener) and self._compiled.format.section is not None:
+            if not candidates.allows_tentative_at(offset):  # Its wrapper was quoted, and has become text.
                 return self._as_text()
-            return self._calls_in_text(candidates.closed_by_wrapper(mark))
+            if self._prose.is_in_line():
+                return self._calls_in_text(candidates.closed_by_wrapper(mark))
         if self._prose.is_in_sentence() and candidates.allows_mention_at(offset):
             return candidates.mention(mark)
         self.call.settle()

@@ -74,7 +74,7 @@ def _settle_doubt(call: CallBuilder, doubt: Doubt, delimiters: Delimiters) -> St
     arguments = call.arguments()
     if not doubt.mistake:
         if not has_required_keys(unwrapped(arguments, call.schema()) or arguments, call.schema()):
-            raise Broken("the call is unfinished, and lacks a required argument")
+            raise Broken("the call is damaged or unfinished, and lacks a required argument")
         return
     fitting = [name for name in doubt.names or [call.name] if keys_fit(name, arguments, call.offer)]
     if len(fitting) == 1:

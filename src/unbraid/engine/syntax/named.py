@@ -1,6 +1,7 @@
 """A name between markers, and then arguments in any syntax."""
 
 import re
+import string
 from typing import Final
 
 from unbraid.declaration import Arguments, Json, NamedCall, Nested, Tagged
@@ -131,7 +132,7 @@ class NamedCallReader(Reader):
                 call.set_id(f"{syntax.name_prefix}{GUESSED_NAME}{self._counter}{call.started}")
                 call.guess_name(meant, name if delimited and _is_plain_name(name) else "")
                 return
-            elif name.isdecimal():
+            elif name.removeprefix(self._counter).isdecimal():
                 raise Broken("the call has a number but no name")
             else:
                 id = f"{syntax.name_prefix}{name}{self._counter}{call.started}"
@@ -148,4 +149,4 @@ class NamedCallReader(Reader):
 
 
 def _is_plain_name(name: str) -> bool:
-    return _looks_like_name(name) is not None and not name.isdecimal()
+    return _looks_like_name(name) is not None and not name.strip(string.punctuation).isdecimal()

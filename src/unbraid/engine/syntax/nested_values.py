@@ -8,6 +8,7 @@ from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Steps
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, KEY_TOO_LONG, Delimiters
+from unbraid.engine.syntax.near_misses import without_near_miss
 from unbraid.engine.syntax.raw_value import Argument
 from unbraid.engine.syntax.survey import Follower, Landmark
 from unbraid.engine.syntax.value_end import RawValues
@@ -16,6 +17,7 @@ OPEN: Final = Mark("an opening tag")
 SHUT: Final = Mark("a closing tag")
 _TAG_END: Final = Mark("a tag's end")
 _NEXT_CALL: Final = Mark("a call's opener, in a value")
+_ROOM_FOR_SIGNS: Final = 5
 
 
 class NestedValues(RawValues):
@@ -25,7 +27,8 @@ class NestedValues(RawValues):
         opener = OPEN, [prefix + "<"]
         closer = SHUT, [prefix + "</"]
         after_call = BOUNDARY, delimiters.outer_closers + delimiters.next_calls + delimiters.turn_markers
-        super().__init__(delimiters, MarkerSet(opener, closer), has_escapes=False, closers=())
+        super().__init__(delimiters, MarkerSet(opener, closer), has_escapes=False)
+        self._prefix = prefix
         # Inside an element only its name tells a tag, since a key may be spelled like the call's own.
         self.inner = self.markers
         self.outer = MarkerSet((CLOSE, delimiters.closers), after_call, opener, closer)
@@ -74,3 +77,10 @@ class NestedValues(RawValues):
 
     def can_close(self, closer: Landmark, argument: Argument) -> bool:
         return closer.key == argument.key
+
+    def without_near_miss(self, text: str, argument: Argument) -> str | None:
+        # The prefix is a token of its own, so the little that follows it was meant as a tag.
+        before, prefix, rest = text.rpartition(self._prefix) if self._prefix else ("", "", "")
+        if prefix and len(rest) <= len(argument.key) + _ROOM_FOR_SIGNS:
+            return before
+        return without_near_miss(text, [f"</{argument.key}>"])

@@ -8,7 +8,7 @@ from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.marks import OTHER, Mark
 from unbraid.engine.scanning.scanner import Steps
 from unbraid.engine.syntax.delimiters import Delimiters
-from unbraid.engine.syntax.near_misses import key_without_opener
+from unbraid.engine.syntax.near_misses import key_without_opener, without_near_miss
 from unbraid.engine.syntax.raw_value import Argument
 from unbraid.engine.syntax.survey import Follower, Landmark
 from unbraid.engine.syntax.tags import FLAG, KEY, NEXT_CALL, VALUE, VALUE_END, TagSets
@@ -20,8 +20,8 @@ _LONGEST_KEY_LINE: Final = 128
 
 class TaggedValues(RawValues):
     def __init__(self, syntax: Tagged, delimiters: Delimiters, tags: TagSets) -> None:
-        closers = [without_suffix(closer) for closer in stripped_spellings(syntax.value_close, tags.key_closer)]
-        super().__init__(delimiters, tags.in_value, syntax.xml_escapes, closers)
+        super().__init__(delimiters, tags.in_value, syntax.xml_escapes)
+        self._closers = [without_suffix(closer) for closer in stripped_spellings(syntax.value_close, tags.key_closer)]
         self._tags = tags
         self._whole_lines = syntax.whole_lines and tags.layout.is_padded
 
@@ -74,6 +74,9 @@ class TaggedValues(RawValues):
 
     def can_close(self, closer: Landmark, argument: Argument) -> bool:
         return closer.before == "\n" or not (self._whole_lines and argument.lead)
+
+    def without_near_miss(self, text: str, argument: Argument) -> str | None:
+        return without_near_miss(text, self._closers)
 
     def key_lacks_opener(self, call: CallBuilder, argument: Argument) -> Steps[bool]:
         keys = [key for key in argument.parent.declared() if key not in argument.given]

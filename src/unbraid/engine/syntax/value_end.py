@@ -12,7 +12,6 @@ from unbraid.engine.scanning.marks import END, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
 from unbraid.engine.syntax.delimiters import Delimiters
 from unbraid.engine.syntax.entities import CDATA, ENTITY, ESCAPES, read_escape
-from unbraid.engine.syntax.near_misses import without_near_miss
 from unbraid.engine.syntax.raw_string import Layout, RawString
 from unbraid.engine.syntax.raw_value import Argument
 from unbraid.engine.syntax.survey import Landmark, Survey
@@ -28,18 +27,21 @@ is_stray_text: Final = re.compile(r"[\w\s.,!]{1,64}").fullmatch
 class RawValues:
     """A syntax says what its landmarks are, and this decides at which of them a value ends."""
 
-    def __init__(self, delimiters: Delimiters, markers: MarkerSet, has_escapes: bool, closers: Sequence[str]) -> None:
+    def __init__(self, delimiters: Delimiters, markers: MarkerSet, has_escapes: bool) -> None:
         self.delimiters = delimiters
         self.markers = markers
         """Where a landmark or an escape may begin."""
         self._escapes = _ESCAPES if has_escapes else _NO_ESCAPES
-        self._closers = closers
 
     def landmark(self, call: CallBuilder, mark: Mark) -> Steps[Landmark | None]:
         """Consume the marker at which the scanner stands, and any more that belongs to it. `None`: it is only text."""
         raise NotImplementedError
 
     def can_close(self, closer: Landmark, argument: Argument) -> bool:
+        raise NotImplementedError
+
+    def without_near_miss(self, text: str, argument: Argument) -> str | None:
+        """A value that lacks its closer without its last tag, if that is nearly the closer."""
         raise NotImplementedError
 
     def key_lacks_opener(self, call: CallBuilder, argument: Argument) -> Steps[bool]:
@@ -156,6 +158,8 @@ class RawValues:
             raise Broken(_UNCLOSED)
         elif found.kind == "opener" and found.key == argument.key:
             raise Broken("an argument begins again inside its own value")
+        elif found.kind == "call opener" and self._is_only_a_wrapper(text):
+            raise Broken("the call was begun again")
         else:
             call.repairs.note(_UNCLOSED)
             text = self._without_loose_end(text, argument)
@@ -163,6 +167,10 @@ class RawValues:
         call.go_on()
         if found.kind == "closer":
             scan.rewind(found.end)
+
+    def _is_only_a_wrapper(self, text: str) -> bool:
+        """Whether a value has nothing of its own before the next call."""
+        return text.strip(WHITESPACE) in ("", *self.delimiters.section_openers)
 
     def _repeated_opener(self, survey: Survey, argument: Argument) -> Landmark | None:
         for first in survey.landmarks_from(argument.start):
@@ -193,13 +201,16 @@ class RawValues:
                 call.repairs.note("a value held an opening tag that was never closed")
             elif stray is not None and is_stray_text(survey.text(stray.end, found.start)):
                 return stray
+            elif stray is not None and stands_as_markup(stray.before, argument.layout):
+                call.scan.rewind(stray.end)
+                raise Broken("a value's closing tag is followed by what is neither markup nor more of the value")
             return found
         call.scan.rewind(survey.end)
         raise Broken("a value never ends")
 
     def _without_loose_end(self, text: str, argument: Argument) -> str:
         """Leave out what the model wrote in place of the closer: a near miss of it, or the end of the line."""
-        trimmed = without_near_miss(text.rstrip(WHITESPACE), self._closers or [f"</{argument.key}>"])
+        trimmed = self.without_near_miss(text.rstrip(WHITESPACE), argument)
         if trimmed is not None:
             return trimmed
         line_end = _LAST_LINE_END.search(text, max(len(text) - _LONGEST_INDENTATION, 0))
