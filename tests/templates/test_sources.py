@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import struct
 import subprocess
 import sys
 import threading
@@ -89,9 +90,55 @@ def test_a_bad_folder(tmp_path, files, cause):
 def test_a_bad_file(tmp_path):
     with pytest.raises(ValueError, match="no such file or folder"):
         load_template(tmp_path / "absent")
-    (tmp_path / "weights.bin").write_bytes(b"GGUF\xff\xfe\xfd")
+    (tmp_path / "weights.bin").write_bytes(b"ggml\xff\xfe\xfd")
     with pytest.raises(ValueError, match="is not text"):
         load_template(tmp_path / "weights.bin")
+
+
+def gguf_bytes(metadata, order="<", version=3):
+    def string(text):
+        return struct.pack(f"{order}Q", len(text.encode())) + text.encode()
+
+    def typed(value):
+        if isinstance(value, str):
+            return 8, string(value)
+        if isinstance(value, list):
+            kinds, items = zip(*map(typed, value), strict=True)
+            return 9, struct.pack(f"{order}IQ", kinds[0], len(value)) + b"".join(items)
+        return (4, struct.pack(f"{order}I", value)) if isinstance(value, int) else (6, struct.pack(f"{order}f", value))
+
+    entries = [(string(key), *typed(value)) for key, value in metadata.items()]
+    body = b"".join(key + struct.pack(f"{order}I", kind) + value for key, kind, value in entries)
+    return b"GGUF" + struct.pack(f"{order}IQQ", version, 0, len(metadata)) + body
+
+
+GGUF = {
+    "general.scales": [[0.5, 1.5], [2.5]],
+    "tokenizer.ggml.tokens": ["a", "<｜begin｜>", "<e>"],
+    "tokenizer.ggml.bos_token_id": 1,
+    "tokenizer.ggml.eos_token_id": 2,
+    "tokenizer.chat_template": "plain",
+    "tokenizer.chat_template.tool_use": HERMES,
+}
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_a_gguf_file_under_any_name(tmp_path, order):
+    (tmp_path / "sha256-0123").write_bytes(gguf_bytes(GGUF, order) + b"\xff" * 100)
+    template = load_template(tmp_path / "sha256-0123")
+    assert (template.source, template.render([])) == (HERMES, "plain")
+    assert template.special_tokens == {"bos_token": "<｜begin｜>", "eos_token": "<e>"}
+
+
+def test_a_gguf_file_that_cannot_be_used(tmp_path):
+    whole = gguf_bytes(GGUF)
+    damaged = [(whole[:length], "cut short") for length in range(4, 300, 7)]
+    damaged += [(whole[:at] + b"\xff" * 8 + whole[at + 8 :], "is a GGUF file") for at in (16, 24, 46, 54, 66)]
+    damaged += [(gguf_bytes(GGUF, version=1), "of version 1"), (gguf_bytes({"general.name": "x"}), "no chat template")]
+    for data, cause in damaged:
+        (tmp_path / "model.gguf").write_bytes(data)
+        with pytest.raises(ValueError, match=cause):
+            load_template(tmp_path / "model.gguf")
 
 
 def test_a_tokenizer_or_a_processor():

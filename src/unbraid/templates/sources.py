@@ -1,4 +1,4 @@
-"""Where chat templates are kept: a Hugging Face repository, a model's folder, a single file, or a tokenizer."""
+"""Where chat templates are kept: a Hugging Face repository, a model's folder, a text or GGUF file, or a tokenizer."""
 
 import json
 import os
@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from unbraid.extras import require
+from unbraid.templates import gguf
 from unbraid.templates.template import ChatTemplate
 
 _MAX_FILE_BYTES = 32 * 1024 * 1024
@@ -18,19 +21,45 @@ _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf")
 _Find = Callable[[str], Path | None]
 
 
+class TemplateText(Struct, frozen=True):
+    """A template before it is compiled, which can be compared and sent to another process. See `ChatTemplate`."""
+
+    source: str
+    special_tokens: tuple[tuple[str, str], ...] = ()
+    source_without_tools: str | None = None
+    origin: str = ""
+
+    def token(self, name: str) -> str:
+        return dict(self.special_tokens).get(name, "")
+
+    def compiled(self) -> ChatTemplate:
+        tokens = dict(self.special_tokens)
+        try:
+            return ChatTemplate(self.source, tokens, source_without_tools=self.source_without_tools, origin=self.origin)
+        except ValueError as error:
+            raise type(error)(f"{self.origin}: {error}") from None
+
+
 def load_template(model: "str | os.PathLike[str]") -> ChatTemplate:
     """The chat template of a hub id, a folder or a file. Every failure is a `ValueError` that names the cause."""
+    return find_template(model).compiled()
+
+
+def find_template(model: "str | os.PathLike[str]") -> TemplateText:
     name = os.fspath(model)
-    if not name.strip():
-        raise ValueError("the model's name is empty")
     path = Path(os.path.expanduser(name))
-    if os.path.isdir(path):
-        return _from_files(name, _in_folder(path))
-    if os.path.exists(path):
-        return _from_file(path)
-    if path.is_absolute() or name.startswith(".") or name.lower().endswith(_FILE_SUFFIXES):
-        raise ValueError(f"{name}: no such file or folder")
-    return _from_files(name, _on_hub(name))
+    find = _files_of(name)
+    if os.path.isdir(path) or not os.path.exists(path):
+        return _from_files(name, find)
+    return _from_gguf(path) if os.path.isfile(path) and gguf.is_gguf(path) else _from_file(path)
+
+
+def generation_config(model: str) -> dict[str, Any]:
+    """What the model's makers set for sampling. Empty if that is not with the template, or cannot be read."""
+    try:
+        return _read_json(_files_of(model)("generation_config.json"))
+    except ValueError:
+        return {}
 
 
 def template_of_tokenizer(tokenizer: Any) -> ChatTemplate:
@@ -40,10 +69,39 @@ def template_of_tokenizer(tokenizer: Any) -> ChatTemplate:
     inner = getattr(tokenizer, "tokenizer", tokenizer)
     origin = str(getattr(inner, "name_or_path", "") or "the tokenizer")
     templates = _by_name(tokenizer.chat_template or getattr(inner, "chat_template", None), origin)
-    return _choose(templates, _special_tokens(getattr(inner, "special_tokens_map", {})), origin)
+    return choose_template(templates, _special_tokens(getattr(inner, "special_tokens_map", {})), origin).compiled()
 
 
-def _from_file(path: Path) -> ChatTemplate:
+def _files_of(model: str) -> _Find:
+    """Those in a folder, beside a file, or on the hub."""
+    if not model.strip():
+        raise ValueError("the model's name is empty")
+    path = Path(os.path.expanduser(model))
+    if os.path.exists(path):
+        return _in_folder(path if os.path.isdir(path) else path.parent)
+    if path.is_absolute() or model.startswith(".") or model.lower().endswith(_FILE_SUFFIXES):
+        raise ValueError(f"{model}: no such file or folder")
+    return _on_hub(model)
+
+
+def _from_gguf(path: Path) -> TemplateText:
+    metadata = gguf.read_metadata(path)
+    keys = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
+    templates = {name: metadata[key] for name, key in keys.items() if isinstance(metadata.get(key), str)}
+    if not templates:
+        raise ValueError(
+            f"{path} has no chat template. Name the instruction-tuned model, or the first file of one that is split"
+        )
+    vocabulary = metadata.get("tokenizer.ggml.tokens")
+    tokens = {}
+    for name in ("bos_token", "eos_token"):
+        position = metadata.get(f"tokenizer.ggml.{name}_id")
+        if isinstance(vocabulary, list) and isinstance(position, int) and 0 <= position < len(vocabulary):
+            tokens[name] = str(vocabulary[position])
+    return choose_template(templates, tokens, str(path))
+
+
+def _from_file(path: Path) -> TemplateText:
     beside = _in_folder(path.parent)
     if path.suffix.lower() == ".json":
         config = _read_json(path)
@@ -53,10 +111,10 @@ def _from_file(path: Path) -> ChatTemplate:
     else:
         config, templates = {}, {"default": _read_text(path)}
     tokens = _special_tokens(config) or _special_tokens(_read_json(beside(_TOKENIZER_FILE)))
-    return _choose(templates, tokens, str(path))
+    return choose_template(templates, tokens, str(path))
 
 
-def _from_files(model: str, find: _Find) -> ChatTemplate:
+def _from_files(model: str, find: _Find) -> TemplateText:
     """Files take precedence as they do in transformers."""
     config = _read_json(find(_TOKENIZER_FILE))
     files = {"default": find(_TEMPLATE_FILE), "tool_use": find(_TOOL_TEMPLATE_FILE)}
@@ -66,7 +124,7 @@ def _from_files(model: str, find: _Find) -> ChatTemplate:
     tokens = _special_tokens(config)
     if templates and "eos_token" not in tokens:
         tokens = _special_tokens(_read_json(find("special_tokens_map.json"))) | tokens
-    return _choose(templates, tokens, model)
+    return choose_template(templates, tokens, model)
 
 
 def _by_name(value: Any, origin: str) -> dict[str, str]:
@@ -81,7 +139,8 @@ def _by_name(value: Any, origin: str) -> dict[str, str]:
     raise ValueError(f"{origin}: `chat_template` is neither a template nor a list of named templates")
 
 
-def _choose(templates: Mapping[str, str], tokens: Mapping[str, str], origin: str) -> ChatTemplate:
+def choose_template(templates: Mapping[str, str], tokens: Mapping[str, str], origin: str) -> TemplateText:
+    """Of a model's templates by name, the one for tools."""
     if not templates:
         raise ValueError(
             f"{origin} has no chat template in {_TEMPLATE_FILE} or {_TOKENIZER_FILE}. "
@@ -92,10 +151,7 @@ def _choose(templates: Mapping[str, str], tokens: Mapping[str, str], origin: str
         raise ValueError(f"{origin} has the chat templates {sorted(templates)}, but no `tool_use` or `default`")
     source = templates[name or next(iter(templates))]
     without_tools = templates.get("default") if name == "tool_use" else None
-    try:
-        return ChatTemplate(source, tokens, source_without_tools=without_tools, origin=origin)
-    except ValueError as error:
-        raise type(error)(f"{origin}: {error}") from None
+    return TemplateText(source, tuple(tokens.items()), without_tools, origin)
 
 
 def _special_tokens(config: Mapping[str, Any]) -> dict[str, str]:
