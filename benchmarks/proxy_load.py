@@ -2,8 +2,9 @@
 
     python -m benchmarks.proxy_load [--streams 200] [--rounds 10]
 
-Three processes take part: a scripted upstream, the proxy or the relay, and this one as the clients. The exit status
-is 1 if any stream came back wrong.
+A scripted upstream takes part, the proxy with its workers or else the relay, and this process as the clients. The
+upstream poses as vLLM, so the proxy sends a grammar with every request. The exit status is 1 if any stream came back
+wrong.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,8 +25,9 @@ from typing import Any, NamedTuple
 import aiohttp
 import uvloop
 from aiohttp import web
+from msgspec.structs import replace
 
-from unbraid import Message, ToolCall, get_format
+from unbraid import Message, ToolCall, get_format, parse
 from unbraid.proxy.server import listening
 
 TEMPLATE = (
@@ -33,7 +35,8 @@ TEMPLATE = (
 )
 TEMPLATE += "<|im_start|>assistant\n"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}, "text": {"type": "string"}}}
-TOOLS = [{"type": "function", "function": {"name": "write_file", "description": "Write a file.", "parameters": SCHEMA}}]
+TOOL = {"name": "write_file", "description": "Write a file."}
+TOOLS = [{"type": "function", "function": {**TOOL, "parameters": SCHEMA}}]
 CHUNK_CHARACTERS = 4
 # Seconds between a stream's chunks. At 0, the upstream goes round its streams as fast as it can.
 PACES = {"paced": 0.02, "flat-out": 0.0}
@@ -96,8 +99,12 @@ def upstream_app() -> web.Application:
         await response.write_eof(b"data: [DONE]\n\n")
         return response
 
-    app = web.Application()
+    async def models(_: web.Request) -> web.Response:
+        return web.json_response({"data": [{"id": "m", "owned_by": "vllm"}]})
+
+    app = web.Application(client_max_size=256 << 20)
     app.router.add_post("/v1/completions", complete)
+    app.router.add_get("/v1/models", models)
     return app
 
 
@@ -133,12 +140,21 @@ class Server(NamedTuple):
     url: str
     pid: int
 
+    def processes(self) -> list[int]:
+        """Itself, and its workers."""
+        return [self.pid, *map(int, Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split())]
+
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return sum(map(cpu_seconds, self.processes()))
 
     def resident_mib(self) -> float:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self.processes())
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 class Round(NamedTuple):
@@ -164,53 +180,113 @@ def started(log: Path, *arguments: str) -> Iterator[Server]:
             child.kill()
 
 
-def is_right(stream: str, body: bytes, parsed: bool) -> bool:
-    *events, done, _ = body.split(b"\n\n")
-    choices = [json.loads(event[6:])["choices"][0] for event in events]
-    if not parsed:
-        return [choice["text"] for choice in choices] == [*chunks_of(stream), ""]
-    deltas = [choice["delta"] for choice in choices]
+@contextmanager
+def servers() -> Iterator[tuple[Server, Server]]:
+    """The relay and the proxy, in front of one upstream."""
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        folder = Path(name)
+        helper = "benchmarks.proxy_load", "--play"
+        (folder / "chat_template.jinja").write_text(TEMPLATE)
+        upstream = stack.enter_context(started(folder / "upstream", *helper, "upstream", "")).url
+        relay = stack.enter_context(started(folder / "relay", *helper, "relay", upstream))
+        serve = ("unbraid", "serve", "--upstream", upstream, "--model", name, "--format", "hermes", "--port", "0")
+        yield relay, stack.enter_context(started(folder / "proxy", *serve))
+
+
+Events = list[dict[str, Any]]
+
+
+def joined(parts: Events, field: str) -> str:
+    return "".join(part.get(field, "") for part in parts)
+
+
+def relayed_message(events: Events) -> Message | None:
+    message = parse(joined([event["choices"][0] for event in events], "text"), "hermes")
+    return replace(message, tool_calls=[replace(call, id="") for call in message.tool_calls])
+
+
+def chat_message(events: Events) -> Message | None:
+    deltas = [event["choices"][0]["delta"] for event in events]
     functions = [call["function"] for delta in deltas for call in delta.get("tool_calls", ())]
-
-    def joined(parts: list[dict[str, Any]], field: str) -> str:
-        return "".join(part.get(field, "") for part in parts)
-
     call = ToolCall("", joined(functions, "name"), joined(functions, "arguments"))
     message = Message(joined(deltas, "content"), joined(deltas, "reasoning_content"), [call])
-    return (message, choices[-1]["finish_reason"], done) == (message_of(stream), "tool_calls", b"data: [DONE]")
+    return message if events[-1]["choices"][0]["finish_reason"] == "tool_calls" else None
 
 
-async def one_round(server: Server, streams: list[str], pace: float, parsed: bool) -> Round:
+def responses_message(events: Events) -> Message | None:
+    content, reasoning, arguments = (
+        joined([event for event in events if event["type"] == f"response.{kind}.delta"], "delta")
+        for kind in ("output_text", "reasoning_text", "function_call_arguments")
+    )
+    call = ToolCall("", joined(events[-1]["response"]["output"], "name"), arguments)
+    return Message(content, reasoning, [call]) if events[-1]["type"] == "response.completed" else None
+
+
+def messages_message(events: Events) -> Message | None:
+    deltas = [event.get("delta", {}) for event in events]
+    blocks = [event.get("content_block", {}) for event in events]
+    call = ToolCall("", joined(blocks, "name"), joined(deltas, "partial_json"))
+    message = Message(joined(deltas, "text"), joined(deltas, "thinking"), [call])
+    return message if deltas[-2].get("stop_reason") == "tool_use" else None
+
+
+class Client(NamedTuple):
+    path: str
+    history_field: str
+    tools: list[dict[str, Any]]
+    added_up: Callable[[Events], Message | None]
+    """`None` for a stream that did not end as it should."""
+
+    def body(self, stream: str, pace: float) -> dict[str, Any]:
+        history = [{"role": "user", "content": f"I am {stream} at {pace}"}]
+        return {self.history_field: history, "tools": self.tools, "stream": True}
+
+    def is_right(self, stream: str, body: bytes) -> bool:
+        events = [json.loads(line[6:]) for line in body.split(b"\n") if line.startswith(b"data: {")]
+        return self.added_up(events) == message_of(stream)
+
+
+RELAY = Client("chat/completions", "messages", TOOLS, relayed_message)
+CLIENTS = {
+    "chat": Client("chat/completions", "messages", TOOLS, chat_message),
+    "responses": Client("responses", "input", [{"type": "function", **TOOL, "parameters": SCHEMA}], responses_message),
+    "messages": Client("messages", "messages", [{**TOOL, "input_schema": SCHEMA}], messages_message),
+}
+
+
+async def one_round(server: Server, client: Client, streams: list[str], pace: float) -> Round:
     async def fetch(stream: str) -> bytes:
-        body = {"messages": [{"role": "user", "content": f"I am {stream} at {pace}"}], "tools": TOOLS, "stream": True}
-        async with session.post(f"{server.url}/chat/completions", json=body, raise_for_status=True) as response:
+        async with session.post(f"{server.url}/{client.path}", json=client.body(stream, pace)) as response:
             return await response.read()
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        cpu, wall = server.cpu_seconds(), time.perf_counter()
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True) as session:
+        cpu = -server.cpu_seconds()
+        wall = -time.perf_counter()
         bodies = await asyncio.gather(*map(fetch, streams))
-        cpu, wall = server.cpu_seconds() - cpu, time.perf_counter() - wall
+        cpu += server.cpu_seconds()
+        wall += time.perf_counter()
     chunks = sum(len(chunks_of(stream)) for stream in streams)
-    wrong = sum(not is_right(stream, body, parsed) for stream, body in zip(streams, bodies, strict=True))
+    wrong = sum(not client.is_right(stream, body) for stream, body in zip(streams, bodies, strict=True))
     return Round(chunks / wall, chunks / max(cpu, 0.01), server.resident_mib(), wrong)
 
 
 def compare(relay: Server, proxy: Server, streams: list[str], rounds: int, pace: float) -> int:
-    """Print one pace's figures. Relay and proxy take turns, so that a change in the machine's load meets both."""
-    _, *pairs = every = [
-        (uvloop.run(one_round(relay, streams, pace, False)), uvloop.run(one_round(proxy, streams, pace, True)))
-        for _ in range(1 + rounds)
+    """Print one pace's figures. Relay and protocols take turns, so that a change in the machine's load meets all."""
+    turns = {"relay": (relay, RELAY)} | {name: (proxy, client) for name, client in CLIENTS.items()}
+    every = [
+        {name: uvloop.run(one_round(*turn, streams, pace)) for name, turn in turns.items()} for _ in range(1 + rounds)
     ]
+    measured = every[1:]
     for field, title in (("per_second", "chunks a second"), ("per_cpu_second", "chunks a CPU second")):
-        theirs, ours = ([getattr(pair[side], field) for pair in pairs] for side in (0, 1))
-        ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
-        print(
-            f"  {title:20} relay {statistics.median(theirs):9,.0f}   proxy {statistics.median(ours):9,.0f}   "
-            f"ratio {statistics.median(ratios):.0%} ({min(ratios):.0%} to {max(ratios):.0%})"
-        )
-    print("  proxy's resident MiB", " ".join(f"{ours.resident_mib:.1f}" for _, ours in pairs))
-    wrong = sum(each.wrong for pair in every for each in pair)
-    print(f"  wrong or crossed     {wrong} of {2 * len(every) * len(streams):,} streams", flush=True)
+        figures = {name: [getattr(each[name], field) for each in measured] for name in turns}
+        print(f"  {title}\n    {'relay':10} {statistics.median(figures['relay']):9,.0f}")
+        for name in CLIENTS:
+            ratios = [ours / theirs for ours, theirs in zip(figures[name], figures["relay"], strict=True)]
+            spread = f"{statistics.median(ratios):.0%} ({min(ratios):.0%} to {max(ratios):.0%})"
+            print(f"    {name:10} {statistics.median(figures[name]):9,.0f}   {spread}")
+    print("  proxy's resident MiB, with workers:", " ".join(f"{each['chat'].resident_mib:.0f}" for each in measured))
+    wrong = sum(turn.wrong for each in every for turn in each.values())
+    print(f"  wrong or crossed: {wrong} of {len(turns) * len(every) * len(streams):,} streams", flush=True)
     return wrong
 
 
@@ -224,14 +300,9 @@ def main() -> None:
     if options.play:
         return uvloop.run(play(*options.play))
 
-    streams, wrong = [f"s{number:04}" for number in range(options.streams)], 0
-    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        folder, helper = Path(name), ("benchmarks.proxy_load", "--play")
-        (folder / "chat_template.jinja").write_text(TEMPLATE)
-        upstream = stack.enter_context(started(folder / "upstream", *helper, "upstream", "")).url
-        relay = stack.enter_context(started(folder / "relay", *helper, "relay", upstream))
-        serve = ("unbraid", "serve", "--upstream", upstream, "--model", name, "--format", "hermes", "--port", "0")
-        proxy = stack.enter_context(started(folder / "proxy", *serve))
+    streams = [f"s{number:04}" for number in range(options.streams)]
+    wrong = 0
+    with servers() as (relay, proxy):
         print(f"{len(streams)} streams of {len(chunks_of(streams[0]))} chunks; medians of {options.rounds} rounds")
         for title in [options.pace] if options.pace else PACES:
             print(f"{title} (load average {os.getloadavg()[0]:.1f})")

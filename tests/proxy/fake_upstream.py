@@ -46,17 +46,24 @@ class FakeUpstream:
     def __init__(self):
         self.script = "Hello."
         self.cards = None
-        self.bos_tokens = None
+        self.properties = None
+        self.tokenize = lambda question: None
         self.bodies, self.headers = [], []
         self.bytes_sent = 0
+        self.in_flight = 0
         self.cancelled = threading.Event()
         self.app = web.Application(client_max_size=64 << 20)
         self.app.router.add_post("/v1/completions", self._complete)
         self.app.router.add_get("/v1/models", self._models)
+        self.app.router.add_get("/props", self._properties)
         self.app.router.add_post("/tokenize", self._tokenize)
 
     def pose_as(self, owner, name="served", **card):
         self.cards = [{"id": name, "owned_by": owner, **card}]
+
+    def pose_as_llama_server(self, template, **properties):
+        self.pose_as("llamacpp")
+        self.properties = {"chat_template": template, "bos_token": "", "eos_token": "<|im_end|>", **properties}
 
     @property
     def body(self):
@@ -65,8 +72,12 @@ class FakeUpstream:
     async def _models(self, _):
         return web.Response(status=404) if self.cards is None else web.json_response({"data": self.cards})
 
-    async def _tokenize(self, _):
-        return web.Response(status=404) if self.bos_tokens is None else web.json_response({"tokens": self.bos_tokens})
+    async def _properties(self, _):
+        return web.Response(status=404) if self.properties is None else web.json_response(self.properties)
+
+    async def _tokenize(self, request):
+        tokens = self.tokenize(await request.json())
+        return web.Response(status=404) if tokens is None else web.json_response({"tokens": tokens})
 
     async def _complete(self, request):
         body = await request.json()
@@ -76,12 +87,15 @@ class FakeUpstream:
         if isinstance(reply, web.Response):
             return web.Response(status=reply.status, body=reply.body, headers=reply.headers)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        self.in_flight += 1
         try:
             for step in answer(continuation(body["prompt"], reply)) if isinstance(reply, str) else reply:
                 await self._take(step, request, response)
         except (asyncio.CancelledError, ConnectionError):
             self.cancelled.set()
             raise
+        finally:
+            self.in_flight -= 1
         return response
 
     async def _take(self, step, request, response):

@@ -7,11 +7,18 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 
+import anthropic
 import openai
+from anyio.from_thread import start_blocking_portal
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from unbraid import get_format
+from unbraid.proxy.model import model_of
+from unbraid.proxy.server import listening
+from unbraid.templates.sources import TemplateText
 
 PATIENCE = 60
 CHATML = """\
@@ -31,6 +38,10 @@ CHATML = """\
 {%- if add_generation_prompt %}<|im_start|>assistant
 {% if enable_thinking %}<think>
 {% endif %}{% endif %}"""
+
+
+def model_with(template, format="hermes", tokens=None, generation=None):
+    return model_of("org/model", TemplateText(template, tuple((tokens or {}).items())), get_format(format), generation)
 
 
 def tool(name, **more):
@@ -72,6 +83,10 @@ class Client:
 
     def openai(self, key="none"):
         return openai.OpenAI(base_url=self.url, api_key=key, max_retries=0, timeout=self._patience)
+
+    def anthropic(self, key="none"):
+        address = self.url.removesuffix("/v1")
+        return anthropic.Anthropic(base_url=address, api_key=key, max_retries=0, timeout=self._patience)
 
     def send(self, method="POST", path="/v1/chat/completions", body=None, headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=self._patience)
@@ -120,9 +135,30 @@ class Client:
         (choice,) = self.complete(stream, **fields)["choices"]
         return choice
 
+    def named_events(self, path, body):
+        response = self.fetch(path=path, body={**body, "stream": True})
+        assert (response.status, response.headers["Content-Type"]) == (200, "text/event-stream"), response.text
+        frames = [re.fullmatch(r"event: (\S+)\ndata: (.*)", frame) for frame in response.text[:-2].split("\n\n")]
+        events = [json.loads(frame[2]) for frame in frames]
+        assert [frame[1] for frame in frames] == [event["type"] for event in events]
+        return events
+
     def metric(self, name):
         found = re.search(rf"^{re.escape(name)} (\S+)$", self.fetch("GET", "/metrics").text, re.MULTILINE)
         return float(found[1]) if found else None
+
+
+@contextmanager
+def background_servers():
+    """Gives a function that serves the application that its argument makes, and gives the port."""
+
+    @asynccontextmanager
+    async def serving(make_app, port):
+        async with listening(make_app(), "127.0.0.1", port) as (_, port):
+            yield port
+
+    with start_blocking_portal() as portal, ExitStack() as stack:
+        yield lambda make_app, port=0: stack.enter_context(portal.wrap_async_context_manager(serving(make_app, port)))
 
 
 @contextmanager

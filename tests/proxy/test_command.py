@@ -2,13 +2,15 @@
 
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
 
-from tests.proxy.fake_upstream import DONE, HANG, answer, piece, refusal
+from tests.proxy.fake_upstream import DONE, HANG, FakeUpstream, answer, piece, refusal
 from tests.proxy.rig import CHATML, PATIENCE, TOOLS, calls_of, hermes_call, serve_command, wait_until
 from unbraid.cli import main
 from unbraid.proxy.upstream.connection import base_url
@@ -52,6 +54,36 @@ def test_it_detects_the_format_and_sigterm_drains(upstream, template, log):
             assert streamed.getresponse().read().endswith(DONE)
             assert b'"content":"Before"' in whole.getresponse().read()
         assert process.wait(PATIENCE) == 0
+
+
+def test_it_waits_for_llama_server_and_needs_no_model(listen, log):
+    late = FakeUpstream()
+    late.pose_as_llama_server(CHATML)
+    late.script = hermes_call()
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        port = not_listening.getsockname()[1]
+    with serve_command(log, "--upstream", f"http://127.0.0.1:{port}") as (proxy, _):
+        wait_until(lambda: "waiting for the upstream" in log.read_text())
+        assert proxy.error(502)["code"] == "upstream_unreachable"
+        listen(lambda: late.app, port)
+        assert calls_of(proxy.choice(tools=TOOLS)) == [("get_weather", {"city": "Zürich"})]
+
+
+def test_it_ends_if_it_is_given_no_model_and_the_upstream_has_none(upstream):
+    upstream.pose_as("vllm")
+    command = [sys.executable, "-m", "unbraid", "serve", "--port", "0", "--upstream", upstream.url]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (run.returncode, "Traceback" in run.stderr) == (1, False)
+    assert "Error: the upstream gave no chat template at /props. Name the model with --model" in run.stderr
+
+
+def test_sglang_gets_the_sampling_defaults_in_the_models_folder(upstream, template, log):
+    upstream.pose_as("sglang")
+    (template / "generation_config.json").write_text('{"temperature": 0.6, "top_k": 20}')
+    with serve_command(log, "--upstream", upstream.url, "--model", template, "--format", "hermes") as (proxy, _):
+        proxy.complete()
+    assert upstream.body.items() >= {"temperature": 0.6, "top_k": 20}.items()
 
 
 def test_a_second_signal_does_not_wait(upstream, template, log):

@@ -15,14 +15,17 @@ def test_a_small_run_has_no_wrong_stream():
     command = [sys.executable, "-m", "benchmarks.proxy_load", "--streams", "8", "--rounds", "1", "--pace", "flat-out"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=2 * PATIENCE)
     assert run.returncode == 0, run.stderr
-    assert "0 of 32 streams" in run.stdout
+    assert "0 of 64 streams" in run.stdout
 
 
-def test_a_crossed_stream_is_noticed(proxy, upstream):
-    from benchmarks.proxy_load import TOOLS, chunks_of, is_right
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+def test_a_crossed_stream_is_noticed(proxy, upstream, protocol):
+    from benchmarks.proxy_load import CLIENTS, chunks_of
 
+    client = CLIENTS[protocol]
     text = "".join(chunks_of("s0001"))
     verdicts = []
     for upstream.script in (text, text.replace("s0001.py", "s0002.py")):
-        verdicts.append(is_right("s0001", proxy.post(stream=True, tools=TOOLS).text.encode(), parsed=True))
+        reply = proxy.fetch(path=f"/v1/{client.path}", body=client.body("s0001", 0))
+        verdicts.append(client.is_right("s0001", reply.text.encode()))
     assert verdicts == [True, False]

@@ -1,5 +1,6 @@
 """What comes back when nothing goes wrong."""
 
+import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from tests.proxy.fake_upstream import DONE, USAGE, answer, event, piece, pieces
-from tests.proxy.rig import TOOLS, calls_of, hermes_call, wait_until
+from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, tool, wait_until
 
 
 def test_reasoning_answer_and_calls(proxy, upstream, stream):
@@ -91,12 +92,30 @@ def test_a_long_call_streams_before_it_ends(proxy, upstream):
         assert response.read().endswith(DONE)
 
 
-def test_a_held_call_does_not_leave_the_connection_silent(start, upstream, monkeypatch):
-    monkeypatch.setattr("unbraid.proxy.relay._QUIET_SECONDS", -1)
-    upstream.script = [piece("<tool_call>"), go_on := threading.Event(), *answer(hermes_call()[11:])]
-    with closing(start(hold=None).begin(stream=True, tools=TOOLS)) as connection:
-        assert connection.getresponse().readline() == b": waiting\n"
+@pytest.mark.parametrize(
+    ("path", "body", "sign"),
+    [
+        ("/v1/chat/completions", {"messages": QUESTION, "tools": TOOLS}, b": waiting\n"),
+        ("/v1/responses", {"input": "Hi", "tools": [{"name": "get_weather"}]}, b"event: response.in_progress\n"),
+        ("/v1/messages", {"messages": QUESTION, "tools": [{"name": "get_weather"}]}, b"event: ping\n"),
+    ],
+    ids=["chat", "responses", "messages"],
+)
+@pytest.mark.parametrize("sent", [0, 30], ids=["while the prompt is read", "while a call is held"])
+def test_a_waiting_stream_is_kept_alive(start, upstream, monkeypatch, path, body, sign, sent):
+    monkeypatch.setattr("unbraid.proxy.relay._QUIET_SECONDS", 0.01)
+    upstream.script = [*pieces(hermes_call()[:sent]), go_on := threading.Event(), *answer(hermes_call()[sent:])]
+    with closing(start(hold=None).send(path=path, body={**body, "stream": True})) as connection:
+        response = connection.getresponse()
+        assert len(list(itertools.islice(filter(sign.__eq__, response), 3))) == 3
         go_on.set()
+        assert "Zürich".encode() in response.read()
+
+
+def test_with_a_strict_tool_only_whole_calls_stream(proxy, upstream):
+    upstream.script = answer(hermes_call(city="x" * 400)[:350], "length")
+    assert "tool_calls" not in str(proxy.events(tools=[tool("get_weather", strict=True)]))
+    assert "tool_calls" in str(proxy.events(tools=TOOLS))
 
 
 def test_a_short_broken_call_never_starts(proxy, upstream):
@@ -140,7 +159,7 @@ def test_the_small_routes(proxy):
     assert [model.id for model in proxy.openai().models.list()] == ["org/model"]
     assert proxy.openai().models.retrieve("org/model").id == "org/model"
     assert proxy.fetch("GET", "/health").status == 200
-    for path, status in {"/v1/models/other": 404, "/v1/responses": 404, "/v1/chat/completions": 405}.items():
+    for path, status in {"/v1/models/other": 404, "/v1/embeddings": 404, "/v1/chat/completions": 405}.items():
         response = proxy.fetch("GET", path)
         assert response.status == status
         assert json.loads(response.text)["error"]["message"]

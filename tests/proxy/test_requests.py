@@ -21,7 +21,7 @@ def called_with(arguments):
 
 
 REFUSED = [
-    ("messages[0].content[1]", user([{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {}}])),
+    ("messages[0].content[1]", user([{"type": "text", "text": "See"}, {"type": "hologram"}])),
     ("messages[0].content[0]", user([{"type": ["text"]}])),
     ("messages[0].content[0].text", user([{"type": "text", "text": 1}])),
     ("messages[0].content", user(7)),
@@ -31,8 +31,7 @@ REFUSED = [
     ("messages[0].role", {"messages": [{"content": "Hi"}]}),
     ("messages[0].role", {"messages": [{"role": "function", "content": "Hi"}]}),
     ("messages[0].audio", {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}),
-    ("messages[1].tool_calls[0].function.arguments", called_with('{"city": "Os')),
-    ("messages[1].tool_calls[0].function.arguments", called_with("[1]")),
+    ("messages[0].tool_calls[0].function", {"messages": [{"role": "assistant", "tool_calls": [{"id": "a"}]}]}),
     ("tools", {"tools": {}}),
     ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}),
     ("tools[0].function", {"tools": [{"type": "function", "name": "f"}]}),
@@ -45,7 +44,7 @@ REFUSED = [
     ("response_format.json_schema", {"response_format": {"type": "json_schema"}}),
     ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": []}}),
     *((name, {name: value}) for name, value in {"n": 0, "max_tokens": 0, "stop": 1, "stream": "yes"}.items()),
-    *((name, {name: True}) for name in ("logprobs", "store", "skip_special_tokens", "prompt", "temprature")),
+    *((name, {name: True}) for name in ("logprobs", "skip_special_tokens", "prompt", "temprature")),
     *((name, {name: ["x"]}) for name in ("functions", "modalities", "audio", "prediction", "web_search_options")),
 ]
 
@@ -88,6 +87,38 @@ def test_fields_that_ask_for_nothing_are_taken(proxy):
     proxy.complete(response_format={"type": "text"}, tool_choice="auto", parallel_tool_calls=False)
 
 
+def test_hints_are_taken_and_logged_once(proxy, caplog):
+    hints = {"store": True, "verbosity": "low", "service_tier": "flex", "prompt_cache_options": {"ttl": "30m"}}
+    for _ in range(2):
+        proxy.complete(**hints)
+    assert [caplog.text.count(f"`{name}` is only a hint") for name in hints] == [1] * len(hints)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        ('{"city": "Os"]', "{}"),
+        ('{"city": "Os', "{}"),
+        ("[1]", "{}"),
+        (json.dumps('{"city": "Oslo"}'), '{"city": "Oslo"}'),
+        (json.dumps(json.dumps('{"city": "Oslo"}')), '{"city": "Oslo"}'),
+        ('{"city": "Os\nlo"}', '{"city": "Os\\nlo"}'),
+    ],
+    ids=["withdrawn", "cut", "no object", "encoded twice", "encoded three times", "raw newline"],
+)
+def test_no_earlier_call_ends_a_conversation(proxy, upstream, arguments, shown):
+    proxy.complete(**called_with(arguments))
+    assert f'{{"name": "get_time", "arguments": {shown}}}' in upstream.body["prompt"]
+
+
+def test_a_picture_becomes_a_note(proxy, upstream, caplog):
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    proxy.complete(**user([{"type": "text", "text": "See"}, picture]))
+    assert "See\n[A picture was left out here" in upstream.body["prompt"]
+    assert "AAAA" not in upstream.body["prompt"]
+    assert "a picture was left out" in caplog.text
+
+
 def test_sampling_options_pass_through(proxy, upstream):
     options = {"temperature": 0, "top_p": 0.5, "top_k": 3, "seed": 1, "logit_bias": {"7": -100}, "stop": ["\n\n"]}
     proxy.complete(**options, max_completion_tokens=9)
@@ -112,6 +143,7 @@ def test_options_in_a_known_dialect(proxy, upstream):
         ("gemma4", {"<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"}),
         ("deepseek_v3", {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>"}),
         ("deepseek_v4", {"｜DSML｜"}),
+        ("minicpm5", {"<function", "<param", "</function>"}),
         ("kimi_k3", {"<|open|>", "<|sep|>", "<|close|>"}),
         ("minimax_m3", {"]<]minimax[>["}),
     ],
@@ -124,8 +156,25 @@ def test_reasoning_effort_reaches_a_template_that_reads_it(start, upstream):
     start(template="effort {{ reasoning_effort }}" + CHATML).complete(reasoning_effort="low")
     assert upstream.body["prompt"].startswith("effort low")
     assert upstream.body["prompt"].endswith("<think>\n")
-    without = start(template=CHATML.replace("enable_thinking", "false"))
-    assert without.error(400, reasoning_effort="low")["param"] == "reasoning_effort"
+    start(template=CHATML.replace("enable_thinking", "false")).complete(reasoning_effort="low")
+    assert upstream.body["prompt"].endswith("assistant\n")
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_every_spelling_of_the_thinking_switch(start, upstream, is_on):
+    proxy = start(template=CHATML.replace("if enable_thinking", f"if thinking | default({not is_on})"))
+    spellings = [
+        {"reasoning_effort": "high" if is_on else "none"},
+        {"reasoning": {"effort": "minimal" if is_on else "none"}},
+        {"reasoning": {"enabled": is_on}},
+        {"thinking": {"type": "enabled" if is_on else "disabled"}},
+        {"thinking": is_on},
+        {"enable_thinking": is_on},
+        {"chat_template_kwargs": {"enable_thinking": is_on}},
+    ]
+    for fields in spellings:
+        proxy.complete(**fields)
+    assert [body["prompt"].endswith("<think>\n") for body in upstream.bodies] == [is_on] * len(spellings)
 
 
 def test_a_templates_refusal_is_passed_on(start):
@@ -141,6 +190,8 @@ def test_without_max_tokens_the_limit_is_the_room_that_is_left(start, upstream):
     upstream.pose_as("vllm", max_model_len=100_000)
     start().complete()
     assert 99_900 < upstream.body["max_tokens"] < 100_000 - 20
+    start().complete(max_tokens=128_000)
+    assert upstream.body["max_tokens"] == 100_000
     upstream.pose_as("llamacpp")
     start().complete()
     assert "max_tokens" not in upstream.body
@@ -183,7 +234,7 @@ def test_an_error_that_quotes_the_request_drops_no_field(proxy, upstream):
 )
 def test_the_model_sees_one_bos_token(start, upstream, owner, tokens, sent):
     upstream.pose_as(owner)
-    upstream.bos_tokens = tokens
+    upstream.tokenize = lambda question: tokens
     start(template="{{ bos_token }}" + CHATML, tokens={"bos_token": "<s>"}).complete()
     assert upstream.body["prompt"].count("<s>") == sent
     assert upstream.body.get("add_special_tokens", True) is (owner != "vllm")

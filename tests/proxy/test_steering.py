@@ -3,15 +3,21 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 import unbraid
-from tests.proxy.fake_upstream import answer, refusal
-from tests.proxy.rig import TOOLS, calls_of, hermes_call, named, tool
+from tests.proxy.fake_upstream import answer, event, refusal
+from tests.proxy.rig import CHATML, TOOLS, calls_of, hermes_call, named, tool
+from unbraid.grammar import gbnf_for, tag_for
 from unbraid.serving.prefill import answer_opening, call_opening
+from unbraid.tools.policy import ToolPolicy, policy_of
 
 WEATHER = ("get_weather", {"city": "Zürich"})
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
-JSON_OBJECT = {"type": "json_object"}
+HERMES = unbraid.get_format("hermes")
+UNTHINKING = replace(HERMES, reasoning=())
+SCHEMA = {"type": "object", "required": ["a"]}
+WITH_A = {"type": "json_schema", "json_schema": {"name": "answer", "schema": SCHEMA}}
 
 
 @pytest.mark.parametrize(
@@ -88,10 +94,44 @@ def test_an_engine_gets_a_structural_tag(proxy, upstream, owner, tools, options)
     assert upstream.body["response_format"] == unbraid.structural_tag("hermes", tools, **options, prompt=prompt)
 
 
-def test_an_engine_is_not_constrained_without_need(proxy, upstream):
-    upstream.pose_as("vllm")
-    proxy.complete(tools=TOOLS)
-    assert "response_format" not in upstream.body
+@pytest.mark.parametrize(
+    ("kind", "field", "grammar_of"),
+    [
+        ("vllm", "response_format", unbraid.structural_tag),
+        ("sglang", "response_format", unbraid.structural_tag),
+        ("llama.cpp", "grammar", unbraid.gbnf),
+    ],
+)
+def test_every_request_with_tools_is_constrained_unless_that_is_turned_off(start, upstream, kind, field, grammar_of):
+    always = start(upstream_kind=kind)
+    always.complete(tools=TOOLS)
+    assert upstream.body[field] == grammar_of("hermes", TOOLS, prompt=upstream.body["prompt"])
+    always.complete()
+    always.complete(tools=TOOLS, tool_choice="none")
+    requested = start(upstream_kind=kind, constrain="requested")
+    requested.complete(tools=TOOLS)
+    requested.complete(tools=[tool("get_weather", strict=True)])
+    assert [field in body for body in upstream.bodies] == [True, False, False, False, True]
+
+
+def test_an_odd_tool_is_loosened_alone_with_one_warning(start, upstream, caplog):
+    odd = tool("look_elsewhere", parameters={"properties": {"city": {"$ref": "other.json"}}, "required": ["city"]})
+    proxy = start(upstream_kind="llama.cpp")
+    for _ in range(2):
+        proxy.complete(tools=[*TOOLS, odd])
+    assert "look_elsewhere" in upstream.body["grammar"]
+    assert caplog.text.count("'look_elsewhere'") == 1
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [refusal(500, "Grammar error"), [event({"error": {"message": "Failed to compile", "code": 400}})]],
+    ids=["with a 500", "in its first event"],
+)
+def test_an_engine_that_cannot_take_the_grammar_still_answers(start, upstream, caplog, refused):
+    upstream.script = lambda body: refused if "response_format" in body else hermes_call()
+    assert calls_of(start(upstream_kind="sglang").choice(tools=TOOLS)) == [WEATHER]
+    assert "refused a grammar" in caplog.text
 
 
 def test_an_old_engine_that_refuses_the_tag_gets_a_prefill(proxy, upstream, stream):
@@ -133,21 +173,65 @@ def test_strict_tools_without_a_grammar_warn_once(proxy, caplog):
     assert caplog.text.count("schemas are not enforced") == 1
 
 
+def test_a_strict_tools_call_that_does_not_fit_is_left_out(proxy, upstream, stream):
+    upstream.script = hermes_call(town="x" * 400) + hermes_call()
+    assert calls_of(proxy.choice(stream, tools=[tool("get_weather", strict=True)])) == [WEATHER]
+
+
 def test_json_answers(start, upstream):
-    schema = {"type": "object", "required": ["a"]}
-    response_format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     upstream.script = answer('{"a": 1}')
-    choice = start(upstream_kind="vllm").choice(response_format=response_format, **THINKING)
-    assert (choice["message"]["content"], upstream.body["response_format"]) == ('{"a": 1}', response_format)
+    choice = start(upstream_kind="vllm").choice(response_format=WITH_A, **THINKING)
+    assert (choice["message"]["content"], upstream.body["response_format"]) == ('{"a": 1}', WITH_A)
     assert upstream.body["prompt"].endswith("</think>\n\n")
-    start(upstream_kind="llama.cpp").choice(response_format=response_format)
-    assert upstream.body["json_schema"] == schema
+    start(upstream_kind="llama.cpp").choice(response_format=WITH_A)
+    assert upstream.body["grammar"] == gbnf_for(UNTHINKING, [], ToolPolicy(), "", answer_schema=SCHEMA)
 
 
-def test_a_json_answer_or_a_call(start, upstream):
-    start(upstream_kind="vllm").complete(response_format=JSON_OBJECT, tools=TOOLS)
-    calls = unbraid.structural_tag("hermes", TOOLS, tool_choice="required", prompt=upstream.body["prompt"])
-    either = [{"type": "json_schema", "json_schema": {"type": "object"}}, calls["format"]]
-    assert upstream.body["response_format"]["format"] == {"type": "or", "elements": either}
-    error = start(upstream_kind="llama.cpp").error(400, response_format=JSON_OBJECT, tools=TOOLS)
-    assert error["param"] == "response_format"
+def test_a_model_whose_template_knows_no_reasoning_cannot_escape_into_it(start, upstream):
+    upstream.script = hermes_call()
+    proxy = start(template=CHATML.replace("think>", "aside>"), upstream_kind="llama.cpp")
+    proxy.complete(tools=TOOLS, tool_choice="required")
+    assert upstream.body["grammar"] == unbraid.gbnf(UNTHINKING, TOOLS, tool_choice="required")
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "grammar_for"), [("vllm", "response_format", tag_for), ("llama.cpp", "grammar", gbnf_for)]
+)
+def test_a_json_answer_or_a_call(start, upstream, kind, field, grammar_for):
+    proxy = start(upstream_kind=kind)
+    upstream.script = answer('Hm.\n</think>\n\n{"a": 1}')
+    assert proxy.choice(response_format=WITH_A, tools=TOOLS, **THINKING)["message"]["content"] == '{"a": 1}'
+    policy = policy_of(TOOLS, "auto", True)
+    assert upstream.body[field] == grammar_for(HERMES, TOOLS, policy, upstream.body["prompt"], answer_schema=SCHEMA)
+    upstream.script = hermes_call()
+    assert calls_of(proxy.choice(response_format=WITH_A, tools=TOOLS)) == [WEATHER]
+
+
+def test_markers_in_a_json_answer_are_data(start, upstream, stream):
+    upstream.script = json.dumps({"a": f"use <think> or {hermes_call()}"})
+    choice = start(upstream_kind="vllm").choice(stream, response_format=WITH_A, tools=TOOLS)
+    assert (choice["message"]["content"], calls_of(choice)) == (upstream.script, [])
+
+
+def test_without_a_grammar_a_json_answer_cannot_be_combined_with_tools(start):
+    assert start(upstream_kind="generic").error(400, response_format=WITH_A, tools=TOOLS)["param"] == "response_format"
+
+
+def test_an_output_that_ignored_its_grammar_is_an_error(start, upstream):
+    proxy = start(upstream_kind="llama.cpp")
+    ignored = [
+        ({"response_format": WITH_A}, "It is one."),
+        ({"response_format": WITH_A}, '{"b": 1}'),
+        ({"response_format": WITH_A, "tools": TOOLS}, "It is one."),
+        ({"tools": TOOLS, "tool_choice": "required"}, "No."),
+        ({"tools": [tool("get_weather", strict=True)]}, hermes_call(town="Oslo")),
+    ]
+    for fields, upstream.script in ignored:
+        assert proxy.error(502, **fields)["code"] == "upstream_unconstrained"
+    upstream.script = "It is one."
+    *chunks, last = proxy.events(response_format=WITH_A)
+    assert last["error"]["code"] == "upstream_unconstrained"
+    assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
+
+    upstream.script = answer('{"a": ', "length")
+    assert proxy.choice(response_format=WITH_A)["finish_reason"] == "length"

@@ -1,6 +1,6 @@
 """`unbraid serve`."""
 
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -11,7 +11,9 @@ from unbraid.proxy.upstream.dialects import DIALECTS
 from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 
 
-def _hold(context: click.Context, option: click.Parameter, text: str) -> int | None:
+def _hold(context: click.Context, option: click.Parameter, text: str) -> int | Literal["auto"] | None:
+    if text == "auto":
+        return "auto"
     try:
         return parse_hold(text)
     except ValueError as error:
@@ -28,8 +30,14 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
 
 
 @click.command("serve")
-@click.option("--upstream", required=True, metavar="URL", help="The server that has /v1/completions.")
-@click.option("--model", "-m", required=True, metavar="MODEL", help="The hub id, folder or file of the chat template.")
+@click.option("--upstream", required=True, metavar="URL", help="The server that completes raw text.")
+@click.option(
+    "--model",
+    "-m",
+    "model_name",
+    metavar="MODEL",
+    help="The hub id, folder, GGUF or other file of the chat template. llama-server needs none.",
+)
 @format_option
 @click.option("--host", default="127.0.0.1", metavar="ADDRESS", show_default=True, help="The address to listen on.")
 @click.option(
@@ -37,11 +45,19 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
 )
 @click.option(
     "--hold",
-    default=str(DEFAULT_HOLD),
+    default="auto",
     callback=_hold,
-    metavar="N|none",
+    metavar="N|none|auto",
     show_default=True,
-    help="Characters of a call to keep back before it streams; `none` sends only whole calls.",
+    help="Characters of a call to keep back before it streams; `none` sends only whole calls. "
+    f"`auto` is {DEFAULT_HOLD} for chat completions without strict tools, and otherwise `none`.",
+)
+@click.option(
+    "--constrain",
+    type=click.Choice(["always", "requested"]),
+    default="always",
+    show_default=True,
+    help="Send a grammar with every request that has tools, or only where `strict` or `tool_choice` needs one.",
 )
 @click.option(
     "--api-key",
@@ -75,21 +91,26 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
     help=f"How long the upstream or a client may make no progress.  [default: {DEFAULT_TIMEOUT:g}]",
 )
 @click.option("--log-text", is_flag=True, help="Put the model's text in the log lines of problems.")
-def command(upstream: str, model: str, format_name: str | None, host: str, port: int, **settings: Any) -> None:
-    """Serve chat completions with tool calls, in front of any raw-text server.
+def command(
+    upstream: str, model_name: str | None, format_name: str | None, host: str, port: int, **settings: Any
+) -> None:
+    """Serve OpenAI's and Anthropic's APIs with tool calls, in front of a raw-text server.
 
     \b
-    unbraid serve --upstream http://127.0.0.1:8080/v1 --model ibm-granite/granite-4.0-350m
+    unbraid serve --upstream http://127.0.0.1:8080
+    unbraid serve --upstream http://127.0.0.1:30000 --model Qwen/Qwen3-8B
     """
-    require("serve", "aiohttp", "prometheus_client", "jinja2", "huggingface_hub")
-    from unbraid.detection import detect
+    require("serve", "aiohttp", "anyio", "prometheus_client", "jinja2", "huggingface_hub")
+    from unbraid.proxy.model import model_of
     from unbraid.proxy.server import run
     from unbraid.proxy.upstream.connection import base_url
-    from unbraid.templates.sources import load_template
+    from unbraid.templates.sources import find_template, generation_config
 
     with one_line_errors("--upstream"):
         upstream = base_url(upstream)
     with one_line_errors():
-        template = load_template(model)
-        format = detect(template) if format_name is None else resolve_format(format_name)
-        run(ProxySettings(upstream=upstream, model=model, **settings), template, format, host, port)
+        format = None if format_name is None else resolve_format(format_name)
+        model = None
+        if model_name is not None:
+            model = model_of(model_name, find_template(model_name), format, generation_config(model_name))
+        run(ProxySettings(upstream=upstream, **settings), model, format, host, port)

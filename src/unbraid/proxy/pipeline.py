@@ -1,59 +1,65 @@
 """One request, in any protocol, from its body to its metrics."""
 
 import asyncio
+import itertools
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
+import anyio
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from msgspec.structs import replace
 
 from unbraid.declaration import Format
+from unbraid.grammar import log_loosened
 from unbraid.parser import Parser
 from unbraid.proxy.errors import ApiError, UpstreamError
 from unbraid.proxy.metrics import CountingWitness, Metrics
+from unbraid.proxy.model import Model
+from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST, NoticeLog
+from unbraid.proxy.preparation import Prepared, prepare, prompt_of, warm_up
 from unbraid.proxy.protocols import ClientProtocol
-from unbraid.proxy.relay import send_stream, send_whole
+from unbraid.proxy.relay import Stream, send_whole
 from unbraid.proxy.request import Plan, Request
 from unbraid.proxy.settings import MAX_BODY_BYTES, ProxySettings
-from unbraid.proxy.steering import plans, render_prompt
+from unbraid.proxy.steering import Steering
 from unbraid.proxy.upstream.choices import Choices
-from unbraid.proxy.upstream.completion import token_count
+from unbraid.proxy.upstream.completion import Completion
 from unbraid.proxy.upstream.connection import Upstream
-from unbraid.proxy.upstream.dialects import Dialect
-from unbraid.proxy.upstream.discovery import Discovery
+from unbraid.proxy.upstream.discovery import Discovery, Profile
 from unbraid.proxy.upstream.negotiation import Negotiator
-from unbraid.serving.output import Output
-from unbraid.templates.conversation import Conversation
-from unbraid.templates.template import ChatTemplate
+from unbraid.proxy.upstream.usage import counts_of
+from unbraid.proxy.vetting import VettedOutput
+from unbraid.proxy.workers import Workers
 
 _CLIENT_LEFT = 499
-_LARGE_BODY_BYTES = 32 * 1024
 _logger = logging.getLogger("unbraid.proxy")
+_log_loosened = log_loosened(_logger)
 
 
 class Pipeline:
-    def __init__(self, settings: ProxySettings, template: ChatTemplate, format: Format, metrics: Metrics) -> None:
-        bos_token, eos_token = (template.special_tokens.get(name, "") for name in ("bos_token", "eos_token"))
-        if eos_token.strip() and eos_token not in format.stop:
-            format = replace(format, stop=(*format.stop, eos_token))  # `llama-server --special` prints it.
-        self._settings, self._format, self._metrics = settings, format, metrics
-        if format.draft:
-            _logger.warning("the format is a draft, derived from the chat template; `unbraid detect` shows it")
-        self._conversation = Conversation(template, format)
-        if not self._conversation.shows_tools:
-            _logger.warning("the chat template has no place for tools, so they are described in the system message")
-        self._witness = CountingWitness(_logger, settings.log_text, metrics)
+    def __init__(self, settings: ProxySettings, model: Model | None, format: Format | None, metrics: Metrics) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._notices = NoticeLog(_logger)
+        self._workers = Workers()
         self._upstream = Upstream(settings)
-        self._discovery = Discovery(self._upstream, settings, bos_token)
-        self._negotiator = Negotiator(self._upstream, settings, format, bos_token)
+        self._negotiator = Negotiator(self._upstream, settings.max_tokens, self._notices)
+        self.discovery = Discovery(self._upstream, self._workers, settings, model, format)
+        if model is not None:
+            self._notices.add(*model.notices)
+
+    async def warm_up(self) -> None:
+        await self._workers.make_ready(warm_up)
 
     async def close(self) -> None:
-        self._discovery.close()
+        self.discovery.close()
         await self._upstream.close()
 
     async def handle(self, protocol: ClientProtocol, client: web.Request) -> web.StreamResponse:
-        status, started = 500, time.monotonic()
+        status = 500
+        started = time.monotonic()
         self._metrics.in_flight.inc()
         try:
             response, failure = await self._answer(protocol, client)
@@ -73,53 +79,77 @@ class Pipeline:
             self._metrics.in_flight.dec()
             self._metrics.requests.labels(status).inc()
             self._metrics.duration.observe(seconds)
-            _logger.info("chat completion: %d in %.2f s", status, seconds)
+            _logger.info("%s: %d in %.2f s", protocol.path, status, seconds)
+
+    async def count_tokens(self, protocol: ClientProtocol, client: web.Request) -> web.Response:
+        body = await self._body(client)
+        profile = await self.discovery.profile()
+        prompt = await prompt_of(protocol, body, self._steering(profile), self._workers)
+        return web.json_response({"input_tokens": await self._negotiator.count_tokens(prompt, profile)})
 
     async def _answer(
         self, protocol: ClientProtocol, client: web.Request
     ) -> tuple[web.StreamResponse, ApiError | None]:
-        request, choices = await self._start(protocol, client)
-        completion = choices.completion
+        prepared, profile = await self._prepared(protocol, client)
+        request = prepared.request
+        writer = protocol.writer(request, request.model or profile.model.name)
+        generation = self._generation(prepared, profile, self._hold(protocol, request))
+        if not request.stream:
+            return await send_whole(generation, writer), None
+        stream = Stream(client, protocol, writer, self._settings.timeout)
+        return stream.response, await stream.send(generation)
+
+    async def _prepared(self, protocol: ClientProtocol, client: web.Request) -> tuple[Prepared, Profile]:
+        """A function of its own, so that the body is freed before a long reply begins."""
+        body = await self._body(client)
+        profile = await self.discovery.profile()
+        prepared = await prepare(protocol, body, self._steering(profile), self._workers)
+        self._notices.add(*prepared.request.notices)
+        for name, cause in itertools.islice(prepared.plans[0].loosened.items(), MOST_NOTICES_OF_A_REQUEST):
+            _log_loosened(name, cause)
+        return prepared, profile
+
+    def _steering(self, profile: Profile) -> Steering:
+        return Steering(profile.model, profile.dialect, self._settings.constrain == "always")
+
+    def _hold(self, protocol: ClientProtocol, request: Request) -> int | None:
+        hold = self._settings.hold
+        return protocol.default_hold(request) if hold == "auto" else hold
+
+    @asynccontextmanager
+    async def _generation(self, prepared: Prepared, profile: Profile, hold: int | None) -> AsyncIterator[Choices]:
+        request = prepared.request
+        plan, completion = await self._negotiator.start(request, prepared.plans, profile)
         try:
-            writer = protocol.writer(request, request.model or self._settings.model)
-            if request.stream:
-                return await send_stream(choices, writer, client, self._settings.timeout)
-            return await send_whole(choices, writer), None
+            outputs: list[VettedOutput] = []
+            for _ in range(request.n):
+                if outputs:
+                    await asyncio.sleep(0)  # Each parser indexes all the tools.
+                outputs.append(self._output(prepared, plan, profile.model.format, hold))
+            del plan, prepared.plans[:]  # A reply can take minutes, and needs no prompt.
+            yield Choices(completion, outputs, request, profile, self._metrics)
         finally:
             completion.close()
-            for kind in ("prompt", "completion"):
-                self._metrics.tokens.labels(kind).inc(token_count(completion.usage or {}, f"{kind}_tokens"))
+            self._count_tokens_of(completion)
 
-    async def _start(self, protocol: ClientProtocol, client: web.Request) -> tuple[Request, Choices]:
-        """A function of its own, so that the body and the prompt are freed before a long reply begins."""
+    def _output(self, prepared: Prepared, plan: Plan, format: Format, hold: int | None) -> VettedOutput:
+        request = prepared.request
+        has_schema = plan.answer_schema is not None
+        parser = Parser(format, tools=request.tools, prompt=plan.prompt, hold=hold, constrained_answer=has_schema)
+        witness = CountingWitness(_logger, self._settings.log_text, self._metrics)
+        return VettedOutput(parser, request, plan, witness, self._workers, prepared.has_slow_schemas)
+
+    def _count_tokens_of(self, completion: Completion) -> None:
+        usage = counts_of(completion.usage)
+        self._metrics.tokens.labels("prompt").inc(usage.prompt_tokens)
+        self._metrics.tokens.labels("completion").inc(usage.completion_tokens)
+
+    async def _body(self, client: web.Request) -> bytes:
         try:
-            body = await asyncio.wait_for(_read_body(client), self._settings.timeout)
-        except asyncio.TimeoutError:
+            with anyio.fail_after(self._settings.timeout):
+                return await _read_body(client)
+        except TimeoutError:
             raise ApiError(408, f"the body did not arrive in {self._settings.timeout:g} seconds") from None
-        profile = await self._discovery.profile()
-        if len(body) > _LARGE_BODY_BYTES:  # Rendering a long conversation would hold up every other stream.
-            request, ways = await asyncio.to_thread(self._prepare, protocol, body, profile.dialect)
-        else:
-            request, ways = self._prepare(protocol, body, profile.dialect)
-        plan, completion = await self._negotiator.start(request, ways, profile)
-        try:
-            outputs = [self._output(request, plan.prompt) for _ in range(request.n)]
-        except BaseException:
-            completion.close()
-            raise
-        return request, Choices(completion, outputs, request, self._format, self._metrics)
-
-    def _output(self, request: Request, prompt: str) -> Output:
-        parser = Parser(self._format, tools=request.tools, prompt=prompt, hold=self._settings.hold)
-        return Output(parser, request.policy, self._witness)
-
-    def _prepare(self, protocol: ClientProtocol, body: bytes, dialect: Dialect) -> tuple[Request, list[Plan]]:
-        try:
-            request = protocol.read(body)
-            prompt = render_prompt(self._conversation, request)
-            return replace(request, messages=[]), plans(request, prompt, self._format, dialect)
-        except RecursionError:
-            raise ApiError(400, "the body is nested too deeply") from None
 
     def _noted(self, error: ApiError) -> int:
         """Count and log a failure of the upstream. Gives the error's status."""

@@ -1,13 +1,14 @@
 """Send a reply to the client, whole or as a stream. Each read from the upstream costs at most one write."""
 
 import asyncio
-import time
 from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager, suppress
 
+import anyio
 from aiohttp import web
 
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.protocols import Writer
+from unbraid.proxy.protocols import ClientProtocol, Writer
 from unbraid.proxy.upstream.choices import Choices
 
 _QUIET_SECONDS = 15
@@ -15,51 +16,81 @@ _QUIET_SECONDS = 15
 _NEVER_BLOCKS_BYTES = 16 * 1024
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
+Generation = AbstractAsyncContextManager[Choices]
+"""Entering it starts the upstream, and leaving it stops it."""
 
-async def send_whole(choices: Choices, writer: Writer) -> web.Response:
-    while await choices.advance(writer.add):
-        pass
-    writer.end(choices.completion.usage)
+
+async def send_whole(generation: Generation, writer: Writer) -> web.Response:
+    async with generation as choices:
+        while await choices.advance(writer.add):
+            pass
+        writer.end(choices.completion.usage)
     return web.Response(body=writer.take(), content_type="application/json")
 
 
-async def send_stream(
-    choices: Choices, writer: Writer, client: web.Request, timeout: float
-) -> tuple[web.StreamResponse, ApiError | None]:
-    """Also returns an error that came too late for a status, and went into the stream."""
-    response = web.StreamResponse(headers=_STREAM_HEADERS)
-    failure = None
-    try:
+class Stream:
+    def __init__(self, client: web.Request, protocol: ClientProtocol, writer: Writer, timeout: float) -> None:
+        self.response = web.StreamResponse(headers=_STREAM_HEADERS)
+        self._client = client
+        self._protocol = protocol
+        self._writer = writer
+        self._timeout = timeout
+        self._has_written = False
+
+    async def send(self, generation: Generation) -> ApiError | None:
+        """Gives an error that went into the stream. Before the first text, a failure can still have a status."""
+        failure = None
+        last = b""
+        keeping_alive = asyncio.create_task(self._keep_alive())
+        try:
+            async with generation as choices:
+                await self._relay(choices)
+                self._writer.end(choices.completion.usage)
+        except ApiError as error:
+            last = self._writer.take()
+            if not (last or self.response.prepared or self._protocol.belongs_in_stream(error)):
+                raise
+            self._writer.fail(error)
+            failure = error
+        finally:
+            keeping_alive.cancel()
+        await self.response.prepare(self._client)
+        await self._within_timeout(self.response.write_eof(last + self._writer.take()))
+        return failure
+
+    async def _relay(self, choices: Choices) -> None:
+        writer = self._writer
         more = await choices.advance(writer.add)
-        await response.prepare(client)
-        transport = client.transport
-        last_write = time.monotonic()
+        await self.response.prepare(self._client)
+        transport = self._client.transport
         while more:
-            if writer.pending or time.monotonic() - last_write > _QUIET_SECONDS:
-                # While a call is held back, balancers must not take the stream for dead.
-                data = writer.take() if writer.pending else writer.keep_alive
+            if data := writer.take():
+                self._has_written = True
                 if transport is None or transport.get_write_buffer_size() + len(data) < _NEVER_BLOCKS_BYTES:
-                    await response.write(data)
+                    await self.response.write(data)
                 else:
-                    await _within(timeout, response.write(data), client)
-                last_write = time.monotonic()
+                    await self._within_timeout(self.response.write(data))
             more = await choices.advance(writer.add)
-        writer.end(choices.completion.usage)
-    except ApiError as error:
-        if not response.prepared and not writer.pending:
-            raise  # Before the first text, a failure can still have a status of its own.
-        await response.prepare(client)
-        writer.fail(error)
-        failure = error
-    await _within(timeout, response.write_eof(writer.take()), client)
-    return response, failure
 
+    async def _keep_alive(self) -> None:
+        """While a prompt is read or a call is held back, clients and balancers must not take the stream for dead."""
+        await asyncio.sleep(_QUIET_SECONDS / 2)
+        with suppress(ConnectionError):
+            while True:
+                self._has_written = False
+                await asyncio.sleep(_QUIET_SECONDS / 2)
+                transport = self._client.transport
+                if not self._has_written and transport is not None and not transport.get_write_buffer_size():
+                    await self.response.prepare(self._client)
+                    self._writer.keep_alive()
+                    await self.response.write(self._writer.take())
 
-async def _within(seconds: float, writing: Awaitable[None], client: web.Request) -> None:
-    """A client that has stopped reading would otherwise keep its place at the upstream for ever."""
-    try:
-        await asyncio.wait_for(writing, seconds)
-    except asyncio.TimeoutError:
-        if client.transport is not None:
-            client.transport.abort()
-        raise ConnectionResetError("the client stopped reading") from None
+    async def _within_timeout(self, writing: Awaitable[None]) -> None:
+        """A client that has stopped reading would otherwise keep its place at the upstream for ever."""
+        try:
+            with anyio.fail_after(self._timeout):
+                await writing
+        except TimeoutError:
+            if self._client.transport is not None:
+                self._client.transport.abort()
+            raise ConnectionResetError("the client stopped reading") from None

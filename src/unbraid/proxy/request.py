@@ -5,32 +5,42 @@ from typing import Any
 from msgspec import Struct
 
 from unbraid.tools.policy import ToolPolicy
+from unbraid.wire.responses import ToolOrigin
 
 JsonObject = dict[str, Any]
+Notices = list[str]
+"""Lines for the log about what was not acted on. Each is logged once, and none quotes a conversation."""
 
 
 class Request(Struct, frozen=True, kw_only=True):
     model: str
     messages: list[JsonObject]
     """As `Conversation.prompt` takes them."""
+    begun_answer: str = ""
+    """Text that the model is to go on from."""
     tools: list[JsonObject]
     """What the model is shown. Without a grammar, not showing a tool is the only way to keep it from being called."""
     policy: ToolPolicy
     answer_schema: JsonObject | None
     template_variables: JsonObject
     reasoning_effort: str | None
+    thinking: bool | None = None
     stream: bool
-    include_usage: bool
-    n: int
+    include_usage: bool = True
+    n: int = 1
     max_tokens: int | None
-    stop: list[str]
+    stop: list[str] = []
     options: JsonObject
     """Sampling options, which the upstream checks."""
+    notices: Notices
+    echo: JsonObject = {}
+    """What the reply repeats of the request."""
+    tool_origins: dict[str, ToolOrigin] = {}
 
     @property
-    def has_strict_tool(self) -> bool:
-        functions = (tool["function"] for tool in self.tools)
-        return any(function.get("strict") and not self.policy.rules_out(function["name"]) for function in functions)
+    def strict_tools(self) -> list[JsonObject]:
+        strict = (tool for tool in self.tools if tool["function"].get("strict"))
+        return [tool for tool in strict if not self.policy.rules_out(tool["function"]["name"])]
 
 
 class Plan(Struct, frozen=True):
@@ -38,3 +48,7 @@ class Plan(Struct, frozen=True):
 
     prompt: str
     constraint: JsonObject = {}
+    answer_schema: JsonObject | None = None
+    """What the constraint holds an answer to."""
+    loosened: dict[str, str] = {}
+    """The tools whose schemas the constraint does not cover, each with the cause."""

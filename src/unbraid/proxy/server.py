@@ -12,21 +12,21 @@ from aiohttp import web
 
 from unbraid.declaration import Format
 from unbraid.proxy.app import Proxy
+from unbraid.proxy.model import Model
 from unbraid.proxy.settings import ProxySettings
-from unbraid.templates.template import ChatTemplate
 
 # Longer than balancers keep an idle connection, so that they never send into one as it closes.
 _KEEP_ALIVE_SECONDS = 3630
 _logger = logging.getLogger("unbraid.proxy")
 
 
-def run(settings: ProxySettings, template: ChatTemplate, format: Format, host: str, port: int) -> None:
+def run(settings: ProxySettings, model: Model | None, format: Format | None, host: str, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then until the requests under way have ended or the signal comes again."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _logger.setLevel(logging.INFO)
     # aiohttp logs the bytes of a request that it cannot parse, and those may hold a key or a prompt.
     logging.getLogger("aiohttp.server").disabled = True
-    serving = _serve(settings, template, format, host, port)
+    serving = _serve(settings, model, format, host, port)
     if sys.platform == "win32":
         asyncio.run(serving)
     else:
@@ -55,23 +55,36 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
         await runner.cleanup()
 
 
-async def _serve(settings: ProxySettings, template: ChatTemplate, format: Format, host: str, port: int) -> None:
-    loop, signals = asyncio.get_running_loop(), asyncio.Semaphore(0)
+async def _serve(settings: ProxySettings, model: Model | None, format: Format | None, host: str, port: int) -> None:
+    loop = asyncio.get_running_loop()
+    signals = asyncio.Semaphore(0)
     for number in (signal.SIGTERM, signal.SIGINT):
         try:
             loop.add_signal_handler(number, signals.release)
         except NotImplementedError:  # Windows
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(signals.release))
-    proxy = Proxy(settings, template, format)
+    proxy = Proxy(settings, model, format)
     async with listening(proxy.app, host, port) as (site, port):
         address = f"[{host}]" if ":" in host else host
-        _logger.info("serving %s as %s at http://%s:%d/v1", settings.model, format.name, address, port)
+        served = "the upstream's model" if model is None else f"{model.name} as {model.format.name}"
+        _logger.info("serving %s at http://%s:%d/v1", served, address, port)
         if not settings.api_key and host not in ("127.0.0.1", "localhost", "::1"):
             _logger.warning("anyone who can reach this address can use the upstream; set UNBRAID_API_KEY")
-        await signals.acquire()
+        await _until_signalled(proxy, signals)
         await site.stop()
         waits = [asyncio.ensure_future(proxy.drain()), asyncio.ensure_future(signals.acquire())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _until_signalled(proxy: Proxy, signals: asyncio.Semaphore) -> None:
+    """Raises as soon as it turns out that the proxy cannot get ready."""
+    getting_ready = asyncio.create_task(proxy.get_ready())
+    signalled = asyncio.create_task(signals.acquire())
+    await asyncio.wait([getting_ready, signalled], return_when=asyncio.FIRST_COMPLETED)
+    if not signalled.done():
+        getting_ready.result()
+    getting_ready.cancel()
+    await signalled
 
 
 def _allow_many_sockets() -> None:

@@ -1,8 +1,8 @@
 """What an operator can set."""
 
-from msgspec import Struct
+from typing import Literal
 
-from unbraid.serving.hold import DEFAULT_HOLD
+from msgspec import Struct
 
 DEFAULT_TIMEOUT = 300.0
 MAX_BODY_BYTES = 32 * 1024 * 1024
@@ -12,12 +12,12 @@ class ProxySettings(Struct, frozen=True, kw_only=True):
     """`unbraid serve --help` explains each field."""
 
     upstream: str
-    model: str
     upstream_model: str | None = None
     upstream_kind: str | None = None
     upstream_api_key: str | None = None
     api_key: str | None = None
-    hold: int | None = DEFAULT_HOLD
+    hold: int | Literal["auto"] | None = "auto"
+    constrain: Literal["always", "requested"] = "always"
     max_tokens: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     log_text: bool = False

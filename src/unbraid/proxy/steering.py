@@ -1,72 +1,127 @@
-"""Make the model do what `tool_choice` and `response_format` ask: by a grammar, or by beginning its reply for it."""
+"""A request's prompt, and what makes the model do as it asks: a grammar, or a reply that is begun for it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format
-from unbraid.grammar import tag_for
-from unbraid.grammar.answer import answer_or_calls
+from unbraid.declaration.markers import stripped_spellings, without_suffix
+from unbraid.grammar import gbnf_for, tag_for
 from unbraid.proxy.errors import invalid
-from unbraid.proxy.request import JsonObject, Plan, Request
+from unbraid.proxy.model import Model
+from unbraid.proxy.request import JsonObject, Notices, Plan, Request
 from unbraid.proxy.upstream.dialects import Dialect
 from unbraid.serving.prefill import answer_opening, call_opening, reasoning_closer
-from unbraid.templates.conversation import Conversation
+from unbraid.surrogates import encodable_text
 from unbraid.templates.template import TemplateError
 
-
-def render_prompt(conversation: Conversation, request: Request) -> str:
-    try:
-        effort = conversation.effort_variables(request.reasoning_effort)
-    except TemplateError as error:
-        raise invalid("reasoning_effort", f"is not supported: {error}") from None
-    try:
-        return conversation.prompt(request.messages, request.tools, effort | request.template_variables)
-    except TemplateError as error:
-        raise invalid("messages", f"could not be rendered: {error}") from None
+_LONGEST_CAUSE = 300
+# By a dialect's kind of grammar: the field that takes it, and what makes it.
+_GRAMMARS: dict[str, tuple[str, Callable[..., object]]] = {
+    "structural_tag": ("response_format", tag_for),
+    "gbnf": ("grammar", gbnf_for),
+}
 
 
-def plans(request: Request, prompt: str, format: Format, dialect: Dialect) -> list[Plan]:
-    """The ways to serve a request, best first. An old engine refuses structural tags, and then the next is tried."""
-    if request.answer_schema is not None and not request.policy.required:
-        return [_json_answer(request, request.answer_schema, prompt, format, dialect)]
-    found = list(_plans_for_calls(request, prompt, format, dialect))
-    if not found:
-        raise invalid("tool_choice", f"must name one tool, as this upstream cannot be made to call in {format.name!r}")
-    return found
+class Steering(Struct, frozen=True):
+    model: Model
+    dialect: Dialect
+    always_constrains: bool
+    """Every request with tools gets a grammar, and not only one that asks for more than a prompt can promise."""
 
-
-def _plans_for_calls(request: Request, prompt: str, format: Format, dialect: Dialect) -> Iterator[Plan]:
-    policy = request.policy
-    needs_grammar = policy.required or not policy.parallel or request.has_strict_tool
-    if dialect.structural_tags and request.tools and needs_grammar:
-        with suppress(ValueError):  # A schema that has no grammar in this format can still be prefilled.
-            yield Plan(prompt, {"response_format": tag_for(format, request.tools, policy, prompt)})
-    if not policy.required:
-        yield Plan(prompt)
-        return
-    prompt += reasoning_closer(format, prompt)
-    opening = call_opening(format, prompt, policy.names[0] if len(policy.names) == 1 else None)
-    if opening is not None:
-        yield Plan(prompt + opening)
-
-
-def _json_answer(request: Request, schema: JsonObject, prompt: str, format: Format, dialect: Dialect) -> Plan:
-    if dialect.json_field is None:
-        raise invalid("response_format", "needs vLLM, SGLang or llama.cpp as the upstream (see --upstream-kind)")
-    # The constraint holds from the first token, which leaves no room for reasoning or for a header.
-    prompt += reasoning_closer(format, prompt)
-    opening = answer_opening(format, prompt)
-    if request.tools:
-        if not dialect.structural_tags:
-            raise invalid("response_format", "can be combined with `tools` only if the upstream is vLLM or SGLang")
+    def prompt(self, request: Request) -> str:
+        conversation = self.model.conversation
         try:
-            calls = tag_for(format, request.tools, replace(request.policy, mode="required"), prompt)
+            given = request.template_variables
+            variables = conversation.efforts.variables(request.reasoning_effort, request.thinking, given)
+            prompt = conversation.prompt(request.messages, request.tools, variables)
+        except TemplateError as error:
+            raise invalid("messages", f"could not be rendered: {error}") from None
+        if not request.begun_answer:
+            return prompt
+        prompt += reasoning_closer(self.model.format, prompt)
+        return prompt + answer_opening(self.model.format, prompt) + encodable_text(request.begun_answer)
+
+    def needs_grammar(self, request: Request) -> bool:
+        if self.dialect.grammar is None:
+            return False
+        if request.answer_schema is not None:
+            return bool(request.tools) or self.dialect.grammar == "gbnf"
+        policy = request.policy
+        is_requested = policy.required or not policy.parallel or bool(request.strict_tools)
+        return bool(request.tools) and (self.always_constrains or is_requested)
+
+    def plans(self, request: Request, notices: Notices) -> list[Plan]:
+        """The ways to serve a request, best first. An old engine refuses a grammar, and then the next is tried."""
+        prompt = self.prompt(request)
+        schema = request.answer_schema
+        if schema is None or request.policy.required:
+            return self._plans_for_calls(request, prompt, notices)
+        if request.begun_answer:
+            raise invalid("messages", "cannot end with the assistant's turn if the answer has a schema")
+        if request.tools:
+            return [self._answer_or_calls(request, schema, prompt)]
+        return [self._answer(request, schema, prompt)]
+
+    def _plans_for_calls(self, request: Request, prompt: str, notices: Notices) -> list[Plan]:
+        format = self.model.format
+        policy = request.policy
+        plans = []
+        if self.needs_grammar(request):
+            try:
+                plans.append(self._with_grammar(request, self._format_for(request, prompt), prompt, None))
+            except ValueError as error:
+                notices.append(f"a request went without a grammar: {str(error)[:_LONGEST_CAUSE]}")
+        if not policy.required:
+            return [*plans, Plan(prompt)]
+        prompt += reasoning_closer(format, prompt)
+        opening = call_opening(format, prompt, policy.names[0] if len(policy.names) == 1 else None)
+        if opening is not None:
+            plans.append(Plan(prompt + encodable_text(opening)))
+        if not plans:
+            complaint = f"must name one tool, as this upstream cannot be made to call in {format.name!r}"
+            raise invalid("tool_choice", complaint)
+        return plans
+
+    def _answer_or_calls(self, request: Request, schema: JsonObject, prompt: str) -> Plan:
+        if self.dialect.grammar is None:
+            raise invalid("response_format", "can be combined with `tools` only if the upstream takes a grammar")
+        try:
+            return self._with_grammar(request, self._format_for(request, prompt), prompt, schema)
         except ValueError as error:
-            raise invalid("tools", f"cannot be combined with `response_format`: {error}") from None
-        return Plan(prompt, {"response_format": answer_or_calls(schema, opening, calls)})
-    if dialect.json_field == "json_schema":
-        return Plan(prompt + opening, {"json_schema": schema})
-    response_format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-    return Plan(prompt + opening, {"response_format": response_format})
+            raise invalid("response_format", f"cannot be enforced: {error}") from None
+
+    def _answer(self, request: Request, schema: JsonObject, prompt: str) -> Plan:
+        field = self.dialect.json_field
+        if field is None:
+            raise invalid("response_format", "needs an upstream that can enforce it (see --upstream-kind)")
+        # The upstream's own constraint holds from the first token, which leaves no room for reasoning or for a header.
+        format = self.model.format
+        prompt += reasoning_closer(format, prompt)
+        prompt += answer_opening(format, prompt)
+        if self.dialect.grammar == "gbnf":
+            # llama-server's own conversion gives up at much, such as `\d` in a pattern, and then enforces nothing.
+            with suppress(ValueError):
+                return self._with_grammar(request, replace(format, reasoning=()), prompt, schema)
+        response_format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        constraint: JsonObject = {field: response_format if field == "response_format" else schema}
+        return Plan(prompt, constraint, schema)
+
+    def _format_for(self, request: Request, prompt: str) -> Format:
+        """A model that may not write prose takes any way out. One that was not taught to reason never comes back."""
+        format = self.model.format
+        allows_prose = request.answer_schema is None and not request.policy.required
+        markers = (marker for tags in format.reasoning for marker in stripped_spellings(tags.open, tags.close))
+        is_taught = any(without_suffix(marker) in self.model.template.source for marker in markers)
+        if allows_prose or is_taught or reasoning_closer(format, prompt):
+            return format
+        return replace(format, reasoning=())
+
+    def _with_grammar(self, request: Request, format: Format, prompt: str, schema: JsonObject | None) -> Plan:
+        field, grammar_for = _GRAMMARS[str(self.dialect.grammar)]
+        loosened: dict[str, str] = {}
+        demands = format, request.tools, request.policy, prompt
+        grammar = grammar_for(*demands, answer_schema=schema, on_loosened=loosened.__setitem__)
+        return Plan(prompt, {field: grammar}, schema, loosened)

@@ -1,6 +1,11 @@
-"""The protocols that clients speak. Each is a reader of requests and a writer of replies, around the one pipeline."""
+"""The protocols that clients speak. Each is a reader of requests and a writer of replies, around the one pipeline.
 
-from collections.abc import Mapping
+chat, responses, messages    a protocol, with its writer and its errors
+*_request, and the like      its reader
+bodies, fields, history      what the readers share
+named_events                 what two of the writers share
+"""
+
 from typing import Protocol
 
 from unbraid.events import Event
@@ -10,31 +15,35 @@ from unbraid.serving.endings import Ending
 
 
 class Writer(Protocol):
-    """Gathers the bytes of one reply. For a reply that is not streamed, there are none before `end`."""
-
-    pending: list[bytes]
-    """Not empty while `take` has something to give."""
-    keep_alive: bytes
+    """Gathers the bytes of one reply. Only a stream is taken before `end`."""
 
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
         """Add a choice's events, and its end if there is an `ending`."""
+
+    def keep_alive(self) -> None:
+        """Add something that shows a silent stream to be alive."""
 
     def end(self, usage: JsonObject | None) -> None:
         """All choices have ended."""
 
     def fail(self, error: ApiError) -> None:
-        """End a stream with an error that came too late for a status."""
+        """End a stream with an error."""
 
-    def take(self) -> bytes: ...
+    def take(self) -> bytes:
+        """What has been added since the last time, which may be nothing."""
 
 
 class ClientProtocol(Protocol):
     path: str
 
-    def key_of(self, headers: Mapping[str, str]) -> str: ...
-
     def read(self, body: bytes) -> Request: ...
+
+    def default_hold(self, request: Request) -> int | None:
+        """`None`, for whole calls only, where one of the protocol's clients cannot go on after a withdrawn call."""
 
     def writer(self, request: Request, model: str) -> Writer: ...
 
     def error_body(self, error: ApiError) -> bytes: ...
+
+    def belongs_in_stream(self, error: ApiError) -> bool:
+        """Whether clients look for this error among a stream's events, even when it comes before all of them."""

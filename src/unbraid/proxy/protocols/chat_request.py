@@ -1,4 +1,4 @@
-"""A chat completion request, checked. A field is honoured, or else refused with a 400 that names it."""
+"""A chat completion request, checked."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,37 +6,43 @@ import msgspec
 from msgspec import Meta, Struct
 
 from unbraid.proxy.errors import invalid
-from unbraid.proxy.protocols.bodies import checked, decode_body
 from unbraid.proxy.protocols.chat_messages import plain_messages
-from unbraid.proxy.request import JsonObject, Request
-from unbraid.proxy.upstream.dialects import GENERIC
-from unbraid.tools.policy import ToolChoiceError, ToolPolicy, policy_of
+from unbraid.proxy.protocols.fields import (
+    OPENAI_HINTS,
+    AnswerFormat,
+    CommonFields,
+    Count,
+    Name,
+    OtherFields,
+    Thinking,
+    read_fields,
+    sampling_options,
+    tools_and_policy,
+)
+from unbraid.proxy.request import JsonObject, Notices, Request
 
-_Name = Annotated[str, Meta(min_length=1)]
-_Count = Annotated[int, Meta(ge=1)]
-
-# Fields that we cannot honour, with the values at which they ask for nothing. Clients often send those.
-_HARMLESS: dict[str, tuple[Any, ...]] = {
-    "logprobs": (False,),
-    "top_logprobs": (0,),
-    "modalities": (["text"],),
-    "store": (False,),
-    "service_tier": ("auto", "default"),
-    "verbosity": ("medium",),
-    "functions": ([],),
-    "echo": (False,),
-    "add_generation_prompt": (True,),
-    "continue_final_message": (False,),
-    "skip_special_tokens": (False,),
-}
-# These tag a request for OpenAI's accounts and caches, and have no effect on the reply there either.
-_LABELS = frozenset({"metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"})
-_INSTEAD = {"functions": "tools", "function_call": "tool_choice", "documents": "chat_template_kwargs"}
-_OUR_VARIABLES = ("messages", "tools", "add_generation_prompt")
+_OTHER_FIELDS = OtherFields(
+    hints=OPENAI_HINTS | {"cache_control"},
+    harmless={
+        "logprobs": (False,),
+        "top_logprobs": (0,),
+        "modalities": (["text"],),
+        "functions": ([],),
+        "echo": (False,),
+        "add_generation_prompt": (True,),
+        "continue_final_message": (False,),
+        "skip_special_tokens": (False,),
+    },
+    advice={
+        "functions": "use `tools`",
+        "function_call": "use `tool_choice`",
+        "documents": "use `chat_template_kwargs`",
+    },
+)
 
 
 class _Function(Struct):
-    name: _Name
+    name: Name
     description: str | None = None
     parameters: JsonObject | None = None
     strict: bool | None = None
@@ -61,76 +67,73 @@ class _StreamOptions(Struct):
     continuous_usage_stats: bool | None = None
 
 
-class _Fields(Struct):
+class _Reasoning(Struct):
+    """As OpenRouter's clients send it."""
+
+    effort: str | None = None
+    enabled: bool | None = None
+
+
+class _Fields(CommonFields, kw_only=True):
     messages: Annotated[list[JsonObject], Meta(min_length=1)]
-    model: str = ""
-    stream: bool = False
     stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
     n: Annotated[int, Meta(ge=1, le=128)] = 1
-    max_tokens: _Count | None = None
-    max_completion_tokens: _Count | None = None
-    stop: str | list[str] = []
-    stop_token_ids: list[int] = []
-    tools: list[_Tool] = []
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    stop: str | tuple[str, ...] = ()
+    tools: tuple[_Tool, ...] = ()
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
     response_format: _ResponseFormat | None = None
-    chat_template_kwargs: JsonObject = {}
     reasoning_effort: str | None = None
+    reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
+    thinking: Thinking | bool | None = None
+    enable_thinking: bool | None = None
 
 
 def read_request(body: bytes) -> Request:
-    given = {name: value for name, value in decode_body(body).items() if value is not None}
-    if "messages" not in given:
-        raise invalid("messages", "is required")
-    for name, value in given.items():
-        known = name in _Fields.__struct_fields__ or name in GENERIC.options or name in _LABELS
-        if not known and value not in _HARMLESS.get(name, ()):
-            raise invalid(name, "is not supported" + (f"; use `{_INSTEAD[name]}`" if name in _INSTEAD else ""))
-    fields = checked(given, _Fields)
+    notices: Notices = []
+    fields, given = read_fields(body, _Fields, _OTHER_FIELDS, notices)
     if fields.stream_options.continuous_usage_stats:
         raise invalid("stream_options.continuous_usage_stats", "is not supported")
-    for name in _OUR_VARIABLES:
-        if name in fields.chat_template_kwargs:
-            raise invalid(f"chat_template_kwargs.{name}", "is set by the server")
-    policy = _policy(fields, given.get("tools", []))
+    for position, tool in enumerate(fields.tools):
+        if tool.function is None:
+            raise invalid(f"tools[{position}].function", "is required")
+    tools, policy = tools_and_policy(given.get("tools", []), fields.tool_choice, fields.parallel_tool_calls)
+    effort, thinking = _effort_and_switch(fields)
     return Request(
         model=fields.model,
-        messages=plain_messages(fields.messages),
-        tools=_shown(given.get("tools", []), policy),
+        messages=plain_messages(fields.messages, notices),
+        tools=tools,
         policy=policy,
         answer_schema=_answer_schema(fields.response_format),
         template_variables=fields.chat_template_kwargs,
-        reasoning_effort=fields.reasoning_effort,
+        reasoning_effort=effort,
+        thinking=thinking,
         stream=fields.stream,
         include_usage=bool(fields.stream_options.include_usage),
         n=fields.n,
         max_tokens=fields.max_completion_tokens or fields.max_tokens,
         # llama-server ignores a stop string that is not in a list.
         stop=[text for text in ([fields.stop] if isinstance(fields.stop, str) else fields.stop) if text],
-        options={name: value for name, value in given.items() if name in GENERIC.options},
+        options=sampling_options(given),
+        notices=notices,
     )
 
 
-def _policy(fields: _Fields, tools: list[JsonObject]) -> ToolPolicy:
-    for position, tool in enumerate(fields.tools):
-        if tool.function is None:
-            raise invalid(f"tools[{position}].function", "is required")
-    try:
-        return policy_of(tools, fields.tool_choice, fields.parallel_tool_calls)
-    except ToolChoiceError as error:
-        raise invalid(error.field, f"is not valid: {error}") from None
-
-
-def _shown(tools: list[JsonObject], policy: ToolPolicy) -> list[JsonObject]:
-    return [tool for tool in tools if policy.mode == "named" or not policy.rules_out(tool["function"]["name"])]
+def _effort_and_switch(fields: _Fields) -> tuple[str | None, bool | None]:
+    effort = fields.reasoning_effort or fields.reasoning.effort
+    if isinstance(fields.thinking, Thinking):
+        return effort or fields.thinking.effort, fields.thinking.is_on
+    switches = fields.thinking, fields.enable_thinking, fields.reasoning.enabled
+    return effort, next((switch for switch in switches if switch is not None), None)
 
 
 def _answer_schema(response_format: _ResponseFormat | None) -> JsonObject | None:
-    if response_format is None or response_format.type == "text":
+    if response_format is None:
         return None
-    if response_format.type == "json_object":
-        return {"type": "object"}
+    if response_format.type != "json_schema":
+        return AnswerFormat(response_format.type).answer_schema
     if response_format.json_schema is None:
         raise invalid("response_format.json_schema", "is required")
-    return response_format.json_schema.schema or {"type": "object"}
+    return AnswerFormat(response_format.type, response_format.json_schema.schema).answer_schema

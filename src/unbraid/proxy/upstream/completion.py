@@ -2,17 +2,24 @@
 
 import asyncio
 import json
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from unbraid.proxy.errors import UpstreamError, broken_upstream
+from unbraid.proxy.errors import broken_upstream
 from unbraid.proxy.request import JsonObject
-from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES, EventDecoder
+from unbraid.proxy.upstream.reports import reported_error
+from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
+from unbraid.proxy.upstream.usage import added_up, checked_usage
 
-_MAX_MESSAGE_CHARACTERS = 16_384
+_LONGEST_INTEGER = 64
+
+
+class Decoder(Protocol):
+    def feed(self, received: bytes) -> list[bytes]:
+        """The JSON of each chunk of a text completion that is now whole."""
 
 
 class Piece(Struct, gc=False):
@@ -29,7 +36,7 @@ class Piece(Struct, gc=False):
 
 class _Chunk(Struct, gc=False):
     choices: list[Piece] | None = None
-    usage: JsonObject | None = None
+    usage: Any = None
     error: Any = None
     message: Any = None
 
@@ -40,18 +47,26 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 class Completion:
     """Nothing is read before it is asked for, so a slow client slows the upstream."""
 
-    def __init__(self, response: aiohttp.ClientResponse, timeout: float, secret: str | None) -> None:
-        self._response, self._timeout, self._secret = response, timeout, secret
-        self._decoder = EventDecoder()
+    def __init__(self, response: aiohttp.ClientResponse, decoder: Decoder, timeout: float, secret: str | None) -> None:
+        self._response = response
+        self._decoder = decoder
+        self._timeout = timeout
+        self._secret = secret
         self._streamed = response.content_type != "application/json"
         self._clock = asyncio.get_running_loop().time
+        self._ahead: list[Piece] = []
         self._ended = False
         self._failure: Exception | None = None
         self._usage: dict[int | None, JsonObject] = {}  # by choice, or under `None` for the whole request
 
+    async def read_ahead(self) -> None:
+        """Wait for the first pieces, and leave them for `read`."""
+        self._ahead = await self.read()
+
     async def read(self) -> list[Piece]:
         """The pieces that have arrived: at least one, until the stream has ended."""
-        pieces: list[Piece] = []
+        pieces = self._ahead
+        self._ahead = []
         deadline = self._clock() + self._timeout
         while not pieces and not self._ended:
             try:
@@ -76,10 +91,7 @@ class Completion:
         """Most servers count for the whole request. llama-server counts for each choice."""
         if None in self._usage or len(self._usage) < 2:
             return self._usage.get(None) or next(iter(self._usage.values()), None)
-        first, *_ = counts = list(self._usage.values())
-        completion_tokens = sum(token_count(each, "completion_tokens") for each in counts)
-        total_tokens = token_count(first, "prompt_tokens") + completion_tokens
-        return {**first, "completion_tokens": completion_tokens, "total_tokens": total_tokens}
+        return added_up(list(self._usage.values()))
 
     def close(self) -> None:
         """An answer that was not read to its end loses its connection, which is what makes the upstream stop."""
@@ -98,10 +110,13 @@ class Completion:
                 # The pieces before it are sound, and are delivered first.
                 self._ended, self._failure = True, self._failure_in(chunk, data)
                 return
-            if chunk.choices:
-                pieces += chunk.choices
-            if chunk.usage:
-                self._usage[chunk.choices[0].index or 0 if chunk.choices else None] = chunk.usage
+            for piece in chunk.choices or ():
+                # Text that has arrived together is parsed and sent together, so a busy proxy catches up.
+                if pieces and pieces[-1].index == piece.index and not pieces[-1].finish_reason:
+                    piece.text = (pieces.pop().text or "") + (piece.text or "")
+                pieces.append(piece)
+            if chunk.usage and isinstance(chunk.usage, dict):
+                self._usage[chunk.choices[0].index or 0 if chunk.choices else None] = checked_usage(chunk.usage)
 
     def _failure_in(self, chunk: _Chunk, data: bytes) -> Exception:
         if chunk is _UNREADABLE:
@@ -115,14 +130,10 @@ _UNREADABLE = _Chunk(error=True)
 def _decode_leniently(data: bytes) -> _Chunk:
     """msgspec refuses broken UTF-8 and half surrogate pairs, which servers do send when a token ends mid-character."""
     try:
-        return msgspec.convert(json.loads(data.decode(errors="replace").strip() or "{}"), _Chunk)
+        text = data.decode(errors="replace").strip() or "{}"
+        return msgspec.convert(json.loads(text, parse_int=lambda digits: int(digits[:_LONGEST_INTEGER])), _Chunk)
     except (ValueError, RecursionError):
         return _UNREADABLE
-
-
-def token_count(usage: JsonObject, name: str) -> int:
-    count = usage.get(name)
-    return count if isinstance(count, int) and count > 0 else 0
 
 
 def stalled(timeout: float) -> Exception:
@@ -134,28 +145,3 @@ async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
     while len(body) < limit and (received := await response.content.read(limit - len(body))):
         body += received
     return bytes(body)
-
-
-def reported_error(status: int | None, body: bytes, secret: str | None) -> UpstreamError:
-    """An upstream's error, from any of the shapes that servers give it. One inside a stream has no `status`."""
-    text = body.decode(errors="replace").strip()
-    if secret:
-        text = text.replace(secret, "[key]")
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        document = None
-    error = document.get("error") or document if isinstance(document, dict) else text
-    fields = error if isinstance(error, dict) else {"message": error}
-    message = fields.get("message") or fields.get("detail") or text or f"the upstream answered {status}"
-    if status is None:
-        code = fields.get("code")
-        status = code if isinstance(code, int) and 400 <= code < 600 else 502
-    words = {name: value for name in ("param", "code", "type") if isinstance(value := fields.get(name), str)}
-    return UpstreamError(
-        status,
-        (message if isinstance(message, str) else json.dumps(message))[:_MAX_MESSAGE_CHARACTERS],
-        param=words.get("param"),
-        code=words.get("code"),
-        type=words.get("type"),
-    )

@@ -3,20 +3,31 @@
 import asyncio
 import json
 import os
-from typing import Any
+from io import BytesIO
+from typing import TypeVar
 
 import aiohttp
+import anyio
+import msgspec
 from yarl import URL
 
 from unbraid import __version__
-from unbraid.proxy.errors import ApiError, broken_upstream
+from unbraid.proxy.errors import ApiError, UpstreamError, broken_upstream, unsuitable_upstream
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
-from unbraid.proxy.upstream.completion import Completion, read_at_most, reported_error, stalled
+from unbraid.proxy.upstream.completion import Completion, Decoder, read_at_most, stalled
+from unbraid.proxy.upstream.reports import reported_error, says_no_such_route
 
 _CONNECT_SECONDS = 10
 _LOOK_UP_SECONDS = 10
-_MAX_REPLY_BYTES = 8 * 1024 * 1024
+_MAX_ERROR_BYTES = 8 * 1024 * 1024
+_MAX_LOOK_UP_BYTES = 32 * 1024 * 1024  # Ollama sends a whole vocabulary.
+_NO_ROUTE = (
+    "has no {}. unbraid needs a server that completes raw text, such as llama-server, vLLM or SGLang: "
+    "one that only has chat completions cannot be used. Check --upstream"
+)
+
+_T = TypeVar("_T")
 
 
 def base_url(text: str) -> str:
@@ -26,7 +37,7 @@ def base_url(text: str) -> str:
     except ValueError:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
-        raise ValueError("it must be an http:// or https:// URL, such as http://127.0.0.1:8080/v1")
+        raise ValueError("it must be an http:// or https:// URL, such as http://127.0.0.1:8080")
     if url.user or url.password or url.query_string or url.fragment:
         raise ValueError("it cannot have a password or a query; give a key in UNBRAID_UPSTREAM_API_KEY")
     path = url.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
@@ -34,8 +45,11 @@ def base_url(text: str) -> str:
 
 
 class Upstream:
+    """`asyncio.wait_for` is never used here: before Python 3.12 it can swallow the cancellation of a request."""
+
     def __init__(self, settings: ProxySettings) -> None:
-        self._url, self._timeout, self._key = settings.upstream, settings.timeout, settings.upstream_api_key
+        self._timeout = settings.timeout
+        self._key = settings.upstream_api_key
         headers = {"User-Agent": f"unbraid/{__version__}", "Accept-Encoding": "identity"}
         if self._key:
             headers["Authorization"] = f"Bearer {self._key}"
@@ -51,45 +65,46 @@ class Upstream:
     async def close(self) -> None:
         await self._session.close()
 
-    async def complete(self, body: JsonObject) -> Completion:
+    async def complete(self, url: str, body: JsonObject, decoder: Decoder) -> Completion:
         """The caller closes the result."""
-        return Completion(await self._send(f"{self._url}/completions", body), self._timeout, self._key)
-
-    async def models(self) -> Any:
-        return await self._look_up(f"{self._url}/models", None)
-
-    async def tokenize(self, body: JsonObject) -> Any:
-        return await self._look_up(f"{self._url.removesuffix('/v1')}/tokenize", body)
-
-    async def _look_up(self, url: str, body: JsonObject | None) -> Any:
-        """The JSON at a route that the server need not have; `None` if it has not. An error means: ask again."""
-
-        async def fetch() -> Any:
-            async with await self._send(url, body) as response:
-                return json.loads(await read_at_most(response, _MAX_REPLY_BYTES))
-
         try:
-            return await asyncio.wait_for(fetch(), min(_LOOK_UP_SECONDS, self._timeout))
+            return Completion(await self._send(url, body), decoder, self._timeout, self._key)
+        except UpstreamError as error:
+            if says_no_such_route(error):
+                raise unsuitable_upstream(_NO_ROUTE.format(URL(url).path)) from None
+            raise
+
+    async def look_up(self, url: str, shape: type[_T], body: JsonObject | None = None) -> _T | None:
+        """The JSON at a route that the server need not have; `None` if it has not. An error means: ask again."""
+        seconds = min(_LOOK_UP_SECONDS, self._timeout)
+        try:
+            with anyio.fail_after(seconds):
+                async with await self._send(url, body) as response:
+                    return msgspec.json.decode(await read_at_most(response, _MAX_LOOK_UP_BYTES), type=shape)
         except ApiError as error:
             if error.status in (429, 502, 503, 504) and error.code != "upstream_redirected":
                 raise
         except (asyncio.TimeoutError, aiohttp.ClientError, OSError):
-            raise stalled(_LOOK_UP_SECONDS) from None
+            raise stalled(seconds) from None
         except (ValueError, RecursionError):
             pass
         return None
 
     async def _send(self, url: str, body: JsonObject | None) -> aiohttp.ClientResponse:
+        method = "GET" if body is None else "POST"
+        data = (
+            None if body is None else aiohttp.BytesIOPayload(BytesIO(_encoded(body)), content_type="application/json")
+        )
         try:
-            request = self._session.request("GET" if body is None else "POST", url, json=body, allow_redirects=False)
-            response = await asyncio.wait_for(request, self._timeout)
+            with anyio.fail_after(self._timeout):
+                response = await self._session.request(method, url, data=data, allow_redirects=False)
             if response.status < 300:
                 return response
             async with response:
-                text = await read_at_most(response, _MAX_REPLY_BYTES)
+                text = await read_at_most(response, _MAX_ERROR_BYTES)
         except aiohttp.ConnectionTimeoutError:
             raise broken_upstream("unreachable", f"accepted no connection in {_CONNECT_SECONDS} seconds") from None
-        except asyncio.TimeoutError:
+        except (TimeoutError, asyncio.TimeoutError):
             raise stalled(self._timeout) from None
         except aiohttp.ClientConnectorError as error:
             raise broken_upstream("unreachable", f"cannot be reached: {_cause(error.os_error)}") from None
@@ -103,6 +118,13 @@ class Upstream:
         if "Retry-After" in response.headers:
             reported.headers["Retry-After"] = response.headers["Retry-After"]
         raise reported
+
+
+def _encoded(body: JsonObject) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # Half a surrogate pair, in one of the client's options.
+        return json.dumps(body).encode()
 
 
 def _cause(error: OSError) -> str:

@@ -1,4 +1,4 @@
-"""How servers differ in what their `/v1/completions` takes."""
+"""How servers differ in what they take with a raw prompt."""
 
 import re
 from collections.abc import Mapping
@@ -23,12 +23,18 @@ class Dialect(Struct, frozen=True, kw_only=True):
     """The fields that keep special tokens as the model wrote them."""
     preserved_tokens: bool = False
     """It keeps only the special tokens that a request lists."""
-    structural_tags: bool = False
-    json_field: Literal["response_format", "json_schema"] | None = None
+    prints_stop_token: bool = False
+    """So an output that ends without one has met a stop string."""
+    progress: Mapping[str, Any] = {}
+    """The fields that make it report while it reads a prompt, which can take longer than any timeout."""
+    grammar: Literal["structural_tag", "gbnf"] | None = None
+    json_field: Literal["response_format", "json_schema", "format"] | None = None
     """The field that constrains the output to JSON."""
     tokenize_field: str | None = None
-    """The field for text at its `/tokenize`, which tells whether it adds a BOS token."""
+    """The field for text at its `/tokenize`."""
     needs_max_tokens: bool = True
+    needs_sampling_defaults: bool = False
+    """It samples as the model's makers advise only on its chat route."""
     serves_adapters: bool = False
     """All the models that it lists share one chat template."""
 
@@ -46,8 +52,9 @@ VLLM = Dialect(
     owner="vllm",
     options=_options(f"{_ENGINE_OPTIONS} allowed_token_ids bad_words length_penalty repetition_detection vllm_xargs"),
     raw_text={**_KEEP_SPECIAL_TOKENS, "add_special_tokens": False},
-    structural_tags=True,
+    grammar="structural_tag",
     json_field="response_format",
+    tokenize_field="prompt",
     serves_adapters=True,
 )
 
@@ -56,7 +63,8 @@ SGLANG = Dialect(
     owner="sglang",
     options=_options(f"{_ENGINE_OPTIONS} custom_params"),
     raw_text={"skip_special_tokens": False},
-    structural_tags=True,
+    needs_sampling_defaults=True,
+    grammar="structural_tag",
     json_field="response_format",
     tokenize_field="prompt",
     serves_adapters=True,
@@ -72,8 +80,20 @@ LLAMA_CPP = Dialect(
     ),
     spellings={"repetition_penalty": "repeat_penalty"},
     preserved_tokens=True,
+    prints_stop_token=True,
+    progress={"return_progress": True},
+    grammar="gbnf",
     json_field="json_schema",
     tokenize_field="content",
+    needs_max_tokens=False,
+)
+
+OLLAMA = Dialect(
+    name="ollama",
+    owner="library",
+    options=_options("repeat_penalty repeat_last_n typical_p") - {"logit_bias", "ignore_eos"},
+    spellings={"repetition_penalty": "repeat_penalty"},
+    json_field="format",
     needs_max_tokens=False,
 )
 
@@ -85,9 +105,9 @@ GENERIC = Dialect(
     preserved_tokens=True,
 )
 
-DIALECTS = {dialect.name: dialect for dialect in (VLLM, SGLANG, LLAMA_CPP, GENERIC)}
+DIALECTS = {dialect.name: dialect for dialect in (VLLM, SGLANG, LLAMA_CPP, OLLAMA, GENERIC)}
 
-_TOKEN_SHAPES = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|◁[^◁▷]+▷")
+_TOKEN_SHAPES = (r"<[^<>]+>|\[[^\[\]]+\]|◁[^◁▷]+▷", "｜[^<>｜]+｜", r"<\w+(?= )")
 
 
 def marker_tokens(format: Format) -> list[str]:
@@ -95,7 +115,8 @@ def marker_tokens(format: Format) -> list[str]:
     tokens: set[str] = set()
     for declared in (*markup_of(format), *format.stop):
         marker = without_suffix(declared).strip()
-        tokens.update(_TOKEN_SHAPES.findall(marker), re.findall("｜[^<>｜]+｜", marker))
+        for shape in _TOKEN_SHAPES:
+            tokens.update(re.findall(shape, marker))
         if not marker.replace("_", "").isalnum():
             tokens.add(marker)
     return sorted(tokens - {""})

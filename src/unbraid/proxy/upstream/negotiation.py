@@ -1,56 +1,57 @@
-"""Turn a chat request into a completion request that the upstream accepts.
+"""Turn a request into a completion request that the upstream accepts.
 
-If the upstream refuses something that we added, we ask again without it. What the client asked for is never changed.
+If the upstream refuses something that we added, we ask again without it. Of what the client asked for, only a limit
+that is beyond the context's end is changed.
 """
 
-import logging
 import re
 
-from unbraid.declaration import Format
-from unbraid.proxy.errors import UpstreamError, invalid
+from unbraid.proxy.errors import FullContextError, UpstreamError, invalid
+from unbraid.proxy.notices import NoticeLog
 from unbraid.proxy.request import JsonObject, Plan, Request
-from unbraid.proxy.settings import ProxySettings
+from unbraid.proxy.upstream import ollama
 from unbraid.proxy.upstream.completion import Completion
 from unbraid.proxy.upstream.connection import Upstream
-from unbraid.proxy.upstream.dialects import GENERIC, marker_tokens
+from unbraid.proxy.upstream.dialects import GENERIC, OLLAMA
 from unbraid.proxy.upstream.discovery import Profile
+from unbraid.proxy.upstream.sse import EventDecoder
+from unbraid.proxy.upstream.tokenizing import Tokenizer
 
 _BUDGET_WITHOUT_CONTEXT = 32_768
 _SMALLEST_BUDGET = 32
+_BYTES_A_TOKEN = 3
+"""A token is seldom shorter."""
 _UNKNOWN_FIELD = re.compile(
     "unrecogni[sz]ed|unknown|unsupported|unexpected|extra|not (permitted|allowed|supported)", re.I
 )
-_logger = logging.getLogger("unbraid.proxy")
 
 
 class Negotiator:
-    def __init__(self, upstream: Upstream, settings: ProxySettings, format: Format, bos_token: str) -> None:
-        self._upstream, self._default_budget, self._bos_token = upstream, settings.max_tokens, bos_token
-        self._marker_tokens = marker_tokens(format)
+    def __init__(self, upstream: Upstream, default_budget: int | None, notices: NoticeLog) -> None:
+        self._upstream = upstream
+        self._default_budget = default_budget
+        self._notices = notices
         self._refused_fields: set[str] = set()
-        self._warnings: set[str] = set()
 
     async def start(self, request: Request, plans: list[Plan], profile: Profile) -> tuple[Plan, Completion]:
         """Start the first plan that the upstream accepts."""
         plan, *fallbacks = plans
         asked = _asked_for(request, profile)
-        budget = None if request.max_tokens else self._budget(plan.prompt, profile)
+        budget = self._budget(request, plan.prompt, profile)
         refused = set(self._refused_fields if profile.dialect is GENERIC else ())
         while True:
-            added = {name: value for name, value in self._additions(profile).items() if name not in refused}
-            prompt = plan.prompt.removeprefix(self._bos_token) if profile.adds_bos else plan.prompt
-            body = {**asked, "prompt": prompt, **plan.constraint, **added, **({"max_tokens": budget} if budget else {})}
+            added = {name: value for name, value in _additions(profile).items() if name not in refused}
+            limit = {"max_tokens": budget} if budget else {}
+            body = {**asked, "prompt": _as_sent(plan.prompt, profile), **plan.constraint, **added, **limit}
             try:
-                completion = await self._upstream.complete(body)
+                completion = await self._begun(body, profile)
             except UpstreamError as error:
-                if error.status not in (400, 422):
-                    raise
-                complaint = f"{error.param} {error.message}"
-                if profile.dialect is GENERIC and (named := _unknown_fields(complaint, added)):
+                is_refusal = error.status in (400, 422)
+                if is_refusal and profile.dialect is GENERIC and (named := _unknown_fields(error, added)):
                     refused |= named
-                elif budget and budget > _SMALLEST_BUDGET and re.search(rf"max_tokens|\b{budget}\b", complaint):
-                    budget //= 2
-                elif fallbacks:
+                elif is_refusal and (smaller := _smaller_budget(error, budget, is_ours=not request.max_tokens)):
+                    budget = smaller
+                elif fallbacks and (is_refusal or error.status == 500) and not isinstance(error, FullContextError):
                     plan, *fallbacks = fallbacks
                 else:
                     raise
@@ -58,48 +59,100 @@ class Negotiator:
             self._note_losses(request, plan, plans[0], refused)
             return plan, completion
 
-    def _additions(self, profile: Profile) -> JsonObject:
-        preserved = {"preserved_tokens": self._marker_tokens} if profile.dialect.preserved_tokens else {}
-        return {"stream_options": {"include_usage": True}, **profile.dialect.raw_text, **preserved}
+    async def count_tokens(self, prompt: str, profile: Profile) -> int:
+        ids = await Tokenizer(self._upstream, profile.root, profile.dialect, profile.name).ids(
+            _as_sent(prompt, profile)
+        )
+        if ids is not None:
+            return len(ids)
+        self._notices.add("the upstream does not count tokens, so their number is estimated")
+        return _most_tokens(prompt)
 
-    def _budget(self, prompt: str, profile: Profile) -> int | None:
-        """`max_tokens` for a request that has none. Leaving it out means 16 to most servers, and so does null."""
+    async def _begun(self, body: JsonObject, profile: Profile) -> Completion:
+        """An engine may refuse a request only in its stream's first event."""
+        if profile.dialect is OLLAMA:
+            url = f"{profile.root}/api/generate"
+            completion = await self._upstream.complete(url, ollama.generate_body(body), ollama.LineDecoder())
+        else:
+            completion = await self._upstream.complete(f"{profile.url}/completions", body, EventDecoder())
+        try:
+            await completion.read_ahead()
+        except BaseException:
+            completion.close()
+            raise
+        return completion
+
+    def _budget(self, request: Request, prompt: str, profile: Profile) -> int | None:
+        """The `max_tokens` to send. Leaving it out means 16 to most servers, and so does null."""
+        if request.max_tokens is not None:
+            return min(request.max_tokens, profile.context or request.max_tokens)
         if self._default_budget is not None or not profile.dialect.needs_max_tokens:
             return self._default_budget
         if profile.context is None:
             return _BUDGET_WITHOUT_CONTEXT
-        # A token is seldom under three bytes. Where this guess is too high, the upstream clamps it or refuses it.
-        return max(profile.context - len(prompt.encode()) // 3 - 16, profile.context // 4, 1)
+        # Where this guess is too high, the upstream clamps it or refuses it.
+        return max(profile.context - _most_tokens(prompt) - 16, profile.context // 4, 1)
 
     def _note_losses(self, request: Request, plan: Plan, best: Plan, refused: set[str]) -> None:
         self._refused_fields |= refused
         for name in refused:
-            self._warn_once(f"the upstream does not take `{name}`, so it is no longer sent")
+            self._notices.add(f"the upstream does not take `{name}`, so it is no longer sent")
         if plan is not best:
-            self._warn_once("the upstream refused a structural tag, so the request went without a grammar")
-        if request.has_strict_tool and not plan.constraint:
-            self._warn_once("a request has `strict` tools, but without a structural tag their schemas are not enforced")
-
-    def _warn_once(self, warning: str) -> None:
-        if warning not in self._warnings:
-            self._warnings.add(warning)
-            _logger.warning(warning)
+            self._notices.add("the upstream refused a grammar, so the request went without one")
+        if not plan.constraint and request.strict_tools:
+            self._notices.add(
+                "a request has `strict` tools, but without a grammar their schemas are not enforced: "
+                "a call that does not fit is left out"
+            )
 
 
-def _unknown_fields(complaint: str, added: JsonObject) -> set[str]:
+def _most_tokens(prompt: str) -> int:
+    return -(-len(prompt.encode()) // _BYTES_A_TOKEN)
+
+
+def _as_sent(prompt: str, profile: Profile) -> str:
+    return prompt.removeprefix(profile.model.template.token("bos_token")) if profile.adds_bos else prompt
+
+
+def _additions(profile: Profile) -> JsonObject:
+    dialect = profile.dialect
+    preserved = {"preserved_tokens": profile.marker_tokens} if dialect.preserved_tokens else {}
+    return {"stream_options": {"include_usage": True}, **dialect.raw_text, **dialect.progress, **preserved}
+
+
+def _unknown_fields(error: UpstreamError, added: JsonObject) -> set[str]:
+    complaint = f"{error.param} {error.message}"
     quotes_the_request = re.search("""["']prompt["']: """, complaint)  # Then it names every field, at fault or not.
     if quotes_the_request or not _UNKNOWN_FIELD.search(complaint):
         return set()
     return {name for name in added if name in complaint}
 
 
+def _smaller_budget(error: UpstreamError, budget: int | None, is_ours: bool) -> int | None:
+    """Agents ask for 32,000 tokens whatever the context. No output could have gone past the context's end anyway."""
+    if budget is None or budget <= _SMALLEST_BUDGET:
+        return None
+    if not re.search(rf"max_tokens|\b{budget}\b", f"{error.param} {error.message}"):
+        return None
+    if not isinstance(error, FullContextError) or error.context is None:
+        return budget // 2 if is_ours else None
+    if error.prompt_tokens is None:
+        return budget // 2
+    room = error.context - error.prompt_tokens - 1
+    if room < _SMALLEST_BUDGET:
+        return None
+    return room if room < budget else budget // 2
+
+
 def _asked_for(request: Request, profile: Profile) -> JsonObject:
     dialect = profile.dialect
     # A stream shows a stall early, and closing it cancels the work, so one is asked for in any case.
-    body: JsonObject = {"model": request.model if request.model in profile.adapters else profile.model, "stream": True}
+    body: JsonObject = {"model": request.model if request.model in profile.adapters else profile.name, "stream": True}
+    if dialect.needs_sampling_defaults:
+        body.update(profile.model.sampling_defaults)
     for name, value in request.options.items():
         if name not in dialect.options:
             raise invalid(name, f"is not supported by the upstream, which is {dialect.name}")
         body[dialect.spellings.get(name, name)] = value
-    optional = {"max_tokens": request.max_tokens, "stop": request.stop, "n": request.n if request.n > 1 else None}
+    optional = {"stop": request.stop, "n": request.n if request.n > 1 else None}
     return body | {name: value for name, value in optional.items() if value}

@@ -1,0 +1,82 @@
+"""From a request's body to the ways of serving it. Unless that is sure to be quick, a worker does it."""
+
+import json
+import re
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from unbraid.proxy.errors import ApiError
+from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
+from unbraid.proxy.protocols import ClientProtocol
+from unbraid.proxy.request import Plan, Request
+from unbraid.proxy.steering import Steering
+from unbraid.proxy.workers import Workers
+
+_QUICK_BODY_BYTES = 4096
+# What comes back from a worker is unpickled in one go, which takes time for every value.
+_MOST_VALUES = 200_000
+# With these, or with its size, a schema multiplies the time that it takes to judge a value.
+_BRANCHING = re.compile(r'"(\$ref|allOf|anyOf|oneOf|if|not|contains|uniqueItems|pattern\w*|dependent\w+)":')
+_LARGE_SCHEMAS_CHARACTERS = 32_768
+
+
+class Prepared(Struct, frozen=True):
+    request: Request
+    """Without its messages, which are in the plans' prompts."""
+    plans: list[Plan]
+    has_slow_schemas: bool
+
+
+async def prepare(protocol: ClientProtocol, body: bytes, steering: Steering, workers: Workers) -> Prepared:
+    try:
+        if len(body) <= _QUICK_BODY_BYTES:
+            request = protocol.read(body)
+            if not steering.needs_grammar(request):
+                return _prepared(request, steering)
+        return await workers.run(_read_and_prepared, protocol, body, steering)
+    except RecursionError:
+        raise ApiError(400, "the body is nested too deeply") from None
+
+
+async def prompt_of(protocol: ClientProtocol, body: bytes, steering: Steering, workers: Workers) -> str:
+    """The prompt alone, for counting its tokens."""
+    try:
+        return await workers.run(_read_prompt, protocol, body, steering)
+    except RecursionError:
+        raise ApiError(400, "the body is nested too deeply") from None
+
+
+def warm_up() -> None:
+    """To find this function, a worker must import all that a preparation needs."""
+
+
+def _read_prompt(protocol: ClientProtocol, body: bytes, steering: Steering) -> str:
+    return steering.prompt(protocol.read(body))
+
+
+def _read_and_prepared(protocol: ClientProtocol, body: bytes, steering: Steering) -> Prepared:
+    request = protocol.read(body)
+    if _has_more_values([request.tools, request.answer_schema, request.options, request.stop], _MOST_VALUES):
+        message = f"the tools, schemas and options of a request may hold at most {_MOST_VALUES:,} JSON values"
+        raise ApiError(400, message)
+    return _prepared(request, steering)
+
+
+def _prepared(request: Request, steering: Steering) -> Prepared:
+    notices = [*steering.model.notices, *request.notices]
+    plans = steering.plans(request, notices)
+    schemas = json.dumps([tool["function"].get("parameters") for tool in request.strict_tools])
+    has_slow_schemas = len(schemas) > _LARGE_SCHEMAS_CHARACTERS or _BRANCHING.search(schemas) is not None
+    distinct = list(dict.fromkeys(notices))[:MOST_NOTICES_OF_A_REQUEST]
+    return Prepared(replace(request, messages=[], template_variables={}, notices=distinct), plans, has_slow_schemas)
+
+
+def _has_more_values(values: list[Any], most: int) -> bool:
+    for value in values:  # It grows as it is read.
+        if isinstance(value, (dict, list)):
+            values += value.values() if isinstance(value, dict) else value
+            if len(values) > most:
+                return True
+    return False

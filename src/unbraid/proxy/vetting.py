@@ -1,0 +1,76 @@
+"""An output, checked against the constraint that was sent with it: llama-server ignores one that it cannot load."""
+
+import asyncio
+import json
+from typing import NoReturn
+
+from unbraid.events import Content, Event
+from unbraid.parser import Parser
+from unbraid.proxy.errors import broken_upstream
+from unbraid.proxy.metrics import CountingWitness
+from unbraid.proxy.request import JsonObject, Plan, Request
+from unbraid.proxy.workers import Workers
+from unbraid.serving.output import Output
+from unbraid.tools.validation import fits
+
+
+class VettedOutput:
+    """With `is_slow`, judging a strict call can take long enough to hold up other streams, so `feed` needs a thread."""
+
+    def __init__(
+        self, parser: Parser, request: Request, plan: Plan, witness: CountingWitness, workers: Workers, is_slow: bool
+    ) -> None:
+        self.is_slow = is_slow
+        self._output = Output(parser, request.policy, witness, request.tools)
+        self._witness = witness
+        self._workers = workers
+        self._is_constrained = bool(plan.constraint)
+        self._answer_schema = plan.answer_schema
+        self._answer: list[str] = []
+        self._is_finished = False
+        self.feed = self._output.feed if plan.answer_schema is None else self._feed_answer
+
+    @property
+    def whole_calls(self) -> int:
+        return self._output.whole_calls
+
+    @property
+    def has_met_call(self) -> bool:
+        return bool(self.whole_calls or self._witness.problems or self._witness.refusals)
+
+    async def finish(self, reason: str) -> list[Event]:
+        """`reason` is what `Ending.for_parser` gives."""
+        self._is_finished = True
+        events = await asyncio.to_thread(self._output.finish, reason) if self.is_slow else self._output.finish(reason)
+        if not self._is_constrained or reason != "stop" or self.whole_calls:
+            return events
+        if self._witness.refusals:
+            _unconstrained("the model wrote no call that the request allows")
+        if self._answer_schema is not None:
+            self._keep_answer(events)
+            if not await self._workers.run(_is_answer, self._answer_schema, "".join(self._answer)):
+                _unconstrained("the model's answer does not fit the schema")
+        return events
+
+    def abort(self) -> list[Event]:
+        return [] if self._is_finished else self._output.finish("abort")
+
+    def _feed_answer(self, text: str) -> list[Event]:
+        events = self._output.feed(text)
+        self._keep_answer(events)
+        return events
+
+    def _keep_answer(self, events: list[Event]) -> None:
+        self._answer += [event.text for event in events if type(event) is Content]
+
+
+def _unconstrained(evidence: str) -> NoReturn:
+    raise broken_upstream("unconstrained", f"did not hold the model to what was asked: {evidence}")
+
+
+def _is_answer(schema: JsonObject, text: str) -> bool:
+    try:
+        json.loads(text, parse_int=str)
+    except (ValueError, RecursionError):
+        return False
+    return fits(schema, text)

@@ -1,0 +1,128 @@
+"""Rearrangements of a conversation, each for templates that refuse or skip one order of turns."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Turn = dict[str, Any]
+
+_INSTRUCTING = ("system", "developer")
+
+
+def joined(turns: list[Turn], member: str = "content") -> str:
+    return "\n\n".join(turn[member] for turn in turns if turn.get(member))
+
+
+def is_instruction(turn: Turn) -> bool:
+    return turn["role"] in _INSTRUCTING
+
+
+def one_instruction(turns: list[Turn]) -> Iterator[Turn]:
+    """A later one joins its neighbour. At the start, it would make the server read the whole prompt again."""
+    leading = list(itertools.takewhile(is_instruction, turns))
+    if leading:
+        yield {**leading[0], "content": joined(leading)}
+    for run in _runs(turns[len(leading) :], _goes_with_instruction):
+        role = "user" if is_instruction(run[0]) else run[0]["role"]
+        yield {**run[0], "role": role, "content": joined(run)}
+
+
+def _goes_with_instruction(first: Turn, turn: Turn) -> bool:
+    if is_instruction(turn):
+        return bool(first["role"] != "assistant")
+    return is_instruction(first) and turn["role"] == "user"
+
+
+def _runs(turns: list[Turn], goes_with: Callable[[Turn, Turn], bool]) -> list[list[Turn]]:
+    """`goes_with` is asked about a run's first turn and the next turn."""
+    runs: list[list[Turn]] = []
+    for turn in turns:
+        if runs and goes_with(runs[-1][0], turn):
+            runs[-1].append(turn)
+        else:
+            runs.append([turn])
+    return runs
+
+
+def instruction_from_user(turns: list[Turn]) -> Iterator[Turn]:
+    """There is at most one, and it is first."""
+    if not turns or not is_instruction(turns[0]):
+        yield from turns
+        return
+    count = 2 if turns[1:] and turns[1]["role"] == "user" else 1
+    yield {"role": "user", "content": joined(turns[:count])}
+    yield from turns[count:]
+
+
+def one_call_a_turn(turns: list[Turn]) -> Iterator[Turn]:
+    """Turn parallel calls and their results into alternating turns."""
+    position = 0
+    while position < len(turns):
+        turn = turns[position]
+        position += 1
+        if len(turn.get("tool_calls", ())) < 2:
+            yield turn
+            continue
+        results: dict[str | None, list[Turn]] = {}
+        while position < len(turns) and turns[position]["role"] == "tool":
+            results.setdefault(turns[position].get("tool_call_id"), []).append(turns[position])
+            position += 1
+        for call in turn["tool_calls"]:
+            yield {**turn, "tool_calls": [call]}
+            turn = {"role": "assistant", "content": ""}
+            if answers := results.get(call.get("id")):
+                yield answers.pop(0)
+        yield from itertools.chain.from_iterable(results.values())
+
+
+def results_from_user(turns: list[Turn]) -> Iterator[Turn]:
+    for are_results, group in itertools.groupby(turns, lambda turn: turn["role"] == "tool"):
+        if are_results:
+            yield {"role": "user", "content": "\n\n".join(f"Tool result:\n{result['content']}" for result in group)}
+        else:
+            yield from group
+
+
+def stray_results_from_user(turns: list[Turn]) -> Iterator[Turn]:
+    """Those that answer no call of the turn before them. They follow the others, which must stay beside their calls."""
+    calls: list[Any] = []
+    for are_results, group in itertools.groupby(turns, lambda turn: turn["role"] == "tool"):
+        members = list(group)
+        if not are_results:
+            calls = members[-1].get("tool_calls") or []
+            yield from members
+            continue
+        ids = {call.get("id") for call in calls}
+        yield from (result for result in members if result.get("tool_call_id") in ids)
+        yield from results_from_user([result for result in members if result.get("tool_call_id") not in ids])
+
+
+def without_empty_replies(turns: list[Turn]) -> Iterator[Turn]:
+    """A reply that was cut in its reasoning, or in its only call, has nothing else."""
+    return (turn for turn in turns if turn["role"] != "assistant" or turn["content"] or turn.get("tool_calls"))
+
+
+def user_first(turns: list[Turn]) -> Iterator[Turn]:
+    leading = list(itertools.takewhile(is_instruction, turns))
+    rest = turns[len(leading) :]
+    yield from leading
+    if not rest or rest[0]["role"] != "user":
+        yield {"role": "user", "content": "Go on."}
+    yield from rest
+
+
+def alternating(turns: list[Turn]) -> Iterator[Turn]:
+    for role, group in itertools.groupby(turns, lambda turn: turn["role"]):
+        members = list(group)
+        if role not in ("user", "assistant") or len(members) == 1:
+            yield from members
+            continue
+        calls = [call for turn in members for call in turn.get("tool_calls") or ()]
+        optional = {"reasoning_content": joined(members, "reasoning_content"), "tool_calls": calls}
+        yield {"role": role, "content": joined(members)} | {name: value for name, value in optional.items() if value}
+
+
+def user_within_results(turns: list[Turn]) -> Iterator[Turn]:
+    """What the user says right after results is added to the last of them."""
+    for run in _runs(turns, lambda first, turn: (first["role"], turn["role"]) == ("tool", "user")):
+        yield {**run[0], "content": joined(run)}
