@@ -20,21 +20,23 @@ _START_SECONDS = 300
 
 
 def program():
-    if "LLAMA_SERVER" in os.environ:
-        return os.environ["LLAMA_SERVER"]
-    prefix = _CACHE / f"llama.cpp-{BUILD}"
+    return os.environ.get("LLAMA_SERVER") or from_conda_forge("llama.cpp", BUILD) / "llama-server"
+
+
+def from_conda_forge(package, version):
+    """The folder of a package's programs."""
+    prefix = _CACHE / f"{package}-{version}"
     if not (prefix / "installed").exists():
         if shutil.which("micromamba") is None:
             raise RuntimeError(
-                "this test installs llama.cpp from conda-forge, and needs micromamba on PATH for that; "
-                "or set LLAMA_SERVER to the path of a llama-server that you have"
+                f"this test installs {package} from conda-forge, and needs micromamba on PATH for that; "
+                "for llama.cpp, you can also set LLAMA_SERVER to the path of a llama-server that you have"
             )
         shutil.rmtree(prefix, ignore_errors=True)
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        package = f"llama.cpp={BUILD}=cpu*"
-        subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, package], check=True)
+        wanted = ["--override-channels", "--channel", "conda-forge", f"{package}={version}=cpu*"]
+        subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *wanted], check=True)
         (prefix / "installed").touch()
-    return prefix / "bin" / "llama-server"
+    return prefix / "bin"
 
 
 def weights():
@@ -49,25 +51,42 @@ def weights():
 @contextmanager
 def llama_server(log):
     """Gives the server's URL. It is started without `--special`, so special tokens come only when asked for."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [program(), "--model", weights(), "--host", "127.0.0.1", "--port", str(port), "--offline"]
     # One thread: on a busy machine, several spin waiting for each other and are far slower.
     command += ["--ctx-size", "2048", "--parallel", "2", "--threads", "1"]
-    with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+    with running(command, log, f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(command, log, health_url, env=None):
+    """A server, from when `health_url` answers."""
+    with (
+        log.open("wb") as file,
+        subprocess.Popen(command, stdout=file, stderr=file, env=env) as process,
+    ):
         try:
             deadline = time.monotonic() + _START_SECONDS
-            while not _is_healthy(port):
+            while not _answers(health_url):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"llama-server did not start:\n{log.read_text(errors='replace')[-4000:]}")
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text(errors='replace')[-4000:]}")
                 time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
+            yield
         finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
             process.kill()
 
 
-def _is_healthy(port):
-    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=10):
+def _answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=10):
         return True
     return False

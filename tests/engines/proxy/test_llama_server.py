@@ -1,15 +1,18 @@
 """`unbraid serve` in front of the real llama-server and a real model. Outputs are short, as a CPU writes them."""
 
+import functools
 import json
+import re
 
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.engines.proxy.llama_server import llama_server
+from tests.engines.proxy.llama_server import llama_server, weights
 from tests.engines.rigs.model_folder import GRANITE
-from tests.proxy.rig import TOOLS, calls_of, named, serve_command
+from tests.proxy.rig import TOOLS, calls_of, named, serve_command, tool
 from unbraid import Format
 from unbraid.declaration import JsonCall
+from unbraid.templates.sources import load_template
 
 PATIENCE = 600
 WEATHER = {"messages": [{"role": "user", "content": "What is the weather in Paris?"}], "tools": TOOLS, "temperature": 0}
@@ -28,7 +31,7 @@ def upstream(tmp_path_factory):
 @pytest.fixture(scope="module")
 def proxy(upstream, tmp_path_factory):
     log = tmp_path_factory.mktemp("proxy") / "log"
-    with serve_command(log, "--upstream", upstream, "--model", GRANITE, patience=PATIENCE) as (client, _):
+    with serve_command(log, "--upstream", upstream.removesuffix("/v1"), patience=PATIENCE) as (client, _):
         yield client
 
 
@@ -49,8 +52,34 @@ def test_a_real_call_comes_back_and_its_result_gets_an_answer(proxy):
     assert "<|" not in answer
 
 
+def test_a_real_call_as_a_response(proxy):
+    tools = [{"type": "function", **definition["function"]} for definition in TOOLS]
+    with proxy.openai().responses.stream(model="any", input=WEATHER["messages"], tools=tools, temperature=0) as events:
+        (call,) = events.get_final_response().output
+    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+
+
+def test_a_real_call_as_a_message_whose_tokens_were_counted(proxy):
+    functions = (definition["function"] for definition in TOOLS)
+    tools = [{"name": each["name"], "description": "Look.", "input_schema": each["parameters"]} for each in functions]
+    fields = {"model": "any", "messages": WEATHER["messages"], "tools": tools}
+    messages = proxy.anthropic().messages
+    with messages.stream(**fields, max_tokens=32_000, extra_body={"temperature": 0}) as events:
+        message = events.get_final_message()
+    (call,) = message.content
+    assert (call.name, call.input, message.stop_reason) == ("get_weather", {"city": "Paris"}, "tool_use")
+    read = message.usage.input_tokens + message.usage.cache_read_input_tokens
+    assert messages.count_tokens(**fields).input_tokens == read
+
+
+def test_the_grammar_holds_a_tool_that_is_not_strict_to_its_schema(proxy):
+    parameters = {"type": "object", "properties": {"city": {"enum": ["Lutetia"]}}, "required": ["city"]}
+    choice = proxy.choice(**WEATHER | {"tools": [tool("get_weather", parameters=parameters)]}, max_tokens=48)
+    assert calls_of(choice) == [("get_weather", {"city": "Lutetia"})]
+
+
 @pytest.mark.parametrize("choice", [named("get_time"), "required"])
-def test_a_prefilled_call(proxy, choice):
+def test_a_required_call(proxy, choice):
     fields = {**user("Hello from Rome!"), "tools": TOOLS, "parallel_tool_calls": False, "max_tokens": 24}
     ((name, arguments),) = calls_of(proxy.choice(True, **fields, tool_choice=choice))
     assert name in (["get_weather", "get_time"] if choice == "required" else ["get_time"])
@@ -60,6 +89,12 @@ def test_a_prefilled_call(proxy, choice):
 def test_a_stop_string_in_a_call_completes_nothing(proxy):
     choice = proxy.choice(**WEATHER, stop="aris")
     assert (calls_of(choice), choice["message"]["content"], choice["finish_reason"]) == ([], "", "stop")
+
+
+def test_a_stop_string_is_told_from_the_models_own_stop(proxy):
+    fields = {"model": "any", "max_tokens": 24, "messages": user("Say hello.")["messages"]}
+    create = functools.partial(proxy.anthropic().messages.create, **fields, extra_body={"temperature": 0})
+    assert [create(stop_sequences=[stop]).stop_reason for stop in ("llo", "Zq9")] == ["stop_sequence", "end_turn"]
 
 
 def test_several_choices_and_their_usage(proxy):
@@ -75,8 +110,33 @@ def test_a_json_answer(proxy):
     assert list(json.loads(answer)) == ["yes"]
 
 
+@pytest.mark.parametrize("tools", [[], TOOLS[:1]], ids=["alone", "beside tools"])
+def test_a_schema_that_llama_server_itself_would_ignore(proxy, tools):
+    properties = {"code": {"type": "string", "pattern": r"^\d{5}$"}}
+    schema = {"type": "object", "properties": properties, "required": ["code"], "additionalProperties": False}
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    call = {"id": "a", "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'}}
+    result = {"role": "tool", "tool_call_id": "a", "content": "Sunny in zip code 75001."}
+    messages = [*WEATHER["messages"], {"role": "assistant", "tool_calls": [call]}, result]
+    choice = proxy.choice(messages=messages, response_format=wanted, tools=tools, temperature=0, max_tokens=48)
+    assert re.fullmatch(r"\d{5}", json.loads(choice["message"]["content"])["code"])
+
+
 def test_its_error_is_passed_on(proxy):
-    assert "exceeds the available context size" in proxy.error(400, **user("a " * 3000))["message"]
+    error = proxy.error(400, **user("a " * 3000))
+    assert ("exceeds the available context size" in error["message"], error["code"]) == (
+        True,
+        "context_length_exceeded",
+    )
+    refused = proxy.fetch(path="/v1/messages", body=user("a " * 3000))
+    assert re.search(r"prompt is too long: 30\d\d tokens > 1024 maximum", refused.text)
+
+
+def test_the_gguf_file_has_the_hubs_template():
+    from_file = load_template(weights())
+    from_hub = load_template(GRANITE)
+    assert from_file.source == from_hub.source
+    assert from_file.special_tokens.items() < from_hub.special_tokens.items()
 
 
 def test_a_formats_special_tokens_are_kept(upstream, tmp_path):

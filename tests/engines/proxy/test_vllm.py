@@ -1,6 +1,8 @@
 """`unbraid serve` in front of the real `vllm serve`, which has no parser flags. Only its tokens are scripted."""
 
 import json
+import shutil
+from importlib import resources
 
 import pytest
 import xgrammar
@@ -9,7 +11,8 @@ from xgrammar.testing import _is_grammar_accept_string as accepts
 
 from tests.engines.rigs.model_folder import model_folder
 from tests.engines.rigs.vllm_server import VllmServer
-from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, named, serve_command
+from tests.proxy.fake_upstream import FakeUpstream
+from tests.proxy.rig import CHATML, QUESTION, TOOLS, background_servers, calls_of, hermes_call, named, serve_command
 
 WEATHER = ("get_weather", {"city": "Zürich"})
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -104,7 +107,35 @@ def test_the_end_of_the_context_is_a_cut(vllm, proxy, stream):
     assert stream or calls_of(completion["choices"][0]) == []
 
 
+def test_an_agents_request_is_constrained_and_fits_a_small_context(vllm, proxy):
+    vllm.say(hermes_call())
+    tools = [{"name": "get_weather", "input_schema": TOOLS[0]["function"]["parameters"]}]
+    fields = {"model": "any", "messages": QUESTION, "tools": tools}
+    with proxy.anthropic().messages.stream(**fields, max_tokens=32_000) as events:
+        message = events.get_final_message()
+    assert message.content[0].input == WEATHER[1]
+    texts = [hermes_call(), "No need.", hermes_call(city=7)]
+    assert [accepts(seen_grammar(vllm), text) for text in texts] == [True, True, False]
+    assert proxy.anthropic().messages.count_tokens(**fields).input_tokens == message.usage.input_tokens
+
+
+def test_its_mistral_tokenizer_is_found_out(tmp_path):
+    from vllm.tokenizers.mistral import MistralTokenizer
+
+    shutil.copyfile(resources.files("mistral_common") / "data" / "tekken_240911.json", tmp_path / "tekken.json")
+    tokenizer = MistralTokenizer.from_pretrained(str(tmp_path))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": CHATML, "eos_token": "</s>"}))
+    upstream = FakeUpstream()
+    upstream.pose_as("vllm")
+    upstream.tokenize = lambda question: tokenizer.encode(question["prompt"], add_special_tokens=False)
+    with background_servers() as listen:
+        arguments = ["--upstream", f"http://127.0.0.1:{listen(lambda: upstream.app)}", "--model", tmp_path]
+        with serve_command(tmp_path / "log", *arguments) as (proxy, _):
+            assert "--tokenizer-mode hf" in proxy.error(502)["message"]
+
+
 def test_its_errors_are_passed_on(proxy):
     error = proxy.error(400, messages=[{"role": "user", "content": "a " * 3000}])
     assert "maximum context length is 2048" in error["message"]
+    assert error["code"] == "context_length_exceeded"
     assert "temperature" in proxy.error(400, temperature=-1)["message"]
