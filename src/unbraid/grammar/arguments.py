@@ -1,32 +1,36 @@
 """A call's arguments, in each syntax of the declaration."""
 
+import re
 from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from unbraid.declaration import Arguments, Json, Nested, PythonCall, Quoted, Tagged, TypeFlag, written
+from unbraid.declaration import Arguments, Json, Nested, PythonCall, Quoted, Tagged, TypeFlag, spellings
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.rules.characters import between
-from unbraid.grammar.rules.expressions import Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.characters import ALPHANUMERIC, between, one_of
+from unbraid.grammar.rules.expressions import Expression, choice, counted, optional, repeat, sequence
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import ENTITIES, Quoting, unescaped_string
 from unbraid.grammar.schema.shapes import Conjunction, Shape
-from unbraid.grammar.schema.strings import string
+from unbraid.grammar.schema.strings import is_free_or_listed, string
 from unbraid.grammar.schema.values import (
     BracketedValues,
     Values,
     array_items,
+    comma,
     json_values,
     object_members,
     python_values,
 )
+from unbraid.tools.keywords import TYPES
 
 ArgumentsOf = Callable[[Shape], Expression]
 """From the shape of a tool's arguments, which is an object, to their text."""
 
 _CDATA_OPEN = "<![CDATA["
 _CDATA_CLOSE = "]]>"
+_LONGEST_EXAMPLE_KEY = 64
 _ENDS_A_BARE_KEY = ':,{}[]<"\n'
 
 # For each type: the characters that its values begin with, and the beginnings that show such a text to be none.
@@ -46,7 +50,6 @@ class Surroundings(Struct, frozen=True):
     openers: list[str]
     closers: list[str]
     message_ends: list[str]
-    stops: list[str]
 
 
 def arguments_in(
@@ -60,7 +63,7 @@ def arguments_in(
         case Nested():
             return _NestedValues(syntax, grammar, markers, around).object
         case Quoted():
-            return _QuotedValues(syntax, grammar, markers).shaped
+            return _QuotedValues(syntax, grammar, markers, around).shaped
 
 
 def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, around: Surroundings) -> ArgumentsOf:
@@ -69,13 +72,12 @@ def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, ar
     names = (markers.bare_name("=,()[]{}'"),)
 
     def member(name: Expression, schema: Conjunction) -> Expression:
-        strings = [shape for shape in schema.shapes() if shape.type == "string"] if unescaped else []
+        # To follow a pattern or a count through every loose quote would take xgrammar seconds.
+        strings = [shape for shape in schema.shapes() if is_free_or_listed(shape)] if unescaped else []
         loose = (string(grammar, quoting, shape) for shape in strings for quoting in unescaped)
         return sequence(name, grammar.named("keyword", sequence("=", choice(values.value(schema), *loose))))
 
-    return lambda shape: sequence(
-        "(", object_members(grammar, shape, member, str, names, values.punctuation.comma), ")"
-    )
+    return lambda shape: sequence("(", object_members(grammar, shape, member, str, names, comma(grammar)), ")")
 
 
 def attribute(text: str) -> str:
@@ -83,8 +85,10 @@ def attribute(text: str) -> str:
 
 
 class _QuotedValues(BracketedValues):
-    def __init__(self, syntax: Quoted, grammar: Grammar, markers: Markers) -> None:
-        super().__init__(grammar, (Quoting(syntax.quote, syntax.quote).without([syntax.quote]),), python_words=True)
+    def __init__(self, syntax: Quoted, grammar: Grammar, markers: Markers, around: Surroundings) -> None:
+        # After a call's opener, the parser would take the string's end for a quote in an example.
+        text = Quoting(syntax.quote, syntax.quote).without([syntax.quote, *around.openers])
+        super().__init__(grammar, (text,), python_words=True)
         self._bare_name = markers.bare_name(_ENDS_A_BARE_KEY + "'")
 
     def _name(self, name: str) -> Expression:
@@ -102,7 +106,7 @@ class _NestedValues(Values):
         text = Quoting(close=syntax.prefix + "</").without([syntax.prefix or "<", *around.message_ends])
         super().__init__(grammar, (text,), python_words=False)
         self._syntax = syntax
-        self._names = (markers.bare_name("/ "),)
+        self._names = (markers.bare_name("/="),)
 
     def value(self, schema: Conjunction) -> Expression:
         def build() -> Expression:
@@ -132,25 +136,34 @@ class _TaggedArguments:
         self._names = (markers.bare_name("&" if escaped_names else ""),)
         self._key_open = grammar.named("key", markers.first(syntax.key_open, exact_end=True))
         closer = markers.first(syntax.value_close, exact_start=True)
-        excludes = [*triggers(syntax.value_close), *around.message_ends]
-        followers = [*around.openers, *around.stops]
-        on_own_lines = written(syntax.value_close).startswith("\n")
-        line_openers = [*triggers(syntax.key_open), *around.openers] if on_own_lines else []
+        opener = _value_element(syntax) or syntax.key_open
+        excludes = markers.shortened([*triggers(opener, syntax.value_close), *around.message_ends])
         # Without a flag, templates print what is not a string with `str`, and the parser reads that too.
         literals = python_values if syntax.flag is None else json_values
-
-        def guarded(quoting: Quoting) -> Quoting:
-            return quoting.without(excludes).mentioning((), around.closers, followers)
-
         if syntax.xml_escapes:
             excludes += ["&", _CDATA_OPEN]
-        text = replace(ENTITIES if syntax.xml_escapes else Quoting(), close=closer).without(excludes)
-        text = text.mentioning(line_openers, around.closers, followers)
-        self._notations = [(text, literals(grammar, guarded))]
+        text = replace(ENTITIES if syntax.xml_escapes else Quoting(), close=closer, pair=self._pair()).without(excludes)
+        self._notations = [(text, literals(grammar, lambda quoting: quoting.between_tags(excludes)))]
         if syntax.xml_escapes:
-            inside = literals(grammar, lambda quoting: quoting.without([_CDATA_CLOSE]))
+            inside = literals(grammar, lambda quoting: quoting.between_tags([_CDATA_CLOSE]))
             section = Quoting(_CDATA_OPEN, sequence(_CDATA_CLOSE, closer)).without([_CDATA_CLOSE])
             self._notations.append((section, inside))
+
+    def _pair(self) -> tuple[Expression, Expression]:
+        """The tags of an argument that a value shows as an example. The parser counts how deep they nest."""
+        markers = self._markers
+        closer = markers.first(self._syntax.value_close)
+        element = _value_element(self._syntax)
+        if element:
+            return markers.first(element), closer
+        # Whatever is not counted here would cost xgrammar a pass over the vocabulary for each character.
+        name = counted(ALPHANUMERIC | one_of("_.-"), 1, _LONGEST_EXAMPLE_KEY)
+        flag = self._syntax.flag
+        rest = markers.first(self._syntax.value_open, exact_start=True)
+        if flag is not None and flag.rendered:
+            word = choice(*(_type_word(flag, type) for type in TYPES))
+            rest = sequence(markers.first(flag.open, exact_start=True, exact_end=True), word, markers.first(flag.close))
+        return self._grammar.named("example", sequence(self._key_open, name, rest)), closer
 
     def object(self, shape: Shape) -> Expression:
         return object_members(self._grammar, shape, self._member, self._spell_name, self._names, self._markers.gap)
@@ -177,6 +190,12 @@ class _TaggedArguments:
         opener, closer = (markers.first(tag, exact_start=True, exact_end=True) for tag in (flag.open, flag.close))
         flagged = sequence(opener, _type_word(flag, type), closer)
         return flagged if flag.rendered else choice(plain, flagged)
+
+
+def _value_element(syntax: Tagged) -> str:
+    """Where key and value each have an element of their own, the opening tag of the value's."""
+    found = re.fullmatch(r"</[^<>]+>\s*(<[^<>/]+>)", spellings(syntax.value_open)[0].strip())
+    return found[1] if found else ""
 
 
 def _raw_values(schema: Conjunction, text: Quoting, others: Values, *, flagged: bool) -> dict[Shape, Expression]:

@@ -12,10 +12,7 @@ from unbraid.declaration import (
     JsonCall,
     Label,
     NamedCall,
-    Nested,
     PythonCall,
-    Quoted,
-    Tagged,
     spellings,
     written,
 )
@@ -23,14 +20,24 @@ from unbraid.declaration.properties import has_bare_calls, is_bare
 from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, attribute, keyword_arguments
 from unbraid.grammar.markers import Markers, triggers
 from unbraid.grammar.rules.characters import ALPHANUMERIC, DIGIT
-from unbraid.grammar.rules.expressions import NEVER, Expression, automaton, choice, optional, repeat, sequence
+from unbraid.grammar.rules.expressions import (
+    NEVER,
+    Expression,
+    after_any,
+    automaton,
+    choice,
+    optional,
+    repeat,
+    sequence,
+)
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.building import rules_for
 from unbraid.grammar.schema.quoting import JSON_STRING
 from unbraid.grammar.schema.shapes import Conjunction
-from unbraid.grammar.schema.values import Punctuation
+from unbraid.grammar.schema.values import COLON, comma, space
 from unbraid.grammar.tools import Tool, outline
 
+_LONGEST_TRIGGER = 128
 _NUMBER = automaton(repeat(DIGIT, 1, 6))
 _ID = automaton(repeat(ALPHANUMERIC, 9, 9))
 
@@ -44,26 +51,23 @@ def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
         if isinstance(syntax, BodyCall):
             continue
         found += triggers(syntax.open)
-        for name in names if is_bare(format, syntax) else ():
-            if isinstance(syntax, PythonCall):
-                found.append(f"{written(syntax.brackets.open).strip() if syntax.brackets else ''}{name}(")
-            elif isinstance(syntax, JsonCall) and syntax.name_key is not None:
-                found += [_json(syntax.name_key) + colon + _json(name) for colon in (":", ": ")]
-            else:
-                found.append(_json(name) + ":")
+        if is_bare(format, syntax):
+            found += [trigger[:_LONGEST_TRIGGER] for name in names for trigger in _bare_triggers(syntax, name)]
     return found
 
 
-def raw_value_openers(format: Format) -> list[str]:
-    """Text that has none of these begins no value that only markup can end."""
-    found = []
-    for syntax in format.calls:
-        match syntax:
-            case NamedCall(arguments=Tagged(key_open=opener) | Quoted(quote=opener)):
-                found += triggers(opener)
-            case NamedCall(arguments=Nested(prefix=prefix)):
-                found.append(prefix + "<")
-    return found
+def bare_heads(format: Format) -> list[str]:
+    """What stands before the name in the triggers of bare calls."""
+    bare = (syntax for syntax in format.calls if is_bare(format, syntax))
+    return [trigger.rpartition("NAME")[0] for syntax in bare for trigger in _bare_triggers(syntax, "NAME")]
+
+
+def _bare_triggers(syntax: CallSyntax, name: str) -> list[str]:
+    if isinstance(syntax, PythonCall):
+        return [f"{written(syntax.brackets.open).strip() if syntax.brackets else ''}{name}("]
+    if isinstance(syntax, JsonCall) and syntax.name_key is not None:
+        return [_json(syntax.name_key) + colon + _json(name) for colon in (":", ": ")]
+    return [_json(name) + ":"]
 
 
 class Calls:
@@ -76,7 +80,6 @@ class Calls:
         self._markers = markers
         self._format = format
         self._parallel = parallel
-        self._punctuation = Punctuation(grammar)
         # Syntaxes that differ only in their markers share their arguments' rules.
         self._notations: dict[Hashable, ArgumentsOf] = {}
         for syntax in format.calls:
@@ -134,11 +137,11 @@ class Calls:
         )
 
     def _several(self, one: Expression, separator: Expression) -> Expression:
-        return sequence(one, repeat(sequence(separator, one))) if self._parallel else one
+        return sequence(one, repeat(after_any(separator, one))) if self._parallel else one
 
     def _delimited(self, syntax: CallSyntax, names: tuple[str, ...]) -> Expression:
         markers = self._markers
-        space = self._punctuation.space
+        layouts = space(self._grammar)
         call = self._grammar.named("call", self._call(syntax, names))
         if isinstance(syntax, BodyCall):
             return call
@@ -148,11 +151,10 @@ class Calls:
         calls = call
         if syntax.separator is not None:
             mark = syntax.separator.strip()
-            calls = self._several(call, sequence(mark, space) if mark else syntax.separator)
+            calls = self._several(call, sequence(mark, layouts) if mark else syntax.separator)
         if syntax.brackets is not None:
-            calls = sequence(
-                markers.first(syntax.brackets.open), space, calls, space, markers.first(syntax.brackets.close)
-            )
+            closer = after_any(layouts, markers.first(syntax.brackets.close))
+            calls = sequence(markers.first(syntax.brackets.open), layouts, calls, closer)
             if isinstance(syntax, JsonCall) and not is_bare(self._format, syntax):
                 calls = choice(calls, call)  # Some checkpoints write a single call without the list.
         return markers.spaced(markers.any(syntax.open or ""), calls, markers.first(syntax.close))
@@ -169,29 +171,32 @@ class Calls:
             case NamedCall():
                 spell = attribute if syntax.escaped_names else str
                 name_end = self._markers.first(syntax.name_end, exact_start=True)
-                middle = self._grammar.named("name-end", sequence(_label(syntax.label), name_end, self._markers.gap))
-                named = (sequence(spell(name), middle, rule) for name, rule in arguments.items())
+                middle = self._grammar.named("name-end", sequence(_label(syntax.label), name_end))
+                gap = self._markers.gap
+                named = (sequence(spell(name), middle, after_any(gap, rule)) for name, rule in arguments.items())
                 return sequence(spell(syntax.name_prefix), choice(*named))
             case BodyCall():
                 return choice(*arguments.values())
 
     def _json_call(self, syntax: JsonCall, arguments: dict[str, Expression]) -> Expression:
-        space = self._punctuation.space
-        comma = self._punctuation.comma
-        colon = self._punctuation.colon
-        before: list[Expression] = []
-        middle = colon
-        if syntax.id_key is not None:
-            before.append(sequence(_json(syntax.id_key), colon, '"', _NUMBER, '"', comma))
+        grammar = self._grammar
+        layouts = space(grammar)
+        commas = comma(grammar)
+        middle: Expression = ""
         if syntax.name_key is not None:
+            middle = grammar.named("name-end", after_any(commas, choice(*map(_json, spellings(syntax.arguments_key)))))
+        calls = (
+            sequence(JSON_STRING.constants([name]), middle, after_any(COLON, rule)) for name, rule in arguments.items()
+        )
+        members = grammar.named("tool", choice(*calls))
+        if syntax.name_key is not None:
+            members = sequence(_json(syntax.name_key), after_any(COLON, members))
             if has_bare_calls(self._format):
                 # Llama often begins so. That much would pass as text, and then the model would be refused the name.
-                before.append(optional('"type"', colon, '"function"', comma))
-            before.append(sequence(_json(syntax.name_key), colon))
-            arguments_key = choice(*map(_json, spellings(syntax.arguments_key)))
-            middle = self._grammar.named("name-end", sequence(comma, arguments_key, colon))
-        named = (sequence(JSON_STRING.constant(name), middle, rule) for name, rule in arguments.items())
-        return sequence("{", space, *before, choice(*named), space, "}")
+                members = sequence(optional('"type"', COLON, '"function"', commas), members)
+        if syntax.id_key is not None:
+            members = sequence(_json(syntax.id_key), COLON, '"', _NUMBER, '"', commas, members)
+        return sequence("{", layouts, members, after_any(layouts, "}"))
 
 
 def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:
@@ -201,7 +206,6 @@ def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:
         openers=triggers(*(call.open for call in delimited), section.open if section else ()),
         closers=triggers(() if isinstance(syntax, BodyCall) else syntax.close, section.close if section else ()),
         message_ends=triggers(layout.end, layout.start) if layout else [],
-        stops=triggers(format.stop),
     )
 
 

@@ -4,10 +4,21 @@ from functools import cached_property
 
 from unbraid.declaration import JsonCall, PythonCall, Tags, written
 from unbraid.declaration.properties import is_bare
-from unbraid.grammar.calls import call_triggers, raw_value_openers
+from unbraid.grammar.calls import bare_heads, call_triggers
 from unbraid.grammar.markers import triggers
 from unbraid.grammar.rules.characters import none_of
-from unbraid.grammar.rules.expressions import NEVER, Expression, Text, choice, optional, repeat, sequence, text_without
+from unbraid.grammar.rules.exclusion import text_without_many
+from unbraid.grammar.rules.expressions import (
+    NEVER,
+    Expression,
+    Text,
+    after_any,
+    choice,
+    optional,
+    repeat,
+    sequence,
+    text_without,
+)
 from unbraid.grammar.rules.remainder import remainder
 from unbraid.grammar.turn import TurnGrammar
 
@@ -19,7 +30,9 @@ class MarkedGrammar(TurnGrammar):
 
     @cached_property
     def _prose(self) -> Text:
-        return text_without([*self._triggers, *triggers(*(pair.open for pair in self.format.reasoning))])
+        reasoning_openers = triggers(*(pair.open for pair in self.format.reasoning))
+        excludes = self.markers.shortened([*self._triggers, *reasoning_openers])
+        return text_without_many(self.grammar, excludes, bare_heads(self.format))
 
     def output(self) -> Expression:
         format = self.format
@@ -39,8 +52,10 @@ class MarkedGrammar(TurnGrammar):
             return sequence(self._reasoning(start.reasoning, marked), answer)
         if start.answering:
             return answer
-        pairs = (sequence(self.markers.any(pair.open), self._reasoning(pair, marked)) for pair in format.reasoning)
-        return sequence(optional(self.markers.blank, choice(*pairs)), answer)
+        # In free prose, a model that opens another pair would be stopped only at the opener's last character.
+        pairs = format.reasoning if self.allows_prose else format.reasoning[:1]
+        thought = choice(*(sequence(self.markers.first(pair.open), self._reasoning(pair, marked)) for pair in pairs))
+        return sequence(optional(after_any(self.markers.blank, self.grammar.named("thought", thought))), answer)
 
     def _answer(self, calls: Expression) -> Expression:
         """All that follows the reasoning."""
@@ -49,7 +64,8 @@ class MarkedGrammar(TurnGrammar):
         markers = self.markers
         wrapper = self.format.answer
         if wrapper is None:
-            return sequence(markers.blank, choice(calls, sequence(self.json_answer([]), self.ending)))
+            answer = choice(calls, sequence(self.json_answer([]), self.ending))
+            return after_any(markers.blank, self.grammar.named("answer", answer))
         opener = "" if self.start.in_wrapper else sequence(markers.first(wrapper.open), markers.gap)
         closer = markers.first(wrapper.close)
         unwrapped = NEVER if self.start.in_wrapper else ""
@@ -67,7 +83,7 @@ class MarkedGrammar(TurnGrammar):
         wrapper = format.answer
         unwrapping = sequence(markers.gap, markers.first(wrapper.close)) if wrapper and wrapper.holds_calls else NEVER
         if not self.allows_prose:
-            more = repeat(sequence(markers.gap, marked)) if self.policy.parallel else ""
+            more = repeat(after_any(markers.gap, marked)) if self.policy.parallel else ""
             return sequence(more, optional(unwrapping), self.ending)
         # After a call with no closer, a comma would go on with a list.
         starts = {*" \t\r\n`~,;{[", *(exclude[0] for exclude in (*self._prose.excludes, *self.stops))}
@@ -75,21 +91,17 @@ class MarkedGrammar(TurnGrammar):
         if not self.policy.parallel:
             # A model that is refused a second call should stop, and not write something that looks like one.
             return sequence(optional(choice(words, unwrapping)), self.ending)
-        text: Expression = self._prose
         if any(isinstance(call, (JsonCall, PythonCall)) and not written(call.close) for call in format.calls):
             text = sequence(markers.gap, optional(words))
-        return sequence(text, repeat(sequence(marked, text)), self.ending)
+            return sequence(text, repeat(sequence(marked, text)), self.ending)
+        return sequence(self._prose, repeat(sequence(marked, self._prose)))
 
     def _reasoning(self, pair: Tags, marked: Expression) -> Expression:
-        """It has to be closed: until then, a call would be text."""
-        excludes = [*triggers(pair.close), *self.stops]
+        """It has to be closed: until then, a call would be text. A thinking budget may force the closer anywhere."""
+        excludes = triggers(pair.close) if self.allows_prose else [*triggers(pair.close), *self.stops]
         calls: Expression = NEVER
         if self.format.calls_in_reasoning:
             excludes += self._triggers
             calls = marked if self.policy.parallel else NEVER
-        elif self.policy.required and (openers := raw_value_openers(self.format)):
-            # A raw value that a draft left open would run on over the closer, and swallow the required call.
-            excludes += openers
-            calls = marked
-        text = text_without(excludes)
-        return sequence(text, repeat(sequence(calls, text)), self.markers.any(pair.close))
+        text = text_without(self.markers.shortened(excludes))
+        return sequence(text, repeat(sequence(calls, text)), self.markers.first(pair.close))

@@ -6,11 +6,14 @@ from unbraid.declaration import Format, Marker, spellings
 from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.grammar.rules.characters import ALPHANUMERIC, one_of
-from unbraid.grammar.rules.expressions import Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.expressions import Expression, after_any, choice, optional, repeat, sequence
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import Quoting
 
 _ANY_SUFFIX = optional(":", repeat(ALPHANUMERIC | one_of("_.-"), 1, 31))
+_SPECIAL = re.compile("</?[|｜]")
+_UNMISTAKABLE_BYTES = 12
+_UNUSUAL_GAPS = ("\t", "\r", "\n", "  ", " \t", " \r", " \n")
 _JOINT = re.compile(r"(?<=>)\s*(?=<)")
 
 
@@ -22,15 +25,21 @@ class Markers:
         self._suffix = grammar.named("suffix", _ANY_SUFFIX) if suffix is None else suffix
         # Checkpoints of one format differ in their newlines between tags.
         layouts = {"", " ", "\n", "\n\n"}.union(*(re.findall(r"^\s+|\s+$", text) for text in declared))
-        self.gap = grammar.named("gap", choice(*sorted(layouts)))
-        self.blank = grammar.named("blank", choice(self.gap, repeat(grammar.named("white", choice(" ", "\n")), 2, 4)))
+        self.gap = choice(*sorted(layouts))
+        self.blank = choice(self.gap, "\n\n\n", "\n\n\n\n")
         """Whitespace at either end of an output, or of its answer."""
+        self._declared = triggers(*declared)
         initials = {text.strip()[0] for text in declared if text.strip()}
         self._initials = [initial for initial in initials if not re.match(r"[\w.-]", initial)]
 
     def bare_name(self, delimiters: str) -> Quoting:
         """A name that the model chooses, where names have no quotes."""
         return Quoting().without([*map(chr, range(32)), *'<>"', *delimiters, *self._initials])
+
+    def shortened(self, excludes: list[str]) -> list[str]:
+        """Bar special tokens by their beginnings, where no other markup begins so. xgrammar pays for each byte."""
+        others = [text for text in self._declared if not any(exclude in text for exclude in excludes)]
+        return [_shortened(exclude, others) if _SPECIAL.match(exclude) else exclude for exclude in excludes]
 
     def first(self, marker: Marker, *, exact_start: bool = False, exact_end: bool = False) -> Expression:
         """The spelling that is written. The others are mostly slips, and could be paired wrongly."""
@@ -54,7 +63,7 @@ class Markers:
     def spaced(self, *parts: Expression) -> Expression:
         """The parts that are not empty, with a gap between each two."""
         present = [part for part in parts if part != ""]
-        return sequence(*present[:1], *(sequence(self.gap, part) for part in present[1:]))
+        return sequence(*present[:1], *(after_any(self.gap, part) for part in present[1:]))
 
 
 def triggers(*markers: Marker) -> list[str]:
@@ -69,12 +78,22 @@ def triggers(*markers: Marker) -> list[str]:
 
 
 def _layouts(text: str) -> list[str]:
-    """The parser reads a marker's whitespace as longer, or absent."""
-    words = text.split()
-    if len(words) < 2:
-        return words
-    layouts = [text, " ".join(words), "".join(words)]
-    return [*layouts, words[0] + "  ", words[0] + "\n" + words[1]] if len(words) == 2 else layouts
+    """The parser reads a marker's whitespace as any other, or as absent."""
+    first, *others = text.split() or [""]
+    if first[:1].isalnum():  # A sentence, whose first word cannot be barred at the end of every line.
+        return [text, " ".join([first, *others]), "".join([first, *others])]
+    found = []
+    beginnings = [first]
+    for word in others:
+        found += [beginning + gap for beginning in beginnings for gap in _UNUSUAL_GAPS]
+        beginnings = [beginning + gap + word for beginning in beginnings for gap in (" ", "")]
+    return found + beginnings
+
+
+def _shortened(exclude: str, others: list[str]) -> str:
+    beginnings = (exclude[:length] for length in range(1, len(exclude)))
+    long_enough = (beginning for beginning in beginnings if len(beginning.encode()) >= _UNMISTAKABLE_BYTES)
+    return next((beginning for beginning in long_enough if not any(beginning in text for text in others)), exclude)
 
 
 def suffix_in(format: Format, prompt: str) -> str | None:

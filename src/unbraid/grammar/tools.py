@@ -13,6 +13,8 @@ from unbraid.tools.policy import ToolPolicy
 _DEEPEST = 800
 """How deep the standard library can go depends on the Python, so the bound is our own."""
 _MOST_VALUES = 100_000
+_MOST_CHARACTERS = 10_000_000
+_MOST_ARGUMENTS_IN_AN_OUTLINE = 200
 
 
 class Tool(Struct, frozen=True):
@@ -59,15 +61,20 @@ def as_json(schema: Any) -> str:
 def _check_size(schema: Any) -> None:
     """Python's objects can share parts, and then their JSON is exponentially larger."""
     level = [schema]
-    count = 0
+    values = 0
+    characters = 0
     for _ in range(_DEEPEST):
+        characters += sum(len(node) for node in level if isinstance(node, str))
         containers = [node for node in level if not isinstance(node, str) and isinstance(node, (list, tuple, Mapping))]
+        values += sum(map(len, containers))
+        if values > _MOST_VALUES or characters > _MOST_CHARACTERS:
+            raise ValueError(
+                f"is too large: it has more than {_MOST_VALUES:,} values or {_MOST_CHARACTERS:,} characters"
+            )
         if not containers:
             return
-        count += sum(map(len, containers))
-        if count > _MOST_VALUES:
-            raise ValueError(f"is too large: it holds more than {_MOST_VALUES:,} values")
-        level = [child for node in containers for child in (node.values() if isinstance(node, Mapping) else node)]
+        level = [key for node in containers for key in node]
+        level += [value for node in containers if isinstance(node, Mapping) for value in node.values()]
     raise ValueError(f"is not JSON of at most {_DEEPEST} levels")
 
 
@@ -81,7 +88,7 @@ def outline(schema: str) -> str:
     """What can still be asked of a tool whose schema has no grammar: its arguments' names and plain types."""
     root = json.loads(schema)
     properties = root.get("properties") if isinstance(root, dict) else None
-    if not isinstance(properties, dict) or not properties:
+    if not isinstance(properties, dict) or not 0 < len(properties) <= _MOST_ARGUMENTS_IN_AN_OUTLINE:
         return "true"
     required = root["required"] if isinstance(root.get("required"), list) else []
     kept: dict[str, Any] = {

@@ -9,8 +9,8 @@ MOST_PASSES = 64
 """Passes that xgrammar makes over the whole vocabulary, of about ten milliseconds each."""
 
 
-class TooCostlyError(ValueError):
-    pass
+class TooCostlyError(Exception):
+    """The message says which limit a schema is past."""
 
 
 class Budget:

@@ -28,6 +28,9 @@ class Characters(Struct, frozen=True, cache_hash=True):
         lasts = [*(first - 1 for first, _ in self.ranges), _LAST]
         return Characters(tuple((first, last) for first, last in zip(firsts, lasts, strict=True) if first <= last))
 
+    def __and__(self, other: "Characters") -> "Characters":
+        return self - ~other
+
     def __sub__(self, other: "Characters") -> "Characters":
         return ~(~self | other)
 

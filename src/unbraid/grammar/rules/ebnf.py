@@ -6,17 +6,24 @@ from unbraid.grammar.rules.printer import Printer, character_class, escaped, lit
 
 
 class EbnfPrinter(Printer):
-    def definition(self, name: str, body: Expression, followers: Characters | None) -> str:
+    def definition(self, name: str, body: Expression, followers: Expression | None) -> str:
         match body:
             case Automaton():
                 text = f"Regex({literal(regex(body.body))})"
-            case Text(excludes):
-                text = f"TagDispatch(loop_after_dispatch=false, excludes=({', '.join(map(literal, excludes))}))"
+            case Text():
+                text = self._dispatch(body)
             case _:
                 text = self.expression(body)
         if followers is not None:
-            text += f" (={self.characters(followers)})"
+            text += f" (={self.expression(followers)})"
         return f"{name} ::= {text}\n"
+
+    def _dispatch(self, text: Text) -> str:
+        escapes = dict(text.escapes)
+        arguments = [f"({literal(start)}, {self.rule_for(rest)})" for start, rest in escapes.items()]
+        arguments.append(f"loop_after_dispatch={'true' if escapes else 'false'}")
+        excludes = (literal(exclude) for exclude in text.excludes if exclude not in escapes)
+        return f"TagDispatch({', '.join(arguments)}, excludes=({', '.join(excludes)}))"
 
     def characters(self, characters: Characters) -> str:
         return character_class(characters, negated=_is_shorter_negated(characters))

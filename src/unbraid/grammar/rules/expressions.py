@@ -10,15 +10,15 @@ MOST_COUNTED = 1999
 """llama.cpp refuses a grammar that counts further."""
 
 
-class Sequence(Struct, frozen=True, cache_hash=True):
+class Sequence(Struct, frozen=True, cache_hash=True, gc=False):
     parts: "tuple[Expression, ...]"
 
 
-class Choice(Struct, frozen=True, cache_hash=True):
+class Choice(Struct, frozen=True, cache_hash=True, gc=False):
     options: "tuple[Expression, ...]"
 
 
-class Repeat(Struct, frozen=True, cache_hash=True):
+class Repeat(Struct, frozen=True, cache_hash=True, gc=False):
     body: "Expression"
     least: int
     most: int | None
@@ -31,22 +31,29 @@ class Counted(Repeat, frozen=True):
     """
 
 
-class Reference(Struct, frozen=True):
+class Reference(Struct, frozen=True, cache_hash=True, gc=False):
     rule: int
     label: str
     """For people who read the grammar."""
 
 
-class Automaton(Struct, frozen=True, cache_hash=True):
+class Automaton(Struct, frozen=True, cache_hash=True, gc=False):
     """An expression that refers to no rule. xgrammar works out the token masks of all of it ahead of time."""
 
     body: "Expression"
 
 
-class Text(Struct, frozen=True, cache_hash=True):
+class Text(Struct, frozen=True, cache_hash=True, gc=False):
     """Any text that contains none of `excludes`."""
 
     excludes: tuple[str, ...]
+    escapes: "tuple[tuple[str, Expression], ...]" = ()
+    """Those of `excludes` that may stand all the same, each with what must then follow it."""
+
+    def unfolded(self) -> "Expression":
+        """The same, as runs that have no escapes."""
+        run = Text(self.excludes)
+        return sequence(run, repeat(sequence(choice(*(sequence(*escape) for escape in self.escapes)), run)))
 
 
 Expression = str | Sequence | Choice | Repeat | Reference | Characters | Automaton | Text
@@ -82,6 +89,18 @@ def choice(*options: Expression) -> Expression:
     if len(flat) > 1:
         return Choice(tuple(flat))
     return next(iter(flat), NEVER)
+
+
+def after_any(layouts: Expression, *parts: Expression) -> Expression:
+    """The same as `sequence`, with the parts written out after each of the layouts.
+
+    Most tokens begin with a space. If a rule can end after one, xgrammar tries them all anew for each mask.
+    """
+    return choice(*(sequence(layout, *parts) for layout in options_of(layouts)))
+
+
+def options_of(expression: Expression) -> tuple[Expression, ...]:
+    return expression.options if isinstance(expression, Choice) else (expression,)
 
 
 def repeat(body: Expression, least: int = 0, most: int | None = None) -> Expression:
@@ -120,7 +139,17 @@ def text_without(excludes: Iterable[str]) -> Text:
     return Text(tuple(kept))
 
 
-def first_literal(expression: Expression) -> str:
-    """The literal that an expression begins with, if it does."""
+def first_character(expression: Expression) -> str:
+    """Empty unless the expression begins with a literal."""
     first = expression.parts[0] if isinstance(expression, Sequence) else expression
-    return first if isinstance(first, str) else ""
+    return first[:1] if isinstance(first, str) else ""
+
+
+def by_first_character(options: Iterable[Expression]) -> dict[str, Expression]:
+    """What follows each first character, in options that all begin with a literal."""
+    found: dict[str, Expression] = {}
+    for option in options:
+        first, *others = option.parts if isinstance(option, Sequence) else (option,)
+        if isinstance(first, str):
+            found[first[0]] = choice(found.get(first[0], NEVER), sequence(first[1:], *others))
+    return found

@@ -4,15 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from unbraid.grammar.rules.characters import ASCII, Characters, none_of, one_of
+from unbraid.grammar.rules.exclusion import moves_of
 from unbraid.grammar.rules.expressions import Automaton, Expression, Reference, Repeat, Text
 from unbraid.grammar.rules.printer import Printer, character_class
 
 
 class GbnfPrinter(Printer):
-    def definition(self, name: str, body: Expression, followers: Characters | None) -> str:
-        if isinstance(body, Text):
-            return "".join(self._states(name, body))
-        return f"{name} ::= {self.expression(body.body if isinstance(body, Automaton) else body)}\n"
+    def definition(self, name: str, body: Expression, followers: Expression | None) -> str:
+        if isinstance(body, Automaton):
+            body = body.body
+        elif isinstance(body, Text):
+            if not body.escapes:
+                return "".join(self._states(name, body))
+            body = body.unfolded()
+        return f"{name} ::= {self.expression(body)}\n"
 
     def characters(self, characters: Characters) -> str:
         # A negated class refuses a token that ends inside a character if any character of the list begins like it.
@@ -26,7 +31,7 @@ class GbnfPrinter(Printer):
 
     def _states(self, name: str, text: Text) -> Iterator[str]:
         """A rule for each beginning of an exclusion that the text may end with."""
-        moves = _moves(text.excludes)
+        moves = moves_of(text.excludes)
         rules = {state: f"{name}-{number}" if state else name for number, state in enumerate(moves)}
         for state, targets in moves.items():
             by_target = defaultdict(list)
@@ -36,19 +41,3 @@ class GbnfPrinter(Printer):
             options = [f"{self.characters(one_of(leading))} {rules[target]}" for target, leading in by_target.items()]
             options.append(f"{self.characters(none_of(targets))} {name}")
             yield f'{rules[state]} ::= "" | {" | ".join(options)}\n'
-
-
-def _moves(excludes: tuple[str, ...]) -> dict[str, dict[str, str]]:
-    """The automaton of Aho and Corasick: from each state, the characters that do not lead back to the start.
-
-    No exclusion holds another, so a move completes one just if its target is no state.
-    """
-    nexts: dict[str, dict[str, str]] = {"": {}}
-    for exclude in excludes:
-        for length, character in enumerate(exclude):
-            nexts.setdefault(exclude[:length], {})[character] = exclude[: length + 1]
-    moves = {"": nexts[""]}
-    for state in sorted(nexts, key=len)[1:]:
-        fallback = next(state[start:] for start in range(1, len(state) + 1) if state[start:] in nexts)
-        moves[state] = moves[fallback] | nexts[state]
-    return moves

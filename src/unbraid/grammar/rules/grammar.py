@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from unbraid.grammar.rules.budget import Budget
-from unbraid.grammar.rules.characters import Characters
 from unbraid.grammar.rules.expressions import (
     NEVER,
     Choice,
@@ -25,7 +24,7 @@ _STEPS_FOR_A_RULE = 6
 class Grammar:
     def __init__(self) -> None:
         self.rules: dict[int, Expression] = {}
-        self.followers: dict[int, Characters] = {}
+        self.followers: dict[int, Expression] = {}
         """For some rules, all that can come next. It changes no grammar, but spares xgrammar tokens to try."""
         self.budget = Budget()
         self._is_attempting = False
@@ -44,7 +43,7 @@ class Grammar:
             self._pending.append((reference.rule, build))
         return reference
 
-    def named(self, label: str, body: Expression, followers: Characters | None = None) -> Expression:
+    def named(self, label: str, body: Expression, followers: Expression | None = None) -> Expression:
         """A rule shared by equal bodies."""
         if body is NEVER:
             return NEVER

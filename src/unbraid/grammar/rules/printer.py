@@ -17,7 +17,7 @@ class Printer(ABC):
 
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
-        self._reached: list[tuple[str, Expression, Characters | None]] = []
+        self._reached: list[tuple[str, Expression, Expression | None]] = []
         self._names: dict[Expression, str] = {}
 
     def source(self, root: Expression) -> str:
@@ -26,7 +26,7 @@ class Printer(ABC):
         return "".join(self.definition(*rule) for rule in self._reached)
 
     @abstractmethod
-    def definition(self, name: str, body: Expression, followers: Characters | None) -> str:
+    def definition(self, name: str, body: Expression, followers: Expression | None) -> str:
         """The line or lines that define a rule."""
 
     @abstractmethod
@@ -57,7 +57,10 @@ class Printer(ABC):
             return self._names[expression]
         if isinstance(expression, Reference):
             label = expression.label
-            rule = self._grammar.rules[expression.rule], self._grammar.followers.get(expression.rule)
+            body = self._grammar.rules[expression.rule]
+            if isinstance(body, Reference):  # Each rule on the way up from a string costs time in every mask.
+                return self._names.setdefault(expression, self.rule_for(body))
+            rule = body, self._grammar.followers.get(expression.rule)
         else:
             label = type(expression).__name__.lower()
             rule = expression, None

@@ -19,7 +19,7 @@ from unbraid.grammar.rules.expressions import (
 )
 from unbraid.grammar.rules.grammar import Grammar
 
-_MOST_STEPS = 1_000_000
+_MOST_STEPS = 300_000
 """A schema's pattern can make matching dear."""
 
 _Progress = tuple[set[int], Expression]
@@ -43,7 +43,9 @@ class _Matcher:
         self._steps = 0
 
     def advance(self, expression: Expression, starts: set[int]) -> _Progress:
-        return _merged([self._from(expression, start) for start in sorted(starts)])
+        progresses = [self._from(expression, start) for start in sorted(starts)]
+        self._steps += sum(len(ends) for ends, _ in progresses) // 16
+        return _merged(progresses)
 
     def _from(self, expression: Expression, start: int) -> _Progress:
         text = self._text
@@ -64,6 +66,8 @@ class _Matcher:
                 ends, rest = self._from(body, start)
                 return ends, automaton(rest)
             case Text():
+                if expression.escapes:
+                    return self._from(expression.unfolded(), start)
                 return self._free_text(expression, start)
             case Reference(rule):
                 if (rule, start) not in self._known:

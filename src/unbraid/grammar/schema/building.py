@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from unbraid.grammar.rules.budget import TooCostlyError
+from unbraid.grammar.rules.budget import Budget, TooCostlyError
 from unbraid.grammar.rules.expressions import Expression
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.document import Document
@@ -17,8 +17,8 @@ def rules_for(grammar: Grammar, schema: str, build: Callable[[Conjunction], list
     A `ValueError` leaves the grammar as it was. It says what is wrong, as a sentence that lacks its subject.
     """
     try:
-        root = _checked(schema)
         with grammar.attempt():
+            root = _checked(schema, grammar.budget)
             built = build(Conjunction(Document(root, grammar.budget), root))
     except TooCostlyError as error:
         raise ValueError(f"is too complex: {error}") from None
@@ -27,10 +27,10 @@ def rules_for(grammar: Grammar, schema: str, build: Callable[[Conjunction], list
     return [grammar.settled(expression) for expression in built]
 
 
-def _checked(schema: str) -> object:
+def _checked(schema: str, budget: Budget) -> object:
     root = json.loads(schema)
     try:
-        check_schema(root)
+        check_schema(root, budget)
     except ValueError as error:
         raise ValueError(f"is invalid: {error}") from None
     return root

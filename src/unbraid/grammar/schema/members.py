@@ -8,7 +8,7 @@ each subset, so a large object remembers less.
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from unbraid.grammar.rules.expressions import NEVER, Expression, choice, repeat, sequence
+from unbraid.grammar.rules.expressions import NEVER, Expression, after_any, choice, repeat, sequence
 from unbraid.grammar.rules.grammar import Grammar
 
 _MOST_REMEMBERED = 6
@@ -27,7 +27,8 @@ def members(
     if named:
         return _Members(grammar, named, frozenset(required), other, separator, count).after(0, is_first=True)
     least, most = count
-    more = repeat(sequence(separator, other), max(least - 1, 0), None if most is None else most - 1)
+    other = grammar.named("member", other)
+    more = repeat(after_any(separator, other), max(least - 1, 0), None if most is None else most - 1)
     return choice(NEVER if least else "", sequence(other, more))
 
 
@@ -88,7 +89,7 @@ class _Members:
         return self._rests[written]
 
     def _separated(self, member: Expression) -> Expression:
-        return self._grammar.named("later", sequence(self._separator, member))
+        return self._grammar.named("later", after_any(self._separator, member))
 
 
 def _orders(bits: dict[str, int]) -> dict[int, list[int]]:

@@ -9,14 +9,13 @@ from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import Quoting
 from unbraid.grammar.schema.strings import beginning_otherwise
 
-_PASSES_FOR_A_CHARACTER = 0.04
+_PASSES_FOR_A_CHARACTER = 0.015
 """Of the names that are taken."""
 
 
 def other_name(grammar: Grammar, quoting: Quoting, taken: Collection[str]) -> Expression:
     """A name without quotes is not blank, and has no space at either end: the parser would take that off."""
-    beginnings = {name[:length] for name in taken for length in range(min(len(name), 256))}
-    if not grammar.budget.affords((quoting, frozenset(taken)), len(beginnings) * _PASSES_FOR_A_CHARACTER):
+    if not grammar.budget.affords((quoting, frozenset(taken)), sum(map(len, taken)) * _PASSES_FOR_A_CHARACTER):
         taken = ()
     if quoting.open and not taken:
         return sequence(quoting.open, quoting.rest(grammar))

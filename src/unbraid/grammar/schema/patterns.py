@@ -20,7 +20,8 @@ from unbraid.grammar.rules.expressions import (
     sequence,
 )
 
-_LONGEST = 2000
+LONGEST_PATTERN = 2000
+"""A longer one is left out unread."""
 _DEEPEST = 16
 
 _TOKEN = re.compile(
@@ -86,7 +87,7 @@ def _runs_backwards(kind: str, text: str) -> bool:
 
 def strings_with(pattern: str) -> Expression | None:
     """At least the strings in which a checked pattern is found. `None` if it has to be left out."""
-    if len(pattern) > _LONGEST:
+    if len(pattern) > LONGEST_PATTERN:
         return None
     try:
         found = _group(iter(_tokens(pattern)), 0)

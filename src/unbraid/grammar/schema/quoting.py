@@ -11,7 +11,9 @@ from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, CONTROL, HEX_DIG
 from unbraid.grammar.rules.expressions import (
     NEVER,
     Expression,
+    Text,
     automaton,
+    by_first_character,
     choice,
     optional,
     repeat,
@@ -23,7 +25,7 @@ from unbraid.grammar.rules.grammar import Grammar
 _CONTROLS = "".join(map(chr, range(32)))
 _WHITESPACE = " \t\r\n"
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"), ("\b", "\\b"), ("\f", "\\f"))
-_AFTER_A_LITERAL = one_of(" \n,:}])")
+_AFTER_A_LITERAL = " \n,:}]"
 _WORD_ENDS = " \n,;"
 
 
@@ -39,11 +41,13 @@ class Quoting(Struct, frozen=True, cache_hash=True):
     escapes: tuple[tuple[str, str], ...] = ()
     """Characters, each with its escape."""
     other_escapes: tuple[Expression, ...] = ()
-    """What else may stand for one character or more, in text that no pattern governs."""
+    """What else may stand in text that no pattern governs. Like an escape, each begins with a barred character."""
     endings: tuple[Expression, ...] = ()
     """What may stand only at the end."""
-    codes: bool = False
-    """JSON's `\\u` escapes are read, and templates that pass on a client's JSON have them even in constants."""
+    pair: tuple[Expression, Expression] | None = None
+    """An opener and a closer which `markup` bars, but which may stand where they balance each other."""
+    codes: tuple[str, ...] = ()
+    """What may stand before the two hexadecimal digits of any character's code."""
     followers: Characters | None = None
     """All that can follow `close`, if that is known."""
 
@@ -52,17 +56,13 @@ class Quoting(Struct, frozen=True, cache_hash=True):
         barred = "".join(text for text in shortest if len(text) == 1)
         return replace(self, barred=barred, markup=tuple(text for text in shortest if len(text) > 1))
 
-    def mentioning(self, openers: Iterable[str], closers: Iterable[str], followers: Iterable[str]) -> "Quoting":
-        """Allow tags only where they are data: `openers` inside a line, and `closers` before none of `followers`."""
-        openers, closers = tuple(openers), tuple(closers)
-        without = self.without([*openers, *closers])
-        excludes = (*without.barred, *without.markup)
-        firsts = {text[0] for text in (*excludes, *followers)}
-        before = none_of({"\n", *firsts, *(exclude[-1] for exclude in excludes)})
-        spaces = repeat(one_of(" " if "\n" in excludes else " \n"), 0, 2)
-        after = sequence(spaces, none_of(firsts.union(_WHITESPACE)))
-        mentions = [sequence(before, tag) for tag in openers] + [sequence(tag, after) for tag in closers]
-        return replace(without, other_escapes=(*self.other_escapes, *mentions), endings=(*self.endings, *closers))
+    def between_tags(self, excludes: Iterable[str]) -> "Quoting":
+        """For a literal inside a raw value. xgrammar pays for each character that such a text bars.
+
+        So it leaves the rare control characters to the parser, which reads them as they are meant.
+        """
+        barred = (character for character in self.barred if character not in _CONTROLS or character in _WHITESPACE)
+        return replace(self, barred="".join(barred)).without(excludes)
 
     def markup_starts(self) -> str:
         return "".join(sorted({text[0] for text in self.markup}))
@@ -71,15 +71,17 @@ class Quoting(Struct, frozen=True, cache_hash=True):
         """The characters that stand for themselves, whatever follows."""
         return none_of(self.barred + self.markup_starts())
 
-    def constant(self, value: str) -> Expression:
+    def constants(self, values: Iterable[str]) -> Expression:
+        return sequence(self.open, choice(*(text for value in values for text in self._spellings(value))), self.close)
+
+    def _spellings(self, value: str) -> list[str]:
         escapes = dict(self.escapes)
         spellings = []
         if all(character in escapes for character in set(value).intersection(self.barred)):
             spellings.append("".join(escapes.get(character, character) for character in value))
-        if self.codes and self.open == '"':
+        if self.codes and self.open == '"':  # Templates that pass on a client's JSON have its escapes.
             spellings.append(json.dumps(value)[1:-1])
-        harmless = (text for text in spellings if not any(markup in text for markup in self.markup))
-        return choice(*(sequence(self.open, text, self.close) for text in harmless))
+        return [text for text in spellings if not any(markup in text for markup in self.markup)]
 
     def escapes_for(self, members: Characters) -> list[Expression]:
         """The escapes of these characters. Each begins with a literal."""
@@ -90,8 +92,8 @@ class Quoting(Struct, frozen=True, cache_hash=True):
         found = [sequence(beginning, one_of(lasts)) for beginning, lasts in ends.items()]
         if members == ANY:
             return [*found, *self.other_escapes]
-        if self.codes and (CONTROL - ~members) - one_of(dict(self.escapes)):
-            found.append(sequence("\\u00", one_of("01"), HEX_DIGIT))
+        if (CONTROL & members) - one_of(dict(self.escapes)):
+            found += [sequence(code, one_of("01"), HEX_DIGIT) for code in self.codes]
         return found
 
     def closed(self, grammar: Grammar, body: Expression) -> Expression:
@@ -104,13 +106,22 @@ class Quoting(Struct, frozen=True, cache_hash=True):
         """Any text, and the string's end. What stands before must not end in a beginning of markup."""
 
         def build() -> Expression:
-            escape = choice(*self.escapes_for(ANY))
             if not self.markup:
-                return self.closed(grammar, sequence(repeat(choice(self.plain(), escape)), self._ending()))
-            run = text_without([*self.barred, *self.markup])
-            return sequence(run, repeat(sequence(automaton(escape), run)), automaton(self._ending()), self.close)
+                one = choice(self.plain(), *self.escapes_for(ANY))
+                return self.closed(grammar, sequence(repeat(one), self._ending()))
+            return sequence(self._text(grammar), automaton(self._ending()), self.close)
 
-        return grammar.lazy("text", self, build)
+        return grammar.lazy("rest", self, build)
+
+    def _text(self, grammar: Grammar) -> Expression:
+        escapes = by_first_character(self.escapes_for(ANY))
+        run = Text((*self.barred, *self.markup), tuple(escapes.items()))
+        if self.pair is None:
+            return run if self.followers is None else grammar.named("text", run, sequence(self.close, self.followers))
+        opener, closer = self.pair
+        return grammar.lazy(
+            "nest", self, lambda: sequence(run, repeat(sequence(opener, self._text(grammar), closer, run)))
+        )
 
     def rest_after_markup_start(self, grammar: Grammar) -> Expression:
         """`rest`, after a character that may have begun markup.
@@ -124,7 +135,7 @@ class Quoting(Struct, frozen=True, cache_hash=True):
             word_ends = [character for character in _WORD_ENDS if character not in used][:2]
             tails = [_longest_piece(text, starts) for text in self.markup]
             word = text_without([*self.barred, *starts, *word_ends, *tails])
-            onward = sequence(automaton(choice(*word_ends, *self.escapes_for(ANY))), self.rest(grammar))
+            onward = choice(*(sequence(end, self.rest(grammar)) for end in (*word_ends, *self.escapes_for(ANY))))
             return sequence(word, repeat(sequence(one_of(starts), word)), choice(onward, self.close))
 
         can_be_split = all(_longest_piece(text, self.markup_starts()) for text in self.markup)
@@ -148,38 +159,44 @@ def _code(letter: str, digits: int) -> Expression:
     return sequence("\\" + letter, *[HEX_DIGIT] * digits)
 
 
-def _literal_string(quote: str, other_escapes: tuple[Expression, ...]) -> Quoting:
-    return Quoting(
-        quote,
-        quote,
-        barred=quote + "\\" + _CONTROLS,
-        escapes=((quote, "\\" + quote), *_ESCAPES),
-        other_escapes=(_code("u", 4), *other_escapes),
-        codes=True,
-        followers=_AFTER_A_LITERAL,
-    )
-
-
-JSON_STRING = _literal_string('"', ("\\/",))
+JSON_STRING = Quoting(
+    '"',
+    '"',
+    barred='"\\' + _CONTROLS,
+    escapes=(('"', '\\"'), *_ESCAPES),
+    other_escapes=(_code("u", 4), "\\/"),
+    codes=("\\u00",),
+    followers=one_of(_AFTER_A_LITERAL),
+)
 
 ENTITIES = Quoting(barred="&", escapes=(("&", "&amp;"), ("<", "&lt;")), other_escapes=("&gt;", "&quot;"))
 
 
 def python_string(quote: str) -> Quoting:
     other_quote = "'" if quote == '"' else '"'
-    return _literal_string(quote, ("\\" + other_quote, _code("x", 2), _code("U000", 5)))
+    return Quoting(
+        quote,
+        quote,
+        barred=quote + "\\" + _CONTROLS,
+        escapes=((quote, "\\" + quote), *_ESCAPES),
+        other_escapes=("\\" + other_quote, _code("u", 4), _code("x", 2), _code("U000", 5)),
+        codes=("\\u00", "\\x"),
+        followers=one_of(_AFTER_A_LITERAL + ")"),
+    )
 
 
 def unescaped_string(quote: str, markup: Iterable[str]) -> Quoting:
     """A Python string as templates that escape nothing write it, wherever that has only one reading."""
-    barred = quote + "\\" + "".join(control for control in _CONTROLS if control not in "\n\t")
+    barred = quote + "\\\r"
     as_python = Quoting(quote, quote, barred, escapes=python_string(quote).escapes).without(markup)
     special = barred + as_python.markup_starts()
     goes_on: list[Expression] = [none_of(special + _WHITESPACE + ",)")]
     for start in as_python.markup_starts():
         seconds = "".join(text[1] for text in as_python.markup if text[0] == start)
         goes_on.append(sequence(start, none_of(special + seconds)))
-    inner_quote = sequence(quote, optional(" "), choice(*goes_on))
-    lone_backslash = sequence("\\", none_of(special + "\n'\"abfnrtuvxNU01234567"))
+    # If a rule ended after a class, xgrammar would try every token anew for the mask at that place.
+    onward = repeat(as_python.plain())
+    inner_quote = sequence(quote, automaton(optional(" "), choice(*goes_on), onward))
+    lone_backslash = sequence("\\", automaton(none_of(special + "\n'\"abfnrtuvxNU01234567"), onward))
     last_quote = sequence(ALPHANUMERIC | one_of("_.!?"), quote)
     return replace(as_python, other_escapes=(inner_quote, lone_backslash), endings=(last_quote,))

@@ -5,9 +5,10 @@ every state of the product. So a length holds up to the first character that is 
 that may begin markup. From there on the string is free, which refuses no valid one.
 """
 
-from collections import defaultdict
+import functools
+from string import ascii_lowercase
 
-from unbraid.grammar.rules.characters import ANY, ASCII, Characters, between, one_of
+from unbraid.grammar.rules.characters import ANY, ASCII, Characters, one_of
 from unbraid.grammar.rules.expressions import (
     MOST_COUNTED,
     NEVER,
@@ -16,9 +17,10 @@ from unbraid.grammar.rules.expressions import (
     Repeat,
     Sequence,
     automaton,
+    by_first_character,
     choice,
     counted,
-    first_literal,
+    first_character,
     repeat,
     sequence,
 )
@@ -39,9 +41,10 @@ _FORMATS = {
     "uuid": r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
 }
 
-_LOWER_CASE = between("a", "z")
 _MOST_UNROLLED = 128
 """xgrammar's regexes keep a longer count in a way that is slow for every mask."""
+_STEPS_FOR_A_CHARACTER = 8
+_MOST_MARKUP_STARTS = 8
 _MOST_PASSES_FOR_COUNTS = 8
 _MOST_PASSES_FOR_A_PATTERN = 24
 
@@ -50,9 +53,8 @@ def string(grammar: Grammar, quoting: Quoting, shape: Shape, default_pattern: st
     """`default_pattern` holds if the schema has none."""
     if shape.constants is not None:
         grammar.budget.spend(sum(map(len, shape.constants)))
-        return choice(*map(quoting.constant, shape.constants))
-    formats = [_FORMATS[name] for name in shape.all("format") if name in _FORMATS]
-    pattern = next(iter(shape.all("pattern") + formats), default_pattern)
+        return quoting.constants(shape.constants)
+    pattern = _pattern_of(shape) or default_pattern
     least, most = shape.count("Length")
     if most is not None and most < least:
         return NEVER
@@ -63,11 +65,23 @@ def string(grammar: Grammar, quoting: Quoting, shape: Shape, default_pattern: st
     return sequence(quoting.open, grammar.lazy("string", (quoting, pattern, least, most), build))
 
 
+def is_free_or_listed(shape: Shape) -> bool:
+    """Whether this is a string that neither a pattern nor a length governs."""
+    if shape.type != "string":
+        return False
+    return shape.constants is not None or (not _pattern_of(shape) and shape.count("Length") == (0, None))
+
+
+def _pattern_of(shape: Shape) -> str | None:
+    formats = [_FORMATS[name] for name in shape.all("format") if name in _FORMATS]
+    return next(iter(shape.all("pattern") + formats), None)
+
+
 def _after_opener(grammar: Grammar, quoting: Quoting, pattern: str | None, least: int, most: int | None) -> Expression:
-    grammar.budget.spend(len(pattern or ""))
     allowed = strings_with(pattern) if pattern else None
     if allowed is None:
         return _limited(grammar, quoting, ANY, least, most)
+    grammar.budget.spend(_STEPS_FOR_A_CHARACTER * len(pattern or ""))
     if isinstance(allowed, Repeat) and isinstance(allowed.body, Characters):
         members = allowed.body
         limits = [limit for limit in (most, allowed.most) if limit is not None and limit <= MOST_COUNTED]
@@ -84,7 +98,7 @@ def _after_opener(grammar: Grammar, quoting: Quoting, pattern: str | None, least
 
 def _can_count(quoting: Quoting) -> bool:
     """See `Counted`."""
-    ends = first_literal(quoting.close)[:1]
+    ends = first_character(quoting.close)
     return bool(ends) and (ends + quoting.markup_starts()).isascii()
 
 
@@ -94,22 +108,17 @@ def _limited(grammar: Grammar, quoting: Quoting, members: Characters, least: int
         return NEVER if least else quoting.close
     if not _can_count(quoting):
         least, most = min(least, 1), None
-    plain = members - ~quoting.plain()
+    plain = members & quoting.plain()
     others = beginning_otherwise(grammar, quoting, members)
     if least <= 1 and most is None:
         rest = quoting.rest(grammar)
         return choice(sequence(plain, rest), *others) if least else rest
-    end = first_literal(quoting.close)[0]
+    end = first_character(quoting.close)
     if end in plain:
         plain -= one_of(end)
         others.append(sequence(end, quoting.rest(grammar)))
-    by_start = defaultdict(list)
-    for other in others:
-        start = first_literal(other)[:1]
-        if start:
-            by_start[start].append(_without_start(other))
     fewer = counted(plain, 0, None if most is None else most - 1)
-    uncounted = (sequence(fewer, start, choice(*onward)) for start, onward in by_start.items())
+    uncounted = (sequence(fewer, start, onward) for start, onward in by_first_character(others).items())
     return choice(sequence(counted(plain, least, most), quoting.close), *uncounted)
 
 
@@ -120,13 +129,10 @@ def beginning_otherwise(grammar: Grammar, quoting: Quoting, members: Characters)
     return escaped + [sequence(start, quoting.rest_after_markup_start(grammar)) for start in starts]
 
 
-def _without_start(expression: Expression) -> Expression:
-    others = expression.parts[1:] if isinstance(expression, Sequence) else ()
-    return sequence(first_literal(expression)[1:], *others)
-
-
 def _matching(grammar: Grammar, quoting: Quoting, allowed: Expression) -> Expression | None:
     """`None` if the schema cannot afford it."""
+    if _markup_starts_in(quoting, allowed) > _MOST_MARKUP_STARTS:
+        return None
     whole = _spelled(quoting, allowed)
     begun = _up_to_markup_start(quoting, allowed) if quoting.markup else NEVER
     if not grammar.budget.affords((quoting, allowed), _passes(whole) + _passes(begun)):
@@ -138,7 +144,7 @@ def _matching(grammar: Grammar, quoting: Quoting, allowed: Expression) -> Expres
 def _spelled(quoting: Quoting, allowed: Expression) -> Expression:
     match allowed:
         case Characters():
-            return choice((allowed - ~quoting.plain()) or NEVER, *quoting.escapes_for(allowed))
+            return _one_of(quoting, allowed)
         case Sequence(parts):
             return sequence(*(_spelled(quoting, part) for part in parts))
         case Choice(options):
@@ -148,11 +154,28 @@ def _spelled(quoting: Quoting, allowed: Expression) -> Expression:
     return allowed
 
 
+@functools.lru_cache(maxsize=1024)
+def _one_of(quoting: Quoting, members: Characters) -> Expression:
+    return choice((members & quoting.plain()) or NEVER, *quoting.escapes_for(members))
+
+
+def _markup_starts_in(quoting: Quoting, allowed: Expression) -> int:
+    """At how many places a pattern allows a character that may begin markup."""
+    match allowed:
+        case Characters():
+            return any(start in allowed for start in quoting.markup_starts())
+        case Sequence(children) | Choice(children):
+            return sum(_markup_starts_in(quoting, child) for child in children)
+        case Repeat(body):
+            return _markup_starts_in(quoting, body)
+    return 0
+
+
 def _up_to_markup_start(quoting: Quoting, allowed: Expression) -> Expression:
     """The beginnings of `allowed` whose last character, and no other, may begin markup."""
     match allowed:
         case Characters():
-            return (one_of(quoting.markup_starts()) - ~allowed) or NEVER
+            return one_of(start for start in quoting.markup_starts() if start in allowed) or NEVER
         case Sequence(parts):
             spelled = [_spelled(quoting, part) for part in parts]
             ends = enumerate(_up_to_markup_start(quoting, part) for part in parts)
@@ -169,16 +192,20 @@ def _passes(expression: Expression) -> float:
     """About how much of the vocabulary xgrammar goes through for an automaton. Most tokens are words."""
     match expression:
         case Characters():
-            missing_letters = sum(last - first + 1 for first, last in (_LOWER_CASE - expression).ranges)
-            if missing_letters > 13:
-                return 0.1 if expression - ASCII else 0.02
-            return 1 if " " in expression else 0.3
+            return _passes_for(expression)
         case Sequence(children) | Choice(children):
             return sum(map(_passes, children))
         case Repeat(body, least, most):
             copies = least + 1 if most is None else most
             return _passes(body) * copies if copies <= _MOST_UNROLLED else float("inf")
     return 0.005
+
+
+@functools.lru_cache(maxsize=1024)
+def _passes_for(members: Characters) -> float:
+    if sum(letter in members for letter in ascii_lowercase) < len(ascii_lowercase) / 2:
+        return 0.1 if members - ASCII else 0.02
+    return 1 if " " in members else 0.3
 
 
 def _without_counts(allowed: Expression) -> Expression:

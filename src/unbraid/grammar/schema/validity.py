@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from unbraid.grammar.schema.patterns import check_pattern
+from unbraid.grammar.rules.budget import Budget
+from unbraid.grammar.schema.patterns import LONGEST_PATTERN, check_pattern
 from unbraid.tools.keywords import TYPES, resolve, standard_type
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf")
+_LONGEST_PLACE = 300
 
 
 def _is_list(value: Any) -> bool:
@@ -43,7 +45,7 @@ _DEMANDS: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
 _DEMAND_OF = {keyword: (wanted, test) for keywords, wanted, test in _DEMANDS for keyword in keywords.split()}
 
 
-def check_schema(root: Any) -> None:
+def check_schema(root: Any, budget: Budget) -> None:
     """Raise a `ValueError` that says where and how the schema is wrong.
 
     A keyword set to `null` counts as absent, and a definition to which nothing refers is not looked at.
@@ -57,24 +59,28 @@ def check_schema(root: Any) -> None:
         if not isinstance(schema, dict):
             raise ValueError(f"{place} must be an object or a boolean, not {schema!r:.80}")
         seen[id(schema)] = place, schema
-        _check_keywords(place, schema)
-        waiting.extend(_children(place, schema, root))
+        budget.spend(1)
+        _check_keywords(place, schema, budget)
+        waiting.extend(_children(place[-_LONGEST_PLACE:], schema, root))
     grounded: set[int] = set()
     for place, schema in seen.values():
         _check_grounded(place, schema, root, set(), grounded)
 
 
-def _check_keywords(place: str, schema: dict[str, Any]) -> None:
+def _check_keywords(place: str, schema: dict[str, Any], budget: Budget) -> None:
     for keyword, value in schema.items():
         if value is not None and keyword in _DEMAND_OF:
             wanted, test = _DEMAND_OF[keyword]
             if not test(value):
                 raise ValueError(f"{place}/{keyword} must be {wanted}, not {value!r:.80}")
     for pattern in (schema.get("pattern") or "", *(schema.get("patternProperties") or ())):
+        if len(pattern) > LONGEST_PATTERN:
+            continue
+        budget.spend(len(pattern))
         try:
             check_pattern(pattern)
         except ValueError as error:
-            raise ValueError(f"the pattern {pattern!r} in {place} is not a regular expression: {error}") from None
+            raise ValueError(f"the pattern {pattern!r:.200} in {place} is not a regular expression: {error}") from None
 
 
 def _children(place: str, schema: dict[str, Any], root: Any) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,16 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from unbraid.grammar.rules.expressions import NEVER, Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.expressions import (
+    NEVER,
+    Expression,
+    after_any,
+    choice,
+    optional,
+    options_of,
+    repeat,
+    sequence,
+)
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.members import members
 from unbraid.grammar.schema.names import other_name
@@ -16,20 +25,20 @@ from unbraid.grammar.schema.strings import string
 Guard = Callable[[Quoting], Quoting]
 """Keeps the markup around a value out of its strings."""
 
+COLON = choice(":", ": ")
+
 _WORDS = {"boolean": (True, False), "null": (None,)}
 _DEEPEST_INDENT = 32
 
 
-class Punctuation:
-    """Most tokens begin with a space, so xgrammar pays for each rule that has one in it. These are shared."""
+def space(grammar: Grammar) -> Expression:
+    """Whitespace inside a value. It is bounded, because a small model that is refused a token often escapes into it."""
+    indent = grammar.named("indent", repeat(grammar.named("blank", choice(" ", "\t")), 0, _DEEPEST_INDENT))
+    return choice("", " ", sequence("\n", indent))
 
-    def __init__(self, grammar: Grammar) -> None:
-        one_space = grammar.named("one-space", optional(" "))
-        # Whitespace is bounded, because a small model that is refused a token often escapes into it.
-        indent = repeat(grammar.named("indent", choice(" ", "\t")), 0, _DEEPEST_INDENT)
-        self.space = grammar.named("space", choice(one_space, sequence("\n", indent)))
-        self.comma = grammar.named("comma", sequence(",", self.space))
-        self.colon = grammar.named("colon", sequence(":", one_space))
+
+def comma(grammar: Grammar) -> Expression:
+    return choice(*(sequence(",", layout) for layout in options_of(space(grammar))))
 
 
 class Values(ABC):
@@ -92,7 +101,9 @@ def array_items(
     if most is not None and most < least:
         return NEVER
     fixed = (first or [rest])[:most]
-    following = repeat(sequence(separator, item(rest)), max(least - len(fixed), 0), most and most - len(fixed))
+    following = repeat(
+        grammar.named("later", after_any(separator, item(rest))), max(least - len(fixed), 0), most and most - len(fixed)
+    )
     for position in reversed(range(len(fixed))):
         following = sequence(separator if position else "", item(fixed[position]), following)
         following = grammar.named("items", following) if position else following
@@ -104,29 +115,25 @@ def array_items(
 class BracketedValues(Values):
     """Values in braces and brackets: JSON, Python's literals, and objects with quote tokens."""
 
-    def __init__(self, grammar: Grammar, strings: tuple[Quoting, ...], *, python_words: bool) -> None:
-        super().__init__(grammar, strings, python_words=python_words)
-        self.punctuation = Punctuation(grammar)
-
     def object(self, shape: Shape) -> Expression:
-        comma = self.punctuation.comma
-        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), comma)
-        return self._bracketed("{", inside, "}")
+        names = self._made_up_names()
+        return self._bracketed(
+            "{", object_members(self.grammar, shape, self._member, self._name, names, comma(self.grammar)), "}"
+        )
 
     def array(self, shape: Shape) -> Expression:
-        return self._bracketed("[", array_items(self.grammar, shape, self.value, self.punctuation.comma), "]")
+        return self._bracketed("[", array_items(self.grammar, shape, self.value, comma(self.grammar)), "]")
 
     def _bracketed(self, opener: str, inside: Expression, closer: str) -> Expression:
-        space = self.punctuation.space
-        opening = self.grammar.named("opening", sequence(opener, space))
-        closing = self.grammar.named("closing", sequence(space, closer))
-        return sequence(opening, inside, closing)
+        layouts = space(self.grammar)
+        opening = self.grammar.named("opening", sequence(opener, layouts))
+        return sequence(opening, inside, self.grammar.named("closing", after_any(layouts, closer)))
 
     def _member(self, name: Expression, schema: Conjunction) -> Expression:
-        return sequence(name, self.punctuation.colon, self.value(schema))
+        return sequence(name, self.grammar.named("colon", after_any(COLON, self.value(schema))))
 
     def _name(self, name: str) -> Expression:
-        return choice(*(quoting.constant(name) for quoting in self.strings))
+        return choice(*(quoting.constants([name]) for quoting in self.strings))
 
     def _made_up_names(self) -> tuple[Quoting, ...]:
         return self.strings
