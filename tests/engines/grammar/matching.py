@@ -8,6 +8,7 @@ import numpy
 import xgrammar
 
 from unbraid import get_format
+from unbraid.declaration import Tagged, written
 from unbraid.grammar import gbnf_for, tag_for
 from unbraid.tools.policy import policy_of
 
@@ -84,8 +85,12 @@ def weighted_tokens(format, tools):
     markup = sorted({*markers, *map(str.strip, markers), *tags, *_TEMPTING, *extra} - set(_PLAIN))
     letters = sorted(set("".join(markup + _strings(tools))) - set(_PLAIN) - set(markup))
     # Walks have to end, so what closes a string or a container is likelier than a letter.
-    closers = "\"'}]),=>:"
-    return dict.fromkeys(markup, 4.0) | {letter: 8.0 if letter in closers else 1.0 for letter in _PLAIN + letters}
+    weights = dict.fromkeys(markup, 4.0)
+    weights |= {letter: 8.0 if letter in "\"'}]),=>:" else 1.0 for letter in _PLAIN + letters}
+    # Values nest, so their closer has to outweigh all the ways of opening one.
+    tagged = [call.arguments for call in format.calls if isinstance(getattr(call, "arguments", None), Tagged)]
+    closers = [written(syntax.value_close) for syntax in tagged]
+    return weights | dict.fromkeys([*closers, *map(str.strip, closers)], 16.0)
 
 
 class Walker:

@@ -7,6 +7,7 @@ import pytest
 from tests.engines.grammar.matching import Tag
 from tests.grammar.samples import FORMATS, INTEGER, NOTE, SHORT, STRING, TOOLS, message, record
 from unbraid.declaration import spellings, written
+from unbraid.declaration.markers import stripped_spellings
 
 pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 
@@ -34,7 +35,7 @@ def test_json_or_calls_and_nothing_else(format, tools):
 def test_a_string_cannot_end_the_answer(format):
     tag = Tag(format, None, answer_schema=STRING)
     ends = [*format.stop, *(spellings(format.messages.end) if format.messages else ())]
-    ends += [format.answer.close] if format.answer else []
+    ends += stripped_spellings(format.answer.close) if format.answer else []
     assert tag.accepts(answer(format, "a <b>"))
     for end in ends:
         assert not tag.accepts(answer(format, f"a {written(end).strip()} b"))

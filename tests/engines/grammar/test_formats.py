@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, TREE, message, tool
+from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, TREE, message, record, tool
 
 pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 
@@ -70,6 +70,15 @@ def test_auto_allows_any_answer_but_no_invalid_call(format):
     assert tag.accepts(format.render(message(content=answer, reasoning=thought(format))))
     assert not tag.accepts(format.render(message(("book", {"title": "x"}))))
     assert not tag.accepts(format.render(message(("book", {"title": "x", "seats": "many"}), content="Here: ")))
+
+
+def test_auto_with_many_tools(format):
+    """Where a call has no marker, each name has to be kept out of the text, and many are in another way than few."""
+    tag = Tag(format, [*TOOLS, *(tool(f"{number}_more_of_the_same_kind", record()) for number in range(30))])
+    answer = 'See [[book_no]], [booking(1)], [<b>] or {"name": "book_", "name":"", "name": 7, "a": "<"}. '
+    assert tag.accepts(format.render(message(SHORT, content=answer)))
+    for before in (answer, "[", '"name": "', '"name": "bo'):
+        assert not tag.accepts(format.render(message(("book", {"title": "x"}), content=before)))
 
 
 def test_none_allows_no_call(format):

@@ -1,6 +1,9 @@
 """A tag follows the state in which the prompt leaves the model."""
 
+import json
+
 import pytest
+from msgspec.structs import replace
 
 import unbraid
 from tests.engines.grammar.matching import Tag
@@ -39,14 +42,22 @@ def test_reasoning_may_draft_a_call():
     assert Tag("hermes", TOOLS, tool_choice="none", prompt="<think>").accepts(f"Not {draft}.</think>No.")
 
 
-@pytest.mark.parametrize("name", ["glm47", "qwen3_coder", "deepseek_v4", "gemma4", "minimax_m3"])
-def test_a_draft_cannot_leave_a_raw_value_open_before_a_required_call(name):
-    format = unbraid.get_format(name)
+@by_name([format for format in FORMATS if format.reasoning and not format.calls_in_reasoning])
+def test_reasoning_may_close_anywhere_in_a_draft(format):
+    """An engine's thinking budget forces the closer wherever it runs out."""
     opener, closer = written(format.reasoning[0].open), written(format.reasoning[0].close)
-    draft, call = format.render(message(NOTE)), format.render(message(SHORT))
+    draft, call = replace(format, answer=None).render(message(NOTE)), format.render(message(SHORT))
     tag = required(format, opener)
-    assert tag.accepts(f"Maybe {draft}. No.{closer}{call}")
-    assert not tag.accepts(f"Maybe {draft.partition('hello')[0]}{closer}{call}")
+    for cut in range(draft.index("note"), len(draft), 3):
+        output = f"Maybe {draft[:cut]}{closer}{call}"
+        assert tag.accepts(output), output
+        calls = unbraid.parse(output, format, tools=TOOLS, prompt=opener).tool_calls
+        assert [(call.name, json.loads(call.arguments)) for call in calls][-1:] == [SHORT], output
+
+
+def test_a_second_pair_of_reasoning_markers_is_not_written_before_a_required_call():
+    output = '<think>Hm.</think>[TOOL_CALLS]note[ARGS]{"text": ""}'
+    assert Tag("mistral", TOOLS).accepts(output) and not required("mistral", "").accepts(output)
 
 
 def test_only_its_own_closer_ends_reasoning():

@@ -7,8 +7,10 @@ import jsonschema
 import pytest
 
 import unbraid
+from benchmarks.grammar_tools import doubled_references, open_object, recursive_union, required_pairs
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOLEAN, INTEGER, STRING, message, record, tool
+from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, message, record, tool
+from unbraid.declaration import Tagged, written
 
 SYNTAXES = ["hermes", "qwen3_coder", "glm47", "deepseek_v4", "minicpm5", "minimax_m3", "pythonic", "lfm2", "gemma4"]
 NUMBERS = [-1000, -101, -100, -18, -17, -1, 0, 1, 7, 9, 10, 14, 99, 100, 101, 994, 1000, 12345, 2**53]
@@ -42,6 +44,15 @@ CASES = [
     ({"type": "string", "pattern": "^[a-zà-ÿ]{2,}$", "maxLength": 4}, ["é", "été", "étés!", "abcde", "語語"]),
     ({"type": "string", "pattern": r"^(?!\.)\w+@\w+$"}, ["a@b", "a@", "ab"]),
     ({"type": "string", "pattern": "^yes$|^no$"}, ["yes", "no", "yesno"]),
+    ({"type": "string", "pattern": r"\bfoo\b"}, ["a foo b", "foo", "fo o", "<b>foo</b>"]),
+    ({"type": "string", "pattern": "(^a|b$)"}, ["axx", "xxb", "xax", "bxa"]),
+    ({"type": "string", "pattern": "^[^“”]+$"}, ["Zürich", "a — b", "“a”", "", "a < b </p>", "\x1b[0m"]),
+    ({"type": "string", "pattern": r"^\d+ .*$"}, ["1 a<b, </parameters> & [c]", "x a<b"]),
+    ({"type": "string", "pattern": r"^\w{2,3}$"}, ["Zür", "a", "abcd", "a-b"]),
+    ({"type": "string", "minLength": 1}, ["", "a", "\n", "<", '"']),
+    ({"type": "string", "minLength": 500}, ["a" * 499, "a" * 500, "é\n<" * 170]),
+    ({"type": "string", "maxLength": 6}, ['"\\\n\t"\\', "<p>&<b", "]]<</p", "abcdefg", "abcdef\n"]),
+    ({"type": "string", "format": "email"}, ["o'neil+x@a-b.example", "zoë@köln.example", "nobody"]),
     ({"type": "string", "format": "date"}, ["2024-02-29", "2024-04-31", "soon"]),
     ({"type": "string", "format": "uuid"}, ["123e4567-e89b-12d3-a456-426614174000", "123"]),
     ({"enum": ["a b", "it's", 'q"\\', "<&>", 2, None, [1]]}, ["a b", "it's", 'q"\\', "<&>", "a", 2, 3, None, [1], [2]]),
@@ -70,8 +81,16 @@ CASES = [
     ),
     ({"type": "object", "propertyNames": {"enum": ["a", "b"]}}, [{"a": 1, "b": 2}, {"c": 1}]),
     ({**record(a=INTEGER, b=INTEGER), "minProperties": 1, "maxProperties": 1}, [{}, {"b": 1}, {"a": 1, "b": 1}]),
+    (
+        {**record(a=INTEGER), "additionalProperties": BOOLEAN},
+        [{"a b": True, "b a": False, "größe": True, "50%?": True}, {"a b": 1}, {"a": True}],
+    ),
+    ({"type": "object", "propertyNames": STRING, "additionalProperties": INTEGER}, [{"a b": 1}, {"a": "b"}]),
+    ({**record(a=INTEGER), "if": {"required": ["a"]}, "then": record(["b"], b=INTEGER)}, [{"a": 1, "b": 2}]),
+    ({**record(a=INTEGER), "minProperties": 2}, [{"a": 1, "b": 2}, {}]),
     (record(a=INTEGER, never=False), [{"a": 1}, {"never": 1}]),
-    ({"anyOf": [STRING, {"type": "array", "items": INTEGER}]}, ["a", [1], ["a"]]),
+    ({"anyOf": [STRING, {"type": "array", "items": INTEGER}]}, ["a", [1], ["a"], "[draft] a", " a", ""]),
+    ({"anyOf": [STRING, {"type": "integer", "minimum": 100}]}, [5, 100, "5 apples", "2024-01-01", "1.2.3", "-x"]),
 ]
 
 
@@ -110,6 +129,33 @@ def test_many_required_arguments_come_as_declared_or_sorted(format):
     assert accepted(format, schema, samples) == samples[: len(whole)]
 
 
+@pytest.mark.parametrize("format", ["hermes", "gemma4"])
+def test_any_key_where_keys_can_be_quoted(format):
+    schema = {**record(a=INTEGER), "additionalProperties": BOOLEAN}
+    valid = [{key: True} for key in ("a b", " a", "a ", "", 'a"', "{a: b}", "a\n", "<a>")]
+    assert accepted(format, schema, [*valid, {"a": True}]) == valid
+
+
+def test_a_named_member_cannot_be_disguised():
+    tag = Tag("hermes", [tool("f", {**record(a=INTEGER), "additionalProperties": BOOLEAN})])
+    assert not tag.accepts('<tool_call>{"name": "f", "arguments": {"\\u0061": true}}</tool_call>')
+
+
+@pytest.mark.parametrize("format", SYNTAXES)
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        (doubled_references(100), {"v": "x"}, {}),
+        (required_pairs(11), {f"{'ab'[number % 2]}{number}": "x" for number in range(11)}, {"a10": "x"}),
+        (recursive_union(60), {"root": {"left": {"kind": "kind_7"}, "kind": "kind_59"}}, {"root": {"kind": "kind_60"}}),
+        (open_object(100), {"log_zone": "x", "log_zones": "x", "log": "x"}, None),
+    ],
+    ids=["references", "pairs", "union", "open"],
+)
+def test_hard_schemas(format, schema, valid, invalid):
+    assert accepted(format, schema, [valid] if invalid is None else [valid, invalid]) == [valid]
+
+
 def test_older_dialects_of_json_schema():
     schema = {
         **record(
@@ -122,10 +168,11 @@ def test_older_dialects_of_json_schema():
     assert accepted("hermes", schema, [*valid, {"a": 1}, {"b": [1]}, {"b": [True, True]}]) == valid
 
 
+@pytest.mark.parametrize("limits", [{}, {"maxLength": 1000}, {"pattern": "^[^#]*$"}], ids=["free", "length", "pattern"])
 @pytest.mark.parametrize("format", unbraid.list_formats())
-def test_a_string_that_the_tag_accepts_is_read_back_exactly(format):
+def test_a_string_that_the_tag_accepts_is_read_back_exactly(format, limits):
     """Strings may mention tags, but cannot hold what the parser would take for their end."""
-    format, schema = unbraid.get_format(format), record(["s"], s=STRING)
+    format, schema = unbraid.get_format(format), record(["s"], s={**STRING, **limits})
     call = format.render(message(("f", {"s": "@"})))
     before, after = call.split("@")
     harmless = ["", " a ", "a < b", "a\n\nb\n", "<tool_call>"[:-1], "Use <tool_call> and </tool_call> or </function>"]
@@ -139,3 +186,25 @@ def test_a_string_that_the_tag_accepts_is_read_back_exactly(format):
         if len(parsed.tool_calls) == 1 and not parsed.content:
             assert json.loads(parsed.tool_calls[0].arguments) == sample
         assert parsed.tool_calls and not [problem for problem in parsed.problems if problem.kind != "repaired"]
+
+
+TAGGED = [
+    format
+    for format in FORMATS
+    if isinstance(syntax := getattr(format.calls[0], "arguments", None), Tagged) and not syntax.xml_escapes
+]
+
+
+@pytest.mark.parametrize("format", TAGGED, ids=lambda format: format.name)
+def test_a_raw_value_may_hold_whole_calls_but_no_opener_alone(format):
+    tools = [tool("f", record(["s"], s=STRING))]
+    tag = Tag(format, tools, tool_choice="required")
+    example = format.render(message(("g", {"s": "HERE", "n": 1})))
+    if format.messages:
+        example = example.rpartition(written(format.messages.body))[2]
+    for text, is_allowed in [(f"Like so:\n{example}\nor {example}", True), (example.partition("HERE")[0], False)]:
+        output = format.render(message(("f", {"s": text})))
+        assert tag.accepts(output) == is_allowed, output
+        if is_allowed:
+            (call,) = unbraid.parse(output, format, tools=tools).tool_calls
+            assert json.loads(call.arguments) == {"s": text}

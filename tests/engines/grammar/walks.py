@@ -40,7 +40,9 @@ def check_walk(format, tools, prompt, parallel, tokens):
 
 
 def _is_let_go(error, format, tokens):
-    """A pattern holds up to a character that may begin markup, and a length up to any that is not plain."""
+    """What docs/grammar.md says is not enforced."""
+    if constraint_note(format) and isinstance(error.instance, list) and error.schema.get("type") != "array":
+        return True  # In a large object an optional element can repeat, and the parser makes a list of that.
     if error.validator not in ("pattern", "minLength", "maxLength"):
         return False
     markup_starts = {"<", "]", *(text.strip()[:1] for text in markup_of(format) if not text[:1].isalnum())}
