@@ -40,17 +40,19 @@ def test_a_long_body_is_read_in_a_worker_and_its_error_comes_back(proxy, without
     assert proxy.fetch(body=deep).status in (200, 400)
 
 
-def test_a_call_is_judged_by_a_branching_schema_in_a_thread(proxy, upstream, monkeypatch):
+@pytest.mark.parametrize("slow", [{"anyOf": [{"type": "object"}]}, {"title": "x" * 40_000}], ids=["branching", "large"])
+def test_a_call_is_judged_by_a_slow_schema_in_a_thread(proxy, upstream, monkeypatch, slow):
     threads = []
     monkeypatch.setattr("unbraid.serving.output.fits", lambda *_: threads.append(threading.get_ident()) or True)
     upstream.script = hermes_call()
-    branching = tool("get_weather", strict=True, parameters={"anyOf": [{"type": "object"}]})
-    for definition in (tool("get_weather", strict=True), branching):
+    for definition in (tool("get_weather", strict=True), tool("get_weather", strict=True, parameters=slow)):
         assert calls_of(proxy.choice(tools=[definition]))
     assert len(set(threads)) == 2
 
 
-def test_a_busy_worker_leaves_the_next_free_and_is_killed_when_its_client_leaves():
+def test_a_busy_worker_leaves_the_next_free_and_is_killed_after_its_client_has_left(monkeypatch):
+    monkeypatch.setattr("unbraid.proxy.workers._GRACE_SECONDS", 0)
+
     async def scene():
         workers = Workers()
         first = await workers.run(os.getpid)
@@ -58,8 +60,20 @@ def test_a_busy_worker_leaves_the_next_free_and_is_killed_when_its_client_leaves
         await anyio.wait_all_tasks_blocked()
         assert await workers.run(os.getpid) != first
         busy.cancel()
-        await asyncio.wait([busy])
-        assert not is_running(first)
+        await asyncio.to_thread(wait_until, lambda: not is_running(first))
+
+    asyncio.run(scene())
+
+
+def test_a_client_that_leaves_during_short_work_costs_no_worker():
+    async def scene():
+        workers = Workers()
+        first = await workers.run(os.getpid)
+        brief = asyncio.create_task(workers.run(time.sleep, 0.05))
+        await anyio.wait_all_tasks_blocked()
+        brief.cancel()
+        await asyncio.sleep(0.2)
+        assert is_running(first)
 
     asyncio.run(scene())
 

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from unbraid.proxy.errors import ApiError
 from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
 from unbraid.proxy.protocols import ClientProtocol
-from unbraid.proxy.request import Plan, Request
+from unbraid.proxy.request import JsonObject, Plan, Request
 from unbraid.proxy.steering import Steering
 from unbraid.proxy.workers import Workers
 
 _QUICK_BODY_BYTES = 4096
 # What comes back from a worker is unpickled in one go, which takes time for every value.
 _MOST_VALUES = 200_000
-# With these, or with its size, a schema multiplies the time that it takes to judge a value.
+# With these, a schema multiplies the time that it takes to judge a value.
 _BRANCHING = re.compile(r'"(\$ref|allOf|anyOf|oneOf|if|not|contains|uniqueItems|pattern\w*|dependent\w+)":')
-_LARGE_SCHEMAS_CHARACTERS = 32_768
+_LARGE_SCHEMA_CHARACTERS = 32_768
 
 
 class Prepared(Struct, frozen=True):
@@ -27,6 +27,7 @@ class Prepared(Struct, frozen=True):
     """Without its messages, which are in the plans' prompts."""
     plans: list[Plan]
     has_slow_schemas: bool
+    """Reading a call by its tool's schema, or judging it, can take long enough to hold up other streams."""
 
 
 async def prepare(protocol: ClientProtocol, body: bytes, steering: Steering, workers: Workers) -> Prepared:
@@ -67,10 +68,15 @@ def _read_and_prepared(protocol: ClientProtocol, body: bytes, steering: Steering
 def _prepared(request: Request, steering: Steering) -> Prepared:
     notices = [*steering.model.notices, *request.notices]
     plans = steering.plans(request, notices)
-    schemas = json.dumps([tool["function"].get("parameters") for tool in request.strict_tools])
-    has_slow_schemas = len(schemas) > _LARGE_SCHEMAS_CHARACTERS or _BRANCHING.search(schemas) is not None
     distinct = list(dict.fromkeys(notices))[:MOST_NOTICES_OF_A_REQUEST]
-    return Prepared(replace(request, messages=[], template_variables={}, notices=distinct), plans, has_slow_schemas)
+    rest = replace(request, messages=[], template_variables={}, notices=distinct)
+    return Prepared(rest, plans, any(_is_slow(tool["function"]) for tool in request.tools))
+
+
+def _is_slow(function: JsonObject) -> bool:
+    schema = json.dumps(function.get("parameters"))
+    is_judged = bool(function.get("strict"))
+    return len(schema) > _LARGE_SCHEMA_CHARACTERS or (is_judged and _BRANCHING.search(schema) is not None)
 
 
 def _has_more_values(values: list[Any], most: int) -> bool:

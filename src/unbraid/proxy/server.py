@@ -17,6 +17,8 @@ from unbraid.proxy.settings import ProxySettings
 
 # Longer than balancers keep an idle connection, so that they never send into one as it closes.
 _KEEP_ALIVE_SECONDS = 3630
+# While a thread is busy with a slow schema, the event loop waits this long for each stream that it turns to.
+_SWITCH_SECONDS = 0.0005
 _logger = logging.getLogger("unbraid.proxy")
 
 
@@ -26,6 +28,7 @@ def run(settings: ProxySettings, model: Model | None, format: Format | None, hos
     _logger.setLevel(logging.INFO)
     # aiohttp logs the bytes of a request that it cannot parse, and those may hold a key or a prompt.
     logging.getLogger("aiohttp.server").disabled = True
+    sys.setswitchinterval(_SWITCH_SECONDS)
     serving = _serve(settings, model, format, host, port)
     if sys.platform == "win32":
         asyncio.run(serving)

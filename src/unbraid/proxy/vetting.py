@@ -15,7 +15,7 @@ from unbraid.tools.validation import fits
 
 
 class VettedOutput:
-    """With `is_slow`, judging a strict call can take long enough to hold up other streams, so `feed` needs a thread."""
+    """With `is_slow`, the tools' schemas are such that `feed` must be called in a thread."""
 
     def __init__(
         self, parser: Parser, request: Request, plan: Plan, witness: CountingWitness, workers: Workers, is_slow: bool

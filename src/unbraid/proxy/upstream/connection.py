@@ -92,9 +92,7 @@ class Upstream:
 
     async def _send(self, url: str, body: JsonObject | None) -> aiohttp.ClientResponse:
         method = "GET" if body is None else "POST"
-        data = (
-            None if body is None else aiohttp.BytesIOPayload(BytesIO(_encoded(body)), content_type="application/json")
-        )
+        data = None if body is None else _payload(body)
         try:
             with anyio.fail_after(self._timeout):
                 response = await self._session.request(method, url, data=data, allow_redirects=False)
@@ -120,11 +118,13 @@ class Upstream:
         raise reported
 
 
-def _encoded(body: JsonObject) -> bytes:
+def _payload(body: JsonObject) -> aiohttp.Payload:
     try:
-        return msgspec.json.encode(body)
+        data = msgspec.json.encode(body)
     except UnicodeEncodeError:  # Half a surrogate pair, in one of the client's options.
-        return json.dumps(body).encode()
+        data = json.dumps(body).encode()
+    # A file is sent piece by piece, with other streams served in between.
+    return aiohttp.BytesIOPayload(BytesIO(data), content_type="application/json")
 
 
 def _cause(error: OSError) -> str:

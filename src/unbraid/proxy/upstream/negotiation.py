@@ -4,6 +4,7 @@ If the upstream refuses something that we added, we ask again without it. Of wha
 that is beyond the context's end is changed.
 """
 
+import asyncio
 import re
 
 from unbraid.proxy.errors import FullContextError, UpstreamError, invalid
@@ -40,6 +41,7 @@ class Negotiator:
         budget = self._budget(request, plan.prompt, profile)
         refused = set(self._refused_fields if profile.dialect is GENERIC else ())
         while True:
+            await asyncio.sleep(0)  # Receiving a very long prompt and encoding it are each a pause for other streams.
             added = {name: value for name, value in _additions(profile).items() if name not in refused}
             limit = {"max_tokens": budget} if budget else {}
             body = {**asked, "prompt": _as_sent(plan.prompt, profile), **plan.constraint, **added, **limit}
