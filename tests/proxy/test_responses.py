@@ -91,7 +91,7 @@ def test_with_a_hold_a_withdrawn_call_is_spoiled_and_left_out_of_the_response(st
     upstream.script = answer(hermes_call(city="x" * 400)[:350], "length")
     events = checked_events(start(hold=0), tools=FUNCTIONS)
     (item,) = (event["item"] for event in events if event["type"] == "response.output_item.done")
-    assert (item["status"], item["arguments"][-3:], events[-1]["response"]["output"]) == ("incomplete", 'x"]', [])
+    assert (item["status"], item["arguments"][-4:], events[-1]["response"]["output"]) == ("incomplete", 'x",]', [])
 
 
 def namespace(name, *tools):

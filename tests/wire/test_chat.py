@@ -61,7 +61,7 @@ def test_the_shape_of_deltas(pieces):
 
 def test_a_withdrawn_call_is_not_a_reason_to_finish_and_never_parses():
     choice = accumulate(chunks_of('<tool_call>{"name": "f", "arguments": {"a": 1}</tool_call>'))
-    assert (choice.finish_reason, choice.message.tool_calls[0].function.arguments) == ("stop", '{"a": 1]')
+    assert (choice.finish_reason, choice.message.tool_calls[0].function.arguments) == ("stop", '{"a": 1,]')
 
 
 def test_surrogates_are_never_split_and_never_break_an_encoder():

@@ -9,6 +9,7 @@ import unbraid
 from tests.support import render
 from unbraid.serving.output import Output, Witness
 from unbraid.tools.policy import ToolPolicy
+from unbraid.wire.withdrawal import spoiler
 
 CALL = "f", {"s": 'a "b" [c {d \\', "rows": [{"n": 12, "t": [True, "]"]}, []], "e": "😀"}
 
@@ -31,3 +32,10 @@ def test_no_cut_call_can_be_completed(format, in_server):
             with pytest.raises(ValueError):
                 jiter.from_json(arguments.encode(), partial_mode="trailing-strings")
     assert withdrawn > 30
+
+
+@pytest.mark.parametrize(
+    ("sent", "last"), [("", "{,]"), ('{"a": "b [', '",]'), ('{"a": [1', ",}"), ('{"a": [{"b": "\\"["}]', ",]")]
+)
+def test_the_last_piece(sent, last):
+    assert spoiler(sent) == last

@@ -10,9 +10,12 @@ _BRACKET = re.compile(r"[][{}]")
 
 
 def spoiler(sent: str) -> str:
-    """What to send after these arguments: the open string's end, and then a bracket that matches no opener."""
+    """What to send after these arguments: the open string's end, a comma, and a bracket that matches no opener.
+
+    The bracket stops LangChain. Without the comma, older releases of jiter would take it for the end.
+    """
     if not sent.strip():
-        return "{]"
+        return "{,]"
     in_string = False
     for string in _STRINGS.finditer(sent):
         in_string = not string[1]
@@ -22,4 +25,4 @@ def spoiler(sent: str) -> str:
             openers.append(bracket)
         elif openers:
             openers.pop()
-    return '"' * in_string + ("}" if openers[-1:] == ["["] else "]")
+    return '"' * in_string + (",}" if openers[-1:] == ["["] else ",]")
