@@ -32,6 +32,7 @@ REFUSED = [
     ("messages[0].role", {"messages": [{"role": "function", "content": "Hi"}]}),
     ("messages[0].audio", {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}),
     ("messages[0].tool_calls[0].function", {"messages": [{"role": "assistant", "tool_calls": [{"id": "a"}]}]}),
+    ("model", {"model": "m" * 5000}),
     ("tools", {"tools": {}}),
     ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}),
     ("tools[0].function", {"tools": [{"type": "function", "name": "f"}]}),

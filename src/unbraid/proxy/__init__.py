@@ -1,11 +1,12 @@
-"""`unbraid serve`: chat completions in front of any server that completes raw text. Nothing here is public API.
+"""`unbraid serve`: the clients' protocols in front of any server that completes raw text. Nothing here is public API.
 
 `pipeline` takes a request through these in order:
 
     protocols/   read the client's body into a `Request`, and refuse what cannot be honoured
     steering     render the prompt, and make the model call a tool or write JSON, by a grammar or by prefilling
     upstream/    ask for raw text, in the server's dialect, and parse the stream into each choice's events
+    vetting      check that each output kept to its constraint
     relay        send the events to the client, through the protocol's writer
 
-`app` ties it to routes, and `server` runs the process.
+`preparation` has `workers` do the first two steps. `app` ties it all to routes, and `server` runs the process.
 """

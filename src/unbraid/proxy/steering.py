@@ -97,8 +97,8 @@ class Steering(Struct, frozen=True):
         field = self.dialect.json_field
         if field is None:
             raise invalid("response_format", "needs an upstream that can enforce it (see --upstream-kind)")
-        # The upstream's own constraint holds from the first token, which leaves no room for reasoning or for a header.
         format = self.model.format
+        # The upstream's own constraint holds from the first token, which leaves no room for reasoning or for a header.
         prompt += reasoning_closer(format, prompt)
         prompt += answer_opening(format, prompt)
         if self.dialect.grammar == "gbnf":

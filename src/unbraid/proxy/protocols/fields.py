@@ -35,7 +35,7 @@ OPENAI_HINTS = frozenset(
 
 
 class CommonFields(Struct, kw_only=True):
-    model: str = ""
+    model: Annotated[str, Meta(max_length=4096)] = ""  # Every chunk repeats it.
     stream: bool = False
     stop_token_ids: list[int] = []
     chat_template_kwargs: JsonObject = {}

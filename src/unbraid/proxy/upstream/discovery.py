@@ -110,7 +110,7 @@ class Discovery:
         return profile
 
     def _assumed(self, error: ApiError) -> Profile | ApiError:
-        """A server that is slow to list its models can still complete. Ollama, though, must never go unrecognised."""
+        """A server that is slow to list its models can still complete. But Ollama is never used unvetted."""
         model = self._given_model
         dialect = DIALECTS[self._settings.upstream_kind or GENERIC.name]
         if model is None or error.code in (UNSUITABLE, "upstream_unreachable") or dialect is OLLAMA:
