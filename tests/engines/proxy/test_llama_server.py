@@ -110,16 +110,15 @@ def test_a_json_answer(proxy):
     assert list(json.loads(answer)) == ["yes"]
 
 
-@pytest.mark.parametrize("tools", [[], TOOLS[:1]], ids=["alone", "beside tools"])
-def test_a_schema_that_llama_server_itself_would_ignore(proxy, tools):
+def test_a_schema_that_llama_server_itself_would_ignore_alone_and_beside_tools(proxy):
     properties = {"code": {"type": "string", "pattern": r"^\d{5}$"}}
     schema = {"type": "object", "properties": properties, "required": ["code"], "additionalProperties": False}
-    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
-    call = {"id": "a", "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'}}
-    result = {"role": "tool", "tool_call_id": "a", "content": "Sunny in zip code 75001."}
-    messages = [*WEATHER["messages"], {"role": "assistant", "tool_calls": [call]}, result]
-    choice = proxy.choice(messages=messages, response_format=wanted, tools=tools, temperature=0, max_tokens=48)
-    assert re.fullmatch(r"\d{5}", json.loads(choice["message"]["content"])["code"])
+    fields = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}, "max_tokens": 48}
+    assert calls_of(proxy.choice(**WEATHER, **fields)) == [("get_weather", {"city": "Paris"})]
+    # Left to itself, so small a model calls whenever it may not write prose.
+    for asked in (user("Invent a zip code."), WEATHER | {"logit_bias": {"<tool_call>": -100}}):
+        answer = proxy.choice(**asked, **fields)["message"]["content"]
+        assert re.fullmatch(r"\d{5}", json.loads(answer)["code"])
 
 
 def test_its_error_is_passed_on(proxy):
