@@ -5,6 +5,7 @@ It is derived from the same declaration that drives the parser. It is plain data
     tools, start                what may be called, and where the prompt leaves the model
     turn, marked, routed        a whole output: reasoning, text and calls
     calls, arguments, markers   the declaration's syntaxes, in the order in which `Format.render` writes them
+    tagged, raw_values          arguments whose values are raw text
     answer                      the frame around an answer that xgrammar's own reading of a schema constrains
     schema/                     a JSON Schema as expressions
     rules/                      expressions, and their text for each engine

@@ -17,7 +17,7 @@ from unbraid.declaration import (
     written,
 )
 from unbraid.declaration.properties import has_bare_calls, is_bare
-from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, attribute, keyword_arguments
+from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, keyword_arguments
 from unbraid.grammar.markers import Markers, triggers
 from unbraid.grammar.rules.characters import ALPHANUMERIC, DIGIT
 from unbraid.grammar.rules.expressions import (
@@ -35,6 +35,7 @@ from unbraid.grammar.schema.building import rules_for
 from unbraid.grammar.schema.quoting import JSON_STRING
 from unbraid.grammar.schema.shapes import Conjunction
 from unbraid.grammar.schema.values import COLON, comma, space
+from unbraid.grammar.tagged import attribute
 from unbraid.grammar.tools import Tool, outline
 
 _LONGEST_TRIGGER = 128
@@ -200,7 +201,8 @@ class Calls:
 
 
 def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:
-    section, layout = format.section, format.messages
+    section = format.section
+    layout = format.messages
     delimited = [call for call in format.calls if not isinstance(call, BodyCall)]
     return Surroundings(
         openers=triggers(*(call.open for call in delimited), section.open if section else ()),

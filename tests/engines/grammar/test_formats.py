@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+import unbraid
 from tests.engines.grammar.matching import Tag
 from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, TREE, message, record, tool
+from unbraid.declaration import spellings
 
 pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 
@@ -70,6 +72,20 @@ def test_auto_allows_any_answer_but_no_invalid_call(format):
     assert tag.accepts(format.render(message(content=answer, reasoning=thought(format))))
     assert not tag.accepts(format.render(message(("book", {"title": "x"}))))
     assert not tag.accepts(format.render(message(("book", {"title": "x", "seats": "many"}), content="Here: ")))
+
+
+def test_no_other_spelling_lets_an_invalid_call_pass_for_text(format):
+    tag = Tag(format, TOOLS)
+    invalid = message(("book", {"title": "x", "seats": 41}))
+    variants = [replace(format, section=None), *(replace(format, calls=(syntax,)) for syntax in format.calls)]
+    for spelling in spellings(format.section.open) if format.section else ():
+        variants.append(replace(format, section=replace(format.section, open=spelling)))
+    for spelling in spellings(getattr(format.calls[0], "open", ())):
+        syntaxes = (replace(format.calls[0], open=spelling),)
+        variants += [replace(format, calls=syntaxes), replace(format, calls=syntaxes, section=None)]
+    outputs = [variant.render(invalid) for variant in variants]
+    calls = [output for output in outputs if unbraid.parse(output, format, tools=TOOLS).tool_calls]
+    assert calls and not list(filter(tag.accepts, calls))
 
 
 def test_auto_with_many_tools(format):

@@ -90,6 +90,7 @@ CASES = [
     ({**record(a=INTEGER), "minProperties": 2}, [{"a": 1, "b": 2}, {}]),
     (record(a=INTEGER, never=False), [{"a": 1}, {"never": 1}]),
     ({"anyOf": [STRING, {"type": "array", "items": INTEGER}]}, ["a", [1], ["a"], "[draft] a", " a", ""]),
+    ({"anyOf": [STRING, {"const": 1}, record(["a"], a=INTEGER), {"const": [1]}]}, [2, [2], {"b": 1}, "{x}", "2nd", 1]),
     ({"anyOf": [STRING, {"type": "integer", "minimum": 100}]}, [5, 100, "5 apples", "2024-01-01", "1.2.3", "-x"]),
 ]
 

@@ -119,9 +119,11 @@ class Quoting(Struct, frozen=True, cache_hash=True):
         if self.pair is None:
             return run if self.followers is None else grammar.named("text", run, sequence(self.close, self.followers))
         opener, closer = self.pair
-        return grammar.lazy(
-            "nest", self, lambda: sequence(run, repeat(sequence(opener, self._text(grammar), closer, run)))
-        )
+
+        def build() -> Expression:
+            return sequence(run, repeat(sequence(opener, self._text(grammar), closer, run)))
+
+        return grammar.lazy("nest", self, build)
 
     def rest_after_markup_start(self, grammar: Grammar) -> Expression:
         """`rest`, after a character that may have begun markup.

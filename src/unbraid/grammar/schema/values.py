@@ -97,13 +97,13 @@ def array_items(
     grammar: Grammar, shape: Shape, item: Callable[[Conjunction], Expression], separator: Expression
 ) -> Expression:
     """An array without its brackets."""
-    (first, rest), (least, most) = shape.items(), shape.count("Items")
+    first, rest = shape.items()
+    least, most = shape.count("Items")
     if most is not None and most < least:
         return NEVER
     fixed = (first or [rest])[:most]
-    following = repeat(
-        grammar.named("later", after_any(separator, item(rest))), max(least - len(fixed), 0), most and most - len(fixed)
-    )
+    later = grammar.named("later", after_any(separator, item(rest)))
+    following = repeat(later, max(least - len(fixed), 0), most and most - len(fixed))
     for position in reversed(range(len(fixed))):
         following = sequence(separator if position else "", item(fixed[position]), following)
         following = grammar.named("items", following) if position else following
@@ -116,10 +116,9 @@ class BracketedValues(Values):
     """Values in braces and brackets: JSON, Python's literals, and objects with quote tokens."""
 
     def object(self, shape: Shape) -> Expression:
-        names = self._made_up_names()
-        return self._bracketed(
-            "{", object_members(self.grammar, shape, self._member, self._name, names, comma(self.grammar)), "}"
-        )
+        separator = comma(self.grammar)
+        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), separator)
+        return self._bracketed("{", inside, "}")
 
     def array(self, shape: Shape) -> Expression:
         return self._bracketed("[", array_items(self.grammar, shape, self.value, comma(self.grammar)), "]")
