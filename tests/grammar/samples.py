@@ -92,3 +92,5 @@ OWN_FORMATS = [
     Format(name="own_python", calls=(PythonCall("<py>", "</py>", separator="; ", brackets=None),)),
 ]
 FORMATS = [*map(get_format, list_formats()), *OWN_FORMATS]
+SYNTAXES = ["hermes", "qwen3_coder", "glm47", "deepseek_v4", "minicpm5", "minimax_m3", "pythonic", "lfm2", "gemma4"]
+"""A format for each way of writing values."""

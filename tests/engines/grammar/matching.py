@@ -18,7 +18,7 @@ _BYTES = [*(bytes([byte]) for byte in range(256)), b"<stop>"]
 _COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(_BYTES, stop_token_ids=[_STOP]), max_threads=1)
 
 
-def _allowed(matcher, size):
+def allowed_tokens(matcher, size):
     mask = xgrammar.allocate_token_bitmask(1, size)
     matcher.fill_next_token_bitmask(mask)
     return numpy.flatnonzero(numpy.unpackbits(mask.numpy().view(numpy.uint8), bitorder="little")[:size]).tolist()
@@ -108,7 +108,7 @@ class Walker:
         """The tokens of one whole output."""
         generator, matcher, tokens = random.Random(seed), xgrammar.GrammarMatcher(self._compiled), []
         while len(tokens) < 20_000:
-            allowed = _allowed(matcher, len(self._vocabulary))
+            allowed = allowed_tokens(matcher, len(self._vocabulary))
             assert allowed, f"a dead end after {''.join(tokens)!r}"
             (token,) = generator.choices(allowed, [self._weights[token] for token in allowed])
             assert matcher.accept_token(token)

@@ -9,10 +9,9 @@ import pytest
 import unbraid
 from benchmarks.grammar_tools import doubled_references, open_object, recursive_union, required_pairs
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, message, record, tool
+from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, SYNTAXES, message, record, tool
 from unbraid.declaration import Tagged, written
 
-SYNTAXES = ["hermes", "qwen3_coder", "glm47", "deepseek_v4", "minicpm5", "minimax_m3", "pythonic", "lfm2", "gemma4"]
 NUMBERS = [-1000, -101, -100, -18, -17, -1, 0, 1, 7, 9, 10, 14, 99, 100, 101, 994, 1000, 12345, 2**53]
 FRACTIONS = [-17.55, -17.5, -0.3, -0.25, -0.2, 0.0, 0.001, 0.25, 0.5, 0.99, 1.0, 1.01, 17.49, 17.5, 17.501, 100.5]
 LISTS = [[], [1], [1, 2], [1, 2, 3], [1, 2, 3, 4], [1, "a"], [1, "a", 2], ["a"]]

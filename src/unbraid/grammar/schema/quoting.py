@@ -132,24 +132,16 @@ class Quoting(Struct, frozen=True, cache_hash=True):
         """
 
         def build() -> Expression:
-            starts = self.markup_starts()
             used = self.barred + "".join(self.markup)
             word_ends = [character for character in _WORD_ENDS if character not in used][:2]
-            tails = [_longest_piece(text, starts) for text in self.markup]
-            word = text_without([*self.barred, *starts, *word_ends, *tails])
-            onward = choice(*(sequence(end, self.rest(grammar)) for end in (*word_ends, *self.escapes_for(ANY))))
-            return sequence(word, repeat(sequence(one_of(starts), word)), choice(onward, self.close))
+            word = text_without([*self.barred, *word_ends, *(text[1:] for text in self.markup)])
+            onward = (sequence(end, self.rest(grammar)) for end in (*word_ends, *self.escapes_for(ANY)))
+            return sequence(word, choice(*onward, self.close))
 
-        can_be_split = all(_longest_piece(text, self.markup_starts()) for text in self.markup)
-        return grammar.lazy("word", self, build) if self.markup and can_be_split else NEVER
+        return grammar.lazy("word", self, build)
 
     def _ending(self) -> Expression:
         return optional(choice(*self.endings))
-
-
-def _longest_piece(markup: str, starts: str) -> str:
-    """The longest stretch of `markup` that has none of `starts`."""
-    return max(markup.translate(dict.fromkeys(map(ord, starts), starts[0])).split(starts[0]), key=len)
 
 
 def _overlap(closer: str) -> str:
