@@ -75,19 +75,21 @@ REQUESTS = [
 
 
 class Granite:
-    def __init__(self, server):
+    def __init__(self, server, tools):
         self._server = server
+        self._tools = tools
         self._tokenizer = AutoTokenizer.from_pretrained(GRANITE)
 
     def reply(self, request, tool_choice, seed):
         """The message and its number of tokens. With no `tool_choice` there is no grammar."""
+        tools = self._tools
         messages = [{"role": "user", "content": request}]
-        prompt = self._tokenizer.apply_chat_template(messages, tools=TOOLS, add_generation_prompt=True, tokenize=False)
-        grammar = unbraid.gbnf(FORMAT, TOOLS, tool_choice=tool_choice, prompt=prompt) if tool_choice else ""
+        prompt = self._tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
+        grammar = unbraid.gbnf(FORMAT, tools, tool_choice=tool_choice, prompt=prompt) if tool_choice else ""
         sampling = {"samplers": ["temperature"], "temperature": 1, "seed": seed}
         reply = self._server.complete(prompt=prompt, grammar=grammar, n_predict=MOST_TOKENS, **sampling)
         reason = "stop" if reply["stop_type"] == "eos" else "length"
-        message = unbraid.parse(reply["content"], FORMAT, tools=TOOLS, prompt=prompt, finish_reason=reason)
+        message = unbraid.parse(reply["content"], FORMAT, tools=tools, prompt=prompt, finish_reason=reason)
         return message, reply["tokens_predicted"]
 
 
@@ -110,7 +112,7 @@ def main():
     print("| Grammar | Only valid calls | A broken or invalid call | No call | Cut in a call | Tokens, median |")
     print("|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder, serve(weights(), Path(folder) / "log", context=2048) as server:
-        granite = Granite(server)
+        granite = Granite(server, TOOLS)
         for tool_choice in (None, "auto", "required"):
             replies = [granite.reply(request, tool_choice, seed) for seed, request in enumerate(REQUESTS)]
             verdicts = [verdict(message) for message, _ in replies]

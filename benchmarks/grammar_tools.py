@@ -121,7 +121,13 @@ def recursive_union(count):
         return {"$ref": "#/$defs/node"}
 
     kinds = [
-        record(["kind"], kind={"const": f"kind_{number}"}, left=node(), right=node(), label=STRING)
+        record(
+            ["kind"],
+            kind={"const": f"kind_{number}"},
+            left=node(),
+            others={"type": "array", "items": node()},
+            label=STRING,
+        )
         for number in range(count)
     ]
     return {**record(["root"], root=node()), "$defs": {"node": {"anyOf": kinds}}}

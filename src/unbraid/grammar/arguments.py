@@ -62,7 +62,10 @@ def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, ar
         loose = (string(grammar, quoting, shape) for shape in strings for quoting in unescaped)
         return sequence(name, grammar.named("keyword", sequence("=", choice(values.value(schema), *loose))))
 
-    return lambda shape: sequence("(", object_members(grammar, shape, member, str, names, comma(grammar)), ")")
+    def arguments(shape: Shape) -> Expression:
+        return sequence("(", object_members(grammar, shape, member, str, names, comma(grammar)).whole(), ")")
+
+    return arguments
 
 
 class _QuotedValues(BracketedValues):
@@ -88,6 +91,8 @@ class _NestedValues(Values):
         super().__init__(grammar, (text,), python_words=False)
         self._syntax = syntax
         self._names = (markers.bare_name("/="),)
+        # xgrammar would copy a rule of mere literals into each element.
+        self._opener = grammar.named("tag", sequence(grammar.named("prefix", syntax.prefix), "<"))
 
     def value(self, schema: Conjunction) -> Expression:
         def build() -> Expression:
@@ -96,11 +101,10 @@ class _NestedValues(Values):
         return self.grammar.lazy("value", (self, schema.key), build)
 
     def object(self, shape: Shape) -> Expression:
-        return object_members(self.grammar, shape, self._element, str, self._names, "")
+        return object_members(self.grammar, shape, self._element, str, self._names, "").whole()
 
     def array(self, shape: Shape) -> Expression:
         return array_items(self.grammar, shape, lambda schema: self._element(self._syntax.item, schema), "")
 
     def _element(self, name: Expression, schema: Conjunction) -> Expression:
-        opener = self.grammar.named("tag", self._syntax.prefix + "<")
-        return sequence(opener, name, ">", self.value(schema), name, ">")
+        return sequence(self._opener, name, ">", self.value(schema), name, ">")

@@ -9,7 +9,7 @@ from unbraid.declaration import Tagged, TypeFlag, spellings
 from unbraid.grammar.markers import Markers, triggers
 from unbraid.grammar.raw_values import raw_values
 from unbraid.grammar.rules.characters import ALPHANUMERIC, between, one_of
-from unbraid.grammar.rules.expressions import Expression, choice, counted, optional, repeat, sequence
+from unbraid.grammar.rules.expressions import Expression, after_any, choice, counted, optional, repeat, sequence
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import ENTITIES, Quoting
 from unbraid.grammar.schema.shapes import Conjunction, Shape
@@ -35,6 +35,8 @@ class TaggedArguments:
         self._spell_name: Callable[[str], str] = attribute if escaped_names else str
         self._names = (markers.bare_name("&" if escaped_names else ""),)
         self._key_open = grammar.named("key", markers.first(syntax.key_open, exact_end=True))
+        # xgrammar would copy a rule of mere literals into each member.
+        self._lead = grammar.named("lead", after_any(markers.gap, self._key_open))
         closer = markers.first(syntax.value_close, exact_start=True)
         opener = _value_element(syntax) or syntax.key_open
         excludes = markers.shortened([*triggers(opener, syntax.value_close), *message_ends])
@@ -66,11 +68,11 @@ class TaggedArguments:
         return self._grammar.named("example", sequence(self._key_open, name, rest)), closer
 
     def object(self, shape: Shape) -> Expression:
-        return object_members(self._grammar, shape, self._member, self._spell_name, self._names, self._markers.gap)
+        return object_members(self._grammar, shape, self._member, self._spell_name, self._names, "").whole()
 
     def _member(self, name: Expression, schema: Conjunction) -> Expression:
         value = self._grammar.lazy("argument", (self, schema.key), lambda: self._value(schema))
-        return sequence(self._key_open, name, value)
+        return sequence(self._lead, name, value)
 
     def _value(self, schema: Conjunction) -> Expression:
         flagged = self._syntax.flag is not None and self._syntax.flag.rendered

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 import unbraid
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, TREE, message, record, tool
+from tests.grammar.samples import BOOKING, FORMATS, NOTE, SHORT, TOOLS, TREE, message, tool
 from unbraid.declaration import spellings
 
 pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
@@ -86,15 +86,6 @@ def test_no_other_spelling_lets_an_invalid_call_pass_for_text(format):
     outputs = [variant.render(invalid) for variant in variants]
     calls = [output for output in outputs if unbraid.parse(output, format, tools=TOOLS).tool_calls]
     assert calls and not list(filter(tag.accepts, calls))
-
-
-def test_auto_with_many_tools(format):
-    """Where a call has no marker, each name has to be kept out of the text, and many are in another way than few."""
-    tag = Tag(format, [*TOOLS, *(tool(f"{number}_more_of_the_same_kind", record()) for number in range(30))])
-    answer = 'See [[book_no]], [booking(1)], [<b>] or {"name": "book_", "name":"", "name": 7, "a": "<"}. '
-    assert tag.accepts(format.render(message(SHORT, content=answer)))
-    for before in (answer, "[", '"name": "', '"name": "bo'):
-        assert not tag.accepts(format.render(message(("book", {"title": "x"}), content=before)))
 
 
 def test_none_allows_no_call(format):

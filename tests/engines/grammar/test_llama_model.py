@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks.grammar_llama import REQUESTS, Granite, verdict
+from benchmarks.grammar_llama import SCHEMAS, Granite, verdict
+from benchmarks.grammar_tools import tool
 from tests.engines.grammar.llama import serve
 from tests.engines.proxy.llama_server import weights
 
@@ -10,12 +11,12 @@ from tests.engines.proxy.llama_server import weights
 @pytest.fixture(scope="module")
 def granite(tmp_path_factory):
     with serve(weights(), tmp_path_factory.mktemp("granite") / "log", context=2048) as server:
-        yield Granite(server)
+        yield Granite(server, [tool("order", SCHEMAS["order"])])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_every_call_is_valid(granite, seed):
-    message, _ = granite.reply(REQUESTS[seed], "required", seed)
+@pytest.mark.parametrize("words", ["Order 3 of article kx 1042.", "Order two dozen of AB-1234."])
+def test_a_request_that_does_not_fit_the_schema_gives_a_call_that_does(granite, words):
+    message, _ = granite.reply(words, "required", 0)
     assert verdict(message) == "valid", message
 
 

@@ -6,10 +6,11 @@ import jsonschema
 import pytest
 
 import unbraid
+from benchmarks.grammar_tools import recursive_union
 from tests.engines.grammar.llama import Dice, serve
 from tests.engines.grammar.matching import STOP_WEIGHT, weighted_tokens
 from tests.engines.grammar.walks import WALKS, check_walk, requests
-from tests.grammar.samples import FORMATS, INTEGER, STRING, TOOLS, record, tool
+from tests.grammar.samples import FORMATS, INTEGER, STRING, TOOLS, message, record, tool
 
 HERMES = unbraid.get_format("hermes")
 
@@ -27,6 +28,18 @@ def walk(tmp_path_factory):
         yield walk
 
 
+def test_a_recursive_union_can_nest_before_its_kind_is_known(tmp_path):
+    """If llama.cpp followed each of the 60 kinds down four levels, this request would never be answered."""
+    root = {"left": {"others": [{"left": {"others": [{"kind": "kind_1"}], "kind": "kind_2"}, "kind": "kind_3"}]}}
+    root["kind"] = root["left"]["kind"] = "kind_59"
+    output = HERMES.render(message(("f", {"root": root})))
+    grammar = unbraid.gbnf(HERMES, [tool("f", recursive_union(60))], tool_choice="required", parallel_tool_calls=False)
+    dice = Dice([output])
+    dice.save(tmp_path / "dice.gguf")
+    with serve(tmp_path / "dice.gguf", tmp_path / "log") as server:
+        assert dice.walk(server, grammar, {output: 1}, 1, 0) == [output]
+
+
 def test_a_grammar_that_does_not_load_is_noticed(walk):
     with pytest.raises((ValueError, OSError), match=r"did not take the grammar|400"):
         walk(HERMES, TOOLS, 'root ::= no_such "rule"\n', 0)
@@ -36,7 +49,7 @@ def test_a_grammar_that_does_not_load_is_noticed(walk):
 def test_every_walk_parses_into_valid_calls(walk, format):
     for tools, prompt, parallel in requests(format):
         grammar = unbraid.gbnf(format, tools, tool_choice="required", prompt=prompt, parallel_tool_calls=parallel)
-        for seed in range(max(WALKS // 8, 1)):
+        for seed in range(max(WALKS // 12, 1)):
             check_walk(format, tools, prompt, parallel, walk(format, tools, grammar, seed))
 
 

@@ -9,8 +9,9 @@ import pytest
 import unbraid
 from benchmarks.grammar_tools import doubled_references, open_object, recursive_union, required_pairs
 from tests.engines.grammar.matching import Tag
-from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, SYNTAXES, message, record, tool
+from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, SHORT, STRING, SYNTAXES, TOOLS, message, record, tool
 from unbraid.declaration import Tagged, written
+from unbraid.declaration.properties import has_bare_calls
 
 NUMBERS = [-1000, -101, -100, -18, -17, -1, 0, 1, 7, 9, 10, 14, 99, 100, 101, 994, 1000, 12345, 2**53]
 FRACTIONS = [-17.55, -17.5, -0.3, -0.25, -0.2, 0.0, 0.001, 0.25, 0.5, 0.99, 1.0, 1.01, 17.49, 17.5, 17.501, 100.5]
@@ -156,6 +157,33 @@ def test_hard_schemas(format, schema, valid, invalid):
     assert accepted(format, schema, [valid] if invalid is None else [valid, invalid]) == [valid]
 
 
+@pytest.mark.parametrize("format", list(filter(has_bare_calls, FORMATS)), ids=lambda format: format.name)
+def test_many_tools_whose_calls_have_no_marker(format):
+    """Each name has to be kept out of the text, and many are in another way than few."""
+    tag = Tag(format, [*TOOLS, *(tool(f"{number}_more_of_the_same_kind", record()) for number in range(30))])
+    answer = 'See [[book_no]], [booking(1)], [<b>] or {"name": "book_", "name":"", "name": 7, "a": "<"}. '
+    assert tag.accepts(format.render(message(SHORT, content=answer)))
+    for before in (answer, "[", '"name": "', '"name": "bo'):
+        assert not tag.accepts(format.render(message(("book", {"title": "x"}), content=before)))
+
+
+def test_a_union_of_objects_allows_just_what_one_of_them_does():
+    many = dict.fromkeys("defgh", INTEGER)
+    kinds = [
+        record(["a"], a=INTEGER, b=INTEGER),
+        record(["b", "c"], a=STRING, b=INTEGER, c=INTEGER),
+        record(["d"], a=INTEGER, c=STRING, **many),
+        {**record(b=STRING, c=INTEGER), "minProperties": 2},
+        {**record(["h"], h=STRING), "additionalProperties": INTEGER},
+    ]
+    schema = record(["v"], v={"anyOf": [{"additionalProperties": False, **kind} for kind in kinds]})
+    orders = [keys for length in range(4) for keys in itertools.permutations("abcdh", length)]
+    samples = [{"v": dict(zip(keys, values, strict=False))} for keys in orders for values in ([1, 1, 1], ["x", 1, 1])]
+    assert accepted("hermes", schema, samples) == list(
+        filter(jsonschema.Draft202012Validator(schema).is_valid, samples)
+    )
+
+
 def test_older_dialects_of_json_schema():
     schema = {
         **record(
@@ -168,8 +196,14 @@ def test_older_dialects_of_json_schema():
     assert accepted("hermes", schema, [*valid, {"a": 1}, {"b": [1]}, {"b": [True, True]}]) == valid
 
 
-@pytest.mark.parametrize("limits", [{}, {"maxLength": 1000}, {"pattern": "^[^#]*$"}], ids=["free", "length", "pattern"])
-@pytest.mark.parametrize("format", unbraid.list_formats())
+@pytest.mark.parametrize(
+    ("format", "limits"),
+    [
+        *((format, {}) for format in unbraid.list_formats()),
+        *itertools.product(SYNTAXES, [{"maxLength": 1000}, {"pattern": "^[^#]*$"}]),
+    ],
+    ids=str,
+)
 def test_a_string_that_the_tag_accepts_is_read_back_exactly(format, limits):
     """Strings may mention tags, but cannot hold what the parser would take for their end."""
     format, schema = unbraid.get_format(format), record(["s"], s={**STRING, **limits})

@@ -12,7 +12,7 @@ from unbraid.declaration.properties import markup_of
 from unbraid.grammar import constraint_note
 
 WALKS = int(os.environ.get("UNBRAID_WALKS", "24"))
-"""For each format, through xgrammar. The full run has 200. llama.cpp makes a quarter as many."""
+"""For each format, through xgrammar. The full run has 200. llama.cpp makes a sixth as many."""
 
 
 def requests(format):

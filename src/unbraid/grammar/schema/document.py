@@ -9,6 +9,7 @@ from unbraid.tools.keywords import resolve
 Parts = tuple[dict[str, Any], ...]
 """Schemas that all apply to one value. Their references and combinators have been followed already."""
 
+_DEEPEST_COMPARED = 3
 _MOST_ALTERNATIVES = 4096
 _MOST_ALTERNATIVES_OF_PRESENCE = 16
 
@@ -41,12 +42,26 @@ class Document:
         # Each entry holds its schema, so that no other object can come to have that id.
         self._keys: dict[int, tuple[Any, Hashable]] = {}
         self._alternatives: dict[int, tuple[Any, list[Parts]]] = {}
+        self._small_schemas: dict[Hashable, object] = {}
 
-    def key(self, schema: Any) -> Hashable:
-        """Equal for a schema and itself, and for flat schemas that say the same, in this document or another."""
+    def key(self, schema: Any, depth: int = 0) -> Hashable:
+        """Equal for a schema and itself, and for small schemas that say the same. Flat ones, in any document."""
         if id(schema) not in self._keys:
-            self._keys[id(schema)] = schema, _key_of(schema)
+            self._keys[id(schema)] = schema, self._key_of(schema, depth)
         return self._keys[id(schema)][1]
+
+    def _key_of(self, schema: Any, depth: int) -> Hashable:
+        if not isinstance(schema, dict):
+            return schema if isinstance(schema, bool) else object()
+        plain = repr([(keyword, value) for keyword, value in schema.items() if keyword in _PLAIN])
+        others = (_NESTING | _COMBINING).intersection(schema)
+        if not others:
+            return plain
+        if depth > _DEEPEST_COMPARED or not others <= {"$ref", "items", "anyOf"}:
+            return object()  # Not its id: a key outlives its document.
+        children = [schema.get("items", True), *(schema.get("anyOf") or ())]
+        parts = plain, schema.get("$ref"), "items" in schema, *(self.key(child, depth + 1) for child in children)
+        return self._small_schemas.setdefault(parts, object())
 
     def distinct(self, schemas: Iterable[Any]) -> dict[Hashable, Any]:
         """The schemas that say anything, by their keys. One that only refers to another is replaced by it."""
@@ -95,12 +110,6 @@ class Document:
         self.budget.spend(len(left) * sum(1 + len(parts) for parts in right) + len(right) * sum(map(len, left)))
         merged = ({self.key(part): part for part in first + second} for first in left for second in right)
         return list({frozenset(parts): tuple(parts.values()) for parts in merged}.values())
-
-
-def _key_of(schema: Any) -> Hashable:
-    if isinstance(schema, dict) and _NESTING.isdisjoint(schema) and _COMBINING.isdisjoint(schema):
-        return repr([(keyword, value) for keyword, value in schema.items() if keyword in _PLAIN])
-    return object()  # Not its id: a key outlives its document.
 
 
 def _asks_only_for_presence(alternatives: list[Parts]) -> bool:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, CONTROL, HEX_DIGIT, Characters, none_of, one_of
 from unbraid.grammar.rules.expressions import (
-    NEVER,
     Expression,
     Text,
     automaton,

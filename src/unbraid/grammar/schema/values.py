@@ -15,12 +15,13 @@ from unbraid.grammar.rules.expressions import (
     sequence,
 )
 from unbraid.grammar.rules.grammar import Grammar
-from unbraid.grammar.schema.members import members
+from unbraid.grammar.schema.members import Members
 from unbraid.grammar.schema.names import other_name
 from unbraid.grammar.schema.numbers import number
 from unbraid.grammar.schema.quoting import JSON_STRING, Quoting, python_string
 from unbraid.grammar.schema.shapes import Conjunction, Shape
 from unbraid.grammar.schema.strings import string
+from unbraid.grammar.schema.unions import members_of_any
 
 Guard = Callable[[Quoting], Quoting]
 """Keeps the markup around a value out of its strings."""
@@ -50,7 +51,10 @@ class Values(ABC):
         self._spellers: tuple[Callable[[object], str], ...] = (json.dumps, repr) if python_words else (json.dumps,)
 
     def value(self, schema: Conjunction) -> Expression:
-        return self.grammar.lazy("value", (self, schema.key), lambda: choice(*map(self.shaped, schema.shapes())))
+        return self.grammar.lazy("value", (self, schema.key), lambda: self._any_of(schema.shapes()))
+
+    def _any_of(self, shapes: list[Shape]) -> Expression:
+        return choice(*map(self.shaped, shapes))
 
     def shaped(self, shape: Shape) -> Expression:
         match shape.type:
@@ -79,7 +83,7 @@ def object_members(
     spell_name: Callable[[str], Expression],
     made_up_names: tuple[Quoting, ...],
     separator: Expression,
-) -> Expression:
+) -> Members:
     """An object without its brackets. `member` joins a name, already spelled, to a value."""
     schemas = shape.members()
     grammar.budget.spend(sum(map(len, schemas)))
@@ -90,7 +94,7 @@ def object_members(
     ]
     if (schema := shape.other_members()) is not None:
         others.append(member(choice(*(other_name(grammar, quoting, schemas) for quoting in made_up_names)), schema))
-    return members(grammar, named, shape.required(), choice(*others), separator, shape.count("Properties"))
+    return Members(grammar, named, frozenset(shape.required()), choice(*others), separator, shape.count("Properties"))
 
 
 def array_items(
@@ -115,10 +119,23 @@ def array_items(
 class BracketedValues(Values):
     """Values in braces and brackets: JSON, Python's literals, and objects with quote tokens."""
 
+    def _any_of(self, shapes: list[Shape]) -> Expression:
+        objects = [shape for shape in shapes if shape.type == "object"]
+        if len(objects) < 2:
+            return super()._any_of(shapes)
+
+        def build() -> Expression:
+            return self._bracketed("{", members_of_any(self.grammar, list(map(self._members, objects))), "}")
+
+        union = self.grammar.lazy("object", (self, tuple(shape.key for shape in objects)), build)
+        return choice(union, *(self.shaped(shape) for shape in shapes if shape.type != "object"))
+
     def object(self, shape: Shape) -> Expression:
+        return self._bracketed("{", self._members(shape).whole(), "}")
+
+    def _members(self, shape: Shape) -> Members:
         separator = comma(self.grammar)
-        inside = object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), separator)
-        return self._bracketed("{", inside, "}")
+        return object_members(self.grammar, shape, self._member, self._name, self._made_up_names(), separator)
 
     def array(self, shape: Shape) -> Expression:
         return self._bracketed("[", array_items(self.grammar, shape, self.value, comma(self.grammar)), "]")
