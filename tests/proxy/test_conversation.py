@@ -166,6 +166,17 @@ def test_a_late_system_message_leaves_the_start_of_the_prompt_as_it_was(vendor):
     assert after.startswith(before.partition("Zqresult_a")[0])
 
 
+@pytest.mark.parametrize("vendor", ["gptoss", "gemma4", "muse_spark"])
+def test_a_result_with_no_id_answers_the_call_that_has_none(vendor):
+    prompts = [
+        rendered(
+            source_of(vendor), FORMATS[vendor], messages=[ASKED, calling("a", "b"), result("a"), last], tools=TOOLS
+        )
+        for last in (result("b"), said("tool", "result_b"))
+    ]
+    assert prompts[0][1] == prompts[1][1]
+
+
 def test_parallel_calls_become_turns_where_the_template_takes_one():
     _, prompt = rendered(source_of("llama3_1"), "llama3_json", messages=HISTORY, tools=TOOLS)
     assert prompt.index("Oslo") < prompt.index("Snowing.") < prompt.index("Lima") < prompt.index("Foggy.")

@@ -84,17 +84,28 @@ def results_from_user(turns: list[Turn]) -> Iterator[Turn]:
 
 
 def stray_results_from_user(turns: list[Turn]) -> Iterator[Turn]:
-    """Those that answer no call of the turn before them. They follow the others, which must stay beside their calls."""
+    """Those that can answer no call of the turn before them."""
     calls: list[Any] = []
     for are_results, group in itertools.groupby(turns, lambda turn: turn["role"] == "tool"):
         members = list(group)
-        if not are_results:
-            calls = members[-1].get("tool_calls") or []
-            yield from members
-            continue
-        ids = {call.get("id") for call in calls}
-        yield from (result for result in members if result.get("tool_call_id") in ids)
-        yield from results_from_user([result for result in members if result.get("tool_call_id") not in ids])
+        yield from _results_of(calls, members) if are_results else members
+        calls = members[-1].get("tool_calls") or []
+
+
+def _results_of(calls: list[Any], results: list[Turn]) -> Iterator[Turn]:
+    """One that names no call answers the first that has none. Strays come last, as the others must follow the calls."""
+    ids = dict.fromkeys(call.get("id") for call in calls)
+    named = {result.get("tool_call_id") for result in results}
+    unanswered = [id for id in reversed(ids) if id not in named]
+    strays = []
+    for result in results:
+        if result.get("tool_call_id") in ids:
+            yield result
+        elif unanswered:
+            yield {**result, "tool_call_id": unanswered.pop()}
+        else:
+            strays.append(result)
+    yield from results_from_user(strays)
 
 
 def without_empty_replies(turns: list[Turn]) -> Iterator[Turn]:
