@@ -1,14 +1,16 @@
 """A choice's deltas are those of `OpenAIStream`, whichever path they take."""
 
 import logging
+from dataclasses import replace
 
 import pytest
 
 import unbraid
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.deltas import Deltas
-from unbraid.plugins.settings import PluginSettings
+from unbraid.plugins.settings import load_settings
 
-SETTINGS = PluginSettings(unbraid.get_format("hermes"), 0, False, logging.getLogger("test"), None, False)
+SETTINGS = replace(load_settings(("unbraid_hermes",), None, None, logging.getLogger("test")), hold=0)
 TEXT = (
     "<think>a é \ud83d\ude00 b \ud83d c</think>d \ud83d e é f"
     '<tool_call>{"name": "f", "arguments": {"a": "g \\ud83d\\ude00 h \\ud83d i \ud83d j é", "b": [1, 2]}}</tool_call> k'
@@ -25,7 +27,7 @@ def comparable(deltas):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 def test_deltas(size):
-    choice = Deltas(SETTINGS, None, "", split_reasoning=True)
+    choice = Deltas(SETTINGS, Asked(tools=None), split_reasoning=True)
     parser, wire = unbraid.Parser("hermes"), unbraid.OpenAIStream(reasoning_field="reasoning")
     for at in range(0, len(TEXT), size):
         piece = TEXT[at : at + size]
@@ -34,6 +36,6 @@ def test_deltas(size):
 
 
 def test_a_second_flush_gives_nothing():
-    choice = Deltas(SETTINGS, None, "", split_reasoning=True)
+    choice = Deltas(SETTINGS, Asked(tools=None), split_reasoning=True)
     assert comparable(choice.feed("<tool_ca", "stop")) == [{"content": "<tool_ca"}]
     assert choice.feed("", "stop") == []

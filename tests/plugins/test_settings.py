@@ -6,6 +6,8 @@ from importlib.metadata import distribution
 import pytest
 
 import unbraid
+from tests.detection.made_up import chat_template
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import past_reasoning, prompt_tail
 from unbraid.plugins.settings import forget_settings, load_settings
@@ -20,10 +22,7 @@ class Tokenizer:
     name_or_path = ""
 
     def __init__(self, chat_template=None, added=()):
-        self.chat_template, self.added, self.decoded = chat_template, added, 0
-
-    def get_added_vocab(self):
-        return dict.fromkeys(self.added, 0)
+        self.chat_template, self.all_special_tokens, self.decoded = chat_template, added, 0
 
     def decode(self, ids, skip_special_tokens):
         self.decoded += len(ids)
@@ -40,7 +39,7 @@ def settings(*names, tokenizer=None, given=None):
 
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch):
-    for name in ("UNBRAID_FORMAT", "UNBRAID_HOLD", "UNBRAID_LOG_TEXT"):
+    for name in ("UNBRAID_FORMAT", "UNBRAID_HOLD", "UNBRAID_LOG_TEXT", "UNBRAID_CONSTRAIN"):
         monkeypatch.delenv(name, raising=False)
     forget_settings()
     yield
@@ -59,10 +58,22 @@ def test_the_operators_template_wins_over_the_tokenizers():
     assert found.format.name == "openai"
 
 
-@pytest.mark.parametrize("source", [None, "{{ messages[0].content }}"])
-def test_an_undetectable_format_says_how_to_name_one(source):
+def test_calls_that_cannot_be_read_stop_the_start_and_say_how_to_name_a_format():
+    unreadable = chat_template("call {{ f.name }} with {{ f.arguments.values() | join(' and ') }}")
     with pytest.raises(ValueError, match="UNBRAID_FORMAT, or select the parsers as unbraid_NAME"):
-        settings("unbraid", tokenizer=Tokenizer(source))
+        settings("unbraid", tokenizer=Tokenizer(unreadable))
+
+
+@pytest.mark.parametrize("source", [None, chat_template("", thought=("<muse>", "</muse>"))], ids=["none", "no calls"])
+def test_without_calls_only_a_request_with_tools_is_refused(source, caplog):
+    found = settings("unbraid", tokenizer=Tokenizer(source))
+    assert "will refuse requests with tools" in caplog.text
+    opener, closer = ("<muse>", "</muse>") if source else ("<think>", "</think>")
+    message = Deltas(found, Asked(), split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", "stop")
+    assert (message["reasoning"], message["content"]) == ("Hm.", "Yes.")
+    found.check_tools([])
+    with pytest.raises(ValueError, match="UNBRAID_FORMAT, or select the parsers as unbraid_NAME"):
+        found.check_tools([{"name": "f"}])
 
 
 def test_the_environment_names_a_format_or_a_file_and_a_parser_name_wins(monkeypatch, tmp_path):
@@ -95,7 +106,9 @@ def test_only_a_template_that_knows_the_markers_may_reason():
 @pytest.mark.parametrize(("asked", "shown"), [("", False), ("0", False), ("1", True)])
 def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked, shown):
     monkeypatch.setenv("UNBRAID_LOG_TEXT", asked)
-    Deltas(settings("unbraid_hermes"), None, "", split_reasoning=True).feed('<tool_call>{"name": "secret', "length")
+    Deltas(settings("unbraid_hermes"), Asked(tools=None), split_reasoning=True).feed(
+        '<tool_call>{"name": "secret', "length"
+    )
     assert "truncated" in caplog.text
     assert ("secret" in caplog.text) == shown
 

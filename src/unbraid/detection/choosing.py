@@ -22,11 +22,20 @@ _ADVICE = "Name a format instead: `unbraid formats` lists them"
 
 
 class NoCallsError(ValueError):
-    """The template renders no calls. `turn` is what it does show."""
+    """The template renders no calls."""
 
     def __init__(self, message: str, turn: TurnShape | None = None) -> None:
         super().__init__(message)
-        self.turn = turn
+        self._turn = turn
+
+    def around_calls(self, base: Format) -> Format:
+        """`base`, with the reasoning markers, the stop tokens and the turn's opening that the template does show."""
+        turn = self._turn
+        if turn is None:
+            return base
+        reasoning = (turn.reasoning, *base.reasoning) if turn.reasoning else base.reasoning
+        opening = (turn.marker,) if turn.marker else ()
+        return replace(base, reasoning=reasoning, stop=(*turn.stop, *base.stop), turn=(*opening, *base.turn))
 
 
 class Finding(Struct, frozen=True):

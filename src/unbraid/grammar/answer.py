@@ -1,9 +1,8 @@
-"""`response_format` for a model that reasons before it answers, or that frames its answer as a message."""
+"""An answer that a client constrains, in the frame that its model needs: after reasoning, or as a message."""
 
 from typing import Any
 
-from unbraid.declaration import Format, Messages, spellings, written
-from unbraid.grammar.start import Start, start_of
+from unbraid.declaration import Answer, Messages, spellings, written
 
 Node = dict[str, Any]
 """A format in xgrammar's structural tags."""
@@ -11,33 +10,8 @@ Node = dict[str, Any]
 _BLANK: Node = {"type": "regex", "pattern": r"\s{0,4}"}
 
 
-def answer_tag(
-    format: Format,
-    reasoning: tuple[str, str] | None,
-    answer: Node,
-    prompt: str,
-    *,
-    may_reason: bool,
-    grammar_waits: bool,
-) -> Node | None:
-    """A structural tag for an output whose answer is `answer`. `None` if the answer's own grammar is enough.
-
-    `reasoning` is the opener and the closer as this model spells them, and `may_reason` whether it may write them.
-    `grammar_waits`: the engine will start the grammar only when the reasoning that the prompt opened has closed.
-    """
-    start, layout = start_of(format, prompt), format.messages
-    if reasoning is None or start.answering:
-        return None
-    opener, closer = reasoning
-    if layout is not None:
-        parts = _messages(layout, start, answer)
-    elif start.reasoning is not None and not grammar_waits:
-        parts = [_between("", closer), _BLANK, answer]
-    elif start.reasoning is None and may_reason and not start.unfinished:
-        parts = [_optional(_BLANK, _between(opener, closer), _BLANK), answer]
-    else:
-        return None
-    return {"type": "structural_tag", "format": _sequence(*parts)}
+def as_tag(output: Node) -> dict[str, Any]:
+    return {"type": "structural_tag", "format": output}
 
 
 def answer_or_calls(schema: dict[str, Any], opening: str, calls: dict[str, Any]) -> dict[str, Any]:
@@ -45,23 +19,52 @@ def answer_or_calls(schema: dict[str, Any], opening: str, calls: dict[str, Any])
     answer = json_answer(schema)
     if opening:
         answer = _sequence(_text(opening), answer)
-    return {**calls, "format": {"type": "or", "elements": [answer, calls["format"]]}}
+    return as_tag(either(answer, calls["format"]))
 
 
-def json_answer(schema: dict[str, Any]) -> Node:
+def json_answer(schema: Any) -> Node:
     return {"type": "json_schema", "json_schema": schema}
 
 
-def _messages(layout: Messages, start: Start, answer: Node) -> list[Node]:
-    next_message, end = _text(layout.start), written(layout.end)
+def either(*outputs: Node) -> Node:
+    return {"type": "or", "elements": list(outputs)}
+
+
+def wrapped(wrapper: Answer | None, answer: Node) -> Node:
+    """The answer, with or without the markers that its format puts around one."""
+    if wrapper is None:
+        return answer
+    opener = _optional(_text(written(wrapper.open).strip()), _BLANK)
+    return _sequence(opener, answer, _optional(_BLANK, _text(written(wrapper.close).strip()), _BLANK))
+
+
+def after_reasoning(closer: str, rest: Node) -> Node:
+    """The closer may come anywhere in the reasoning, since a thinking budget forces it wherever it runs out."""
+    return _sequence(_between("", closer), _BLANK, rest)
+
+
+def after_any_reasoning(opener: str, closer: str, rest: Node) -> Node:
+    """`after_reasoning`, for a model that opens its own reasoning or skips it."""
+    return _sequence(_optional(_BLANK, _between(opener, closer), _BLANK), rest)
+
+
+def ending_reasoning(closer: str, opener: str, calls: Node) -> Node:
+    """Open reasoning that is never closed, and that calls end. `calls` is what follows their `opener`."""
+    return _sequence({"type": "any_text", "excludes": [closer]}, _text(opener), calls)
+
+
+def as_message(layout: Messages, answer: Node, *, in_header: bool) -> Node:
+    """Any messages of reasoning, and then the answer's. `in_header`: the prompt has opened the first."""
+    next_message = _text(layout.start)
+    end = written(layout.end)
     headers = [header for header in spellings(layout.content) if header != layout.preamble] or [layout.preamble]
-    return [
-        *(() if start.in_header else (_optional(next_message),)),
+    return _sequence(
+        *(() if in_header else (_optional(next_message),)),
         {"type": "star", "content": _sequence(_between(written(layout.reasoning), end), next_message)},
         _text(headers[0]),
         answer,
         _optional(_text(end)),
-    ]
+    )
 
 
 def _between(opener: str, closer: str) -> Node:

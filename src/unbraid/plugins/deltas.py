@@ -1,14 +1,13 @@
 """One choice of one request, in the shapes of OpenAI's deltas and messages, which both engines take."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from unbraid.events import CallArguments, Content, Event, Reasoning
 from unbraid.message import collect
 from unbraid.parser import Parser
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.settings import PluginSettings
 from unbraid.serving.output import Output, Witness
-from unbraid.tools.policy import ToolPolicy
 from unbraid.wire.chat import OpenAIStream
 from unbraid.wire.pieces import is_plain
 
@@ -17,13 +16,16 @@ Fields = dict[str, Any]
 
 
 class Deltas:
-    def __init__(
-        self, settings: PluginSettings, tools: Iterable[Any] | None, prompt: str, *, split_reasoning: bool
-    ) -> None:
+    def __init__(self, settings: PluginSettings, asked: Asked, *, split_reasoning: bool) -> None:
         parser = Parser(
-            settings.format, tools=tools, prompt=prompt, hold=settings.hold, split_reasoning=split_reasoning
+            settings.format,
+            tools=asked.tools,
+            prompt=asked.prompt,
+            hold=settings.hold,
+            split_reasoning=split_reasoning,
+            constrained_answer=asked.answer_is_json,
         )
-        self._output = Output(parser, ToolPolicy(), Witness(settings.logger, settings.logs_text))
+        self._output = Output(parser, asked.policy, Witness(settings.logger, settings.logs_text), asked.tools)
         self._wire = OpenAIStream(id="", created=0, reasoning_field="reasoning")
         self._finished = False
         self._wire_may_hold = False

@@ -1,14 +1,11 @@
-"""The prompt as the parser and the grammar need it.
-
-An engine keeps a grammar waiting until reasoning closes. That is safe only if reasoning is known to be open: a model
-that may skip its reasoning would never be constrained. So the grammar waits only when the prompt opens reasoning.
-Otherwise it applies from the first token, and itself allows for the reasoning.
-"""
+"""The prompt as the parser and the grammar need it."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from unbraid.declaration import Format
+from unbraid.declaration import Format, Marker
+from unbraid.declaration.markers import SUFFIX, stripped_spellings
+from unbraid.grammar.start import Start, start_of
 from unbraid.parser import Parser, PromptState
 from unbraid.plugins.settings import PluginSettings
 
@@ -34,8 +31,31 @@ def leaves_reasoning_open(format: Format, prompt: str) -> bool:
     return bool(format.reasoning) and Parser(format, tools=[], prompt=prompt).in_reasoning
 
 
+def owed_closer(format: Format, prompt: str) -> str:
+    """What closes the reasoning that the prompt has opened, if it has. A format may have several pairs."""
+    start = start_of(format, prompt)
+    return "" if start.reasoning is None else as_prompt_spells(start.reasoning.close, start)
+
+
+def as_prompt_spells(marker: Marker, start: Start) -> str:
+    return next(iter(stripped_spellings(marker)), "").replace(SUFFIX, start.suffix or "")
+
+
 def past_reasoning(settings: PluginSettings, prompt: str) -> str:
     """The prompt of something that starts when the engine has seen the end of the prompt's open reasoning."""
-    if settings.reasoning and leaves_reasoning_open(settings.format, prompt):
-        return prompt + settings.reasoning[1]
-    return prompt
+    return prompt + owed_closer(settings.format, prompt)
+
+
+def may_open_reasoning(settings: PluginSettings, prompt: str) -> bool:
+    """Whether the prompt leaves it to the model to open reasoning between a pair of markers."""
+    if not settings.may_reason or settings.format.messages is not None:
+        return False
+    start = start_of(settings.format, prompt)
+    return start.reasoning is None and not start.answering and not start.unfinished
+
+
+def past_any_reasoning(settings: PluginSettings, prompt: str) -> str:
+    """The prompt of something that starts after the reasoning, whoever opens that."""
+    if settings.reasoning and may_open_reasoning(settings, prompt):
+        return prompt + "".join(settings.reasoning)
+    return past_reasoning(settings, prompt)

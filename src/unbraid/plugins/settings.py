@@ -3,44 +3,49 @@
 import functools
 import logging
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, Tags, spellings, written
 from unbraid.declaration.markers import SUFFIX, suffixes_in
+from unbraid.detection.choosing import NoCallsError
 from unbraid.formats.registry import format_from_name_or_file, get_format
-from unbraid.grammar.answer import Node, answer_tag
 from unbraid.plugins.launch import format_name
+from unbraid.plugins.model import Model
 from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 
+_NAME_IT = "Name it: set UNBRAID_FORMAT, or select the parsers as unbraid_NAME. `unbraid formats` lists the names."
+_CONSTRAIN = {"always": True, "requested": False, "": None}
+_USUAL_FORMAT = "hermes"  # Its reasoning markers are those of most models whose templates show none.
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class PluginSettings:
+    model: Model
     format: Format
+    counterparts: tuple[str, ...]
+    """The names that the engine's own parsers for this model would have, likeliest first."""
+    refusal: str
+    """Why a request with tools cannot be served, if the way in which the model writes calls is not known."""
     hold: int | None
+    constrains_always: bool | None
+    """Whether a request with tools gets a grammar without asking for one. `None`: as with the engine's own parser."""
     logs_text: bool
     logger: logging.Logger
     reasoning: tuple[str, str] | None
     """The reasoning's opener and closer as this model spells them, for engines that look for their tokens."""
-    may_reason: bool
-    """False where the format can reason but this model's template has never heard of it."""
 
-    def answer_tag(self, answer: Node, prompt: str, *, grammar_waits: bool) -> Node | None:
-        return answer_tag(
-            self.format, self.reasoning, answer, prompt, may_reason=self.may_reason, grammar_waits=grammar_waits
-        )
+    @functools.cached_property
+    def may_reason(self) -> bool:
+        """False where the format can reason but this model's template has never heard of it."""
+        return self.reasoning is not None and (not self.model.source or self.reasoning[1] in self.model.source)
 
-
-@dataclass(frozen=True)
-class _Model:
-    """Engines copy their tokenizer, so a model is known by its name and its template."""
-
-    name: str
-    template: str
-    given_template: str | None
-    tokenizer: Any = field(compare=False)
+    def check_tools(self, tools: Sequence[Any] | None) -> None:
+        if tools and self.refusal:
+            raise ValueError(self.refusal)
 
 
 def load_settings(
@@ -50,8 +55,7 @@ def load_settings(
 
     `given_template` is the text of a template that the operator put in place of the tokenizer's.
     """
-    template = given_template or str(getattr(tokenizer, "chat_template", None) or "")
-    return _settings(names, _Model(getattr(tokenizer, "name_or_path", ""), template, given_template, tokenizer), logger)
+    return _settings(names, Model.of(tokenizer, given_template), logger)
 
 
 def forget_settings() -> None:
@@ -61,20 +65,44 @@ def forget_settings() -> None:
 
 
 @functools.cache
-def _settings(names: tuple[str, ...], model: _Model, logger: logging.Logger) -> PluginSettings:
-    format = _with_reasoning_of(_format(names[0], model, logger), _format(names[-1], model, logger))
+def _settings(names: tuple[str, ...], model: Model, logger: logging.Logger) -> PluginSettings:
+    calls, refusal = _format(names[0], model, logger)
+    reasoning, _ = _format(names[-1], model, logger)
+    format = _with_reasoning_of(calls, reasoning)
+    return PluginSettings(
+        model=model,
+        format=format,
+        counterparts=(format_name(names[0]) or format.name, format.name),
+        refusal=refusal,
+        hold=_hold(),
+        constrains_always=_constrains_always(),
+        logs_text=_word("UNBRAID_LOG_TEXT") in ("1", "true", "yes", "on"),
+        logger=logger,
+        reasoning=_reasoning_markers(format, model),
+    )
+
+
+def _word(variable: str) -> str:
+    return os.environ.get(variable, "").strip().lower()
+
+
+def _hold() -> int | None:
     try:
-        hold = parse_hold(os.environ.get("UNBRAID_HOLD") or str(DEFAULT_HOLD))
+        return parse_hold(os.environ.get("UNBRAID_HOLD") or str(DEFAULT_HOLD))
     except ValueError as error:
         raise ValueError(f"UNBRAID_HOLD: {error}") from None
-    logs_text = os.environ.get("UNBRAID_LOG_TEXT", "").strip().lower() in ("1", "true", "yes", "on")
-    markers = _reasoning_markers(format, model)
-    may_reason = markers is not None and (not model.template or markers[1] in model.template)
-    return PluginSettings(format, hold, logs_text, logger, markers, may_reason)
+
+
+def _constrains_always() -> bool | None:
+    word = _word("UNBRAID_CONSTRAIN")
+    if word not in _CONSTRAIN:
+        raise ValueError(f"UNBRAID_CONSTRAIN must be 'always' or 'requested', not {word!r}")
+    return _CONSTRAIN[word]
 
 
 @functools.cache
-def _format(parser_name: str, model: _Model, logger: logging.Logger) -> Format:
+def _format(parser_name: str, model: Model, logger: logging.Logger) -> tuple[Format, str]:
+    """The format, and the settings' `refusal`."""
     if name := format_name(parser_name):
         format, source = get_format(name), f"the parser name {parser_name}"
     elif value := os.environ.get("UNBRAID_FORMAT", "").strip():
@@ -83,29 +111,28 @@ def _format(parser_name: str, model: _Model, logger: logging.Logger) -> Format:
         except (OSError, ValueError) as error:
             raise ValueError(f"UNBRAID_FORMAT: {error}") from None
     else:
-        format, source = _detect(model), "the chat template"
+        return _detected(model, logger)
+    _announce(format, source, logger)
+    return format, ""
+
+
+def _detected(model: Model, logger: logging.Logger) -> tuple[Format, str]:
+    try:
+        format, source = model.detect()
+    except NoCallsError as error:
+        logger.warning("unbraid will refuse requests with tools: %s", error)
+        refusal = f"unbraid cannot tell how this model writes calls, as no chat template shows one. {_NAME_IT}"
+        return error.around_calls(get_format(_USUAL_FORMAT)), refusal
+    except ValueError as error:
+        raise ValueError(f"unbraid cannot tell the model's format: {error}\n{_NAME_IT}") from None
+    _announce(format, source, logger)
+    return format, ""
+
+
+def _announce(format: Format, source: str, logger: logging.Logger) -> None:
     logger.info("unbraid reads the format %s, from %s", format.name, source)
     if format.draft:
         logger.warning("the format %s is a draft that nobody has reviewed: see `unbraid detect`", format.name)
-    return format
-
-
-def _detect(model: _Model) -> Format:
-    from unbraid.detection import detect, detect_model, detect_tokenizer
-
-    try:
-        if model.given_template:
-            return detect(model.given_template)
-        if model.template:
-            return detect_tokenizer(model.tokenizer)
-        if model.name:
-            return detect_model(model.name)  # A multimodal model may keep its template with its processor.
-        raise ValueError("there is no chat template")
-    except ValueError as error:
-        raise ValueError(
-            f"unbraid cannot tell the model's format: {error}\n"
-            "Name it: set UNBRAID_FORMAT, or select the parsers as unbraid_NAME. `unbraid formats` lists the names."
-        ) from None
 
 
 def _with_reasoning_of(calls: Format, reasoning: Format) -> Format:
@@ -114,12 +141,11 @@ def _with_reasoning_of(calls: Format, reasoning: Format) -> Format:
     return replace(calls, reasoning=missing + calls.reasoning) if missing and calls.messages is None else calls
 
 
-def _reasoning_markers(format: Format, model: _Model) -> tuple[str, str] | None:
+def _reasoning_markers(format: Format, model: Model) -> tuple[str, str] | None:
     pairs = format.reasoning if format.messages is None else (Tags(format.messages.reasoning, format.messages.end),)
     if not pairs:
         return None
-    added_tokens: dict[str, int] = getattr(model.tokenizer, "get_added_vocab", dict)()
-    for text in (model.template, "\n".join(added_tokens)):
+    for text in (model.source, "\n".join(model.added_tokens)):
         for pair in pairs:
             for closer in spellings(pair.close):
                 for found in suffixes_in(text, closer.strip()):

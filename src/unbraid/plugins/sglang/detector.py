@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from sglang.srt.runtime_context import get_serving
 
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.settings import PluginSettings, load_settings
 from unbraid.plugins.sglang import logger
@@ -26,7 +27,7 @@ class Detector:
 
     def _start(self, tokenizer: Any) -> None:
         type(self).when_built()
-        self.exchange = Exchange(settings_for((self.parser_name,), tokenizer))
+        self.exchange = Exchange(settings_for((self.parser_name,), tokenizer), Asked(tools=None))
 
 
 def settings_for(names: tuple[str, ...], tokenizer: Any) -> PluginSettings:

@@ -1,8 +1,6 @@
 """What one request's handler and its two detectors tell each other."""
 
-from collections.abc import Iterable
-from typing import Any
-
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.deltas import Deltas, Fields
 from unbraid.plugins.settings import PluginSettings
 
@@ -14,15 +12,9 @@ class Exchange:
     any other piece. So one exchange serves all the choices of a request.
     """
 
-    def __init__(
-        self,
-        settings: PluginSettings,
-        prompt: str = "",
-        tools: Iterable[Any] | None = None,
-        *,
-        single_call: bool = False,
-    ) -> None:
-        self.settings, self.prompt, self.tools, self.single_call = settings, prompt, tools, single_call
+    def __init__(self, settings: PluginSettings, asked: Asked) -> None:
+        self.settings = settings
+        self.asked = asked
         self.finish_reason: str | None = None
         """How the output ended, if the piece about to be parsed is its last."""
         self.joined = False
@@ -33,7 +25,8 @@ class Exchange:
         self.has_postponed = False
 
     def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Deltas:
-        return Deltas(self.settings, self.tools if with_tools else [], self.prompt, split_reasoning=split_reasoning)
+        asked = self.asked if with_tools else Asked(self.asked.prompt, answer_is_json=self.asked.answer_is_json)
+        return Deltas(self.settings, asked, split_reasoning=split_reasoning)
 
     def take_parsed(self) -> list[Fields]:
         parsed, self.parsed = self.parsed, []

@@ -4,21 +4,20 @@ Detectors are told neither the prompt nor how the output ended. SGLang prepares 
 so these hooks claim that preparation. They go through SGLang's hook registry, but their targets are private methods.
 """
 
-import json
 import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from msgspec.structs import replace
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from unbraid.grammar import structural_tag
-from unbraid.grammar.answer import json_answer
+from unbraid.plugins.asked import Asked, policy_for
 from unbraid.plugins.portable import make_portable
-from unbraid.plugins.prompts import decode, leaves_reasoning_open, past_reasoning, prompt_tail
-from unbraid.plugins.settings import PluginSettings
+from unbraid.plugins.prompts import decode, past_reasoning, prompt_tail
 from unbraid.plugins.sglang import SUPPORTED
+from unbraid.plugins.sglang.constraining import Constraining
 from unbraid.plugins.sglang.detector import Detector, settings_for
 from unbraid.plugins.sglang.exchange import Exchange
 from unbraid.serving.endings import Ending
@@ -77,48 +76,25 @@ def _prepare_request(original: Callable[..., None], handler: Any, request: Any, 
     if not isinstance(prompt, str):
         prompt = prompt_tail(settings.format, tokenizer, generation.input_ids or ())
 
-    separated = handler.reasoning_parser and getattr(request, "separate_reasoning", True)
-    text_prompt = past_reasoning(settings, prompt) if separated and not reasoning_name else prompt
-    exchange = Exchange(settings, text_prompt, given["tools"], single_call=request.parallel_tool_calls is False)
-    exchange.joined = bool(tool_name and reasoning_name and separated)
-    request._response_parser_prefix = exchange
-
-    if reasoning_name:
-        generation.require_reasoning = leaves_reasoning_open(settings.format, prompt)
-    sampling, constraint = generation.sampling_params, given["tool_call_constraint"]
+    tools = given["tools"] if tool_name else []
+    settings.check_tools(tools)
     choice = request.effective_tool_choice() if hasattr(request, "effective_tool_choice") else request.tool_choice
-    if sampling.get("json_schema"):
-        is_answer = constraint is None or constraint[0] != "json_schema"
-        if reasoning_name and is_answer and handler.tokenizer_manager.config_value("grammar_backend") == "xgrammar":
-            _frame_answer(settings, sampling, prompt)
-    # SGLang lets a forced call go unconstrained if no tag could be made. Trying again gives the client the reason.
-    elif tool_name and given["tools"] and (constraint or choice != "auto") and not _has_own_constraint(request):
-        tag = structural_tag(
-            settings.format,
-            given["tools"],
-            tool_choice=choice,
-            parallel_tool_calls=request.parallel_tool_calls,
-            prompt=past_reasoning(settings, prompt) if generation.require_reasoning else prompt,
-        )
-        sampling["structural_tag"] = json.dumps(tag)
-    return None
-
-
-def _has_own_constraint(request: Any) -> bool:
-    """With `tool_choice="auto"`, a constraint that the client wrote wins over the one for the tools."""
-    response_format = getattr(request, "response_format", None)
-    return bool(
-        getattr(request, "regex", None)
-        or getattr(request, "ebnf", None)
-        or getattr(response_format, "type", None) == "structural_tag"
+    policy = policy_for(tools, choice if tools else "auto", request.parallel_tool_calls)
+    tool_constraint = given["tool_call_constraint"]
+    is_bare_call = tool_constraint is not None and tool_constraint[0] == "json_schema"
+    is_json = bool(generation.sampling_params.get("json_schema")) and not is_bare_call
+    asked = Asked(prompt, tools, policy, answer_is_json=is_json)
+    Constraining(settings, handler, request, generation, asked).apply(
+        tool_constraint, reads_reasoning=bool(reasoning_name)
     )
 
-
-def _frame_answer(settings: PluginSettings, sampling: dict[str, Any], prompt: str) -> None:
-    answer = json_answer(json.loads(sampling["json_schema"]))
-    if tag := settings.answer_tag(answer, prompt, grammar_waits=True):
-        del sampling["json_schema"]
-        sampling["structural_tag"] = json.dumps(tag)
+    separated = handler.reasoning_parser and getattr(request, "separate_reasoning", True)
+    if separated and not reasoning_name:
+        asked = replace(asked, prompt=past_reasoning(settings, prompt))
+    exchange = Exchange(settings, asked)
+    exchange.joined = bool(tool_name and reasoning_name and separated)
+    request._response_parser_prefix = exchange
+    return None
 
 
 def _chat_step(original: Callable[..., AsyncIterator[str]], handler: Any, **given: Any) -> AsyncIterator[str]:

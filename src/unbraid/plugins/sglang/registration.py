@@ -9,6 +9,7 @@ from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.launch import parser_names
 from unbraid.plugins.sglang.detector import Detector
 from unbraid.plugins.sglang.exchange import Exchange
@@ -50,8 +51,7 @@ def _introducing(signature: inspect.Signature) -> Callable[..., None]:
             if isinstance(prefix, Exchange):
                 detector.exchange = prefix
             else:
-                detector.exchange = Exchange(
-                    detector.exchange.settings, prefix or detector.exchange.prompt, given.get("tools")
-                )
+                asked = Asked(prefix or detector.exchange.asked.prompt, given.get("tools"))
+                detector.exchange = Exchange(detector.exchange.settings, asked)
 
     return introduce

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import Field
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
 from xgrammar import StructuralTag
 
-from unbraid.grammar import structural_tag
+from unbraid.plugins.asked import Asked, policy_for
+from unbraid.plugins.constraints import calls_tag
 from unbraid.plugins.deltas import Deltas, Fields
 from unbraid.plugins.sglang.detector import Detector
 
@@ -59,9 +61,8 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
         parallel_tool_calls: bool = True,
     ) -> StructuralTag:
         """Without the prompt, which a server's handler adds later."""
-        format = self.exchange.settings.format
-        tag = structural_tag(format, tools, tool_choice=tool_choice, parallel_tool_calls=parallel_tool_calls)
-        return StructuralTag.model_validate(tag)
+        asked = Asked("", tools, policy_for(tools, tool_choice, parallel_tool_calls))
+        return StructuralTag.model_validate(calls_tag(self.exchange.settings, asked))
 
     def get_auto_tool_call_structural_tag(
         self, tools: Any = None, thinking_mode: bool = False, parallel_tool_calls: bool = True
@@ -69,8 +70,9 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
         return self.get_structural_tag(tools, parallel_tool_calls=False) if parallel_tool_calls is False else None
 
     def _offer(self, tools: list[Any]) -> None:
-        if self.exchange.tools is None:
-            self.exchange.tools, self._whole = tools, None
+        if self.exchange.asked.tools is None:
+            self.exchange.asked = replace(self.exchange.asked, tools=tools)
+            self._whole = None
 
     def _new_choice(self) -> Deltas:
         return self.exchange.new_choice(with_tools=True, split_reasoning=False)
@@ -104,6 +106,4 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
             for part in parts
             for position, call in enumerate(part.get("tool_calls", ()))
         ]
-        if self.exchange.single_call:
-            calls = [call for call in calls if call.tool_index == 0]
         return StreamingParseResult(normal_text="".join(part.get("content") or "" for part in parts), calls=calls)

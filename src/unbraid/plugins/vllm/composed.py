@@ -6,15 +6,19 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage, FunctionCall
 from vllm.parser import DelegatingParser
 from vllm.parser.metrics import record_tool_parser_invocation
+from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
 from unbraid.parser import Parser
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import prompt_tail
 from unbraid.plugins.vllm.adapter import Adapter
+from unbraid.plugins.vllm.constraining import Constraining
 from unbraid.plugins.vllm.counting import ReasoningCounter
 from unbraid.plugins.vllm.messages import delta_message, function_calls
-from unbraid.plugins.vllm.requests import callable_tools, keep_special_tokens
+from unbraid.plugins.vllm.requests import asked_by, keep_special_tokens, notes_on
 from unbraid.plugins.vllm.server import finish_reason, settings_for
+from unbraid.plugins.vllm.strictness import strict_level
 from unbraid.plugins.vllm.tool_calls import UnbraidToolParser
 
 Parsed = tuple[str | None, str | None, list[FunctionCall] | None]  # reasoning, content, calls
@@ -23,13 +27,14 @@ Parsed = tuple[str | None, str | None, list[FunctionCall] | None]  # reasoning, 
 class _Composed(DelegatingParser):
     always_adjust_request = True  # Markers that are special tokens matter without tools too.
     parser_names: tuple[str, ...]
+    tool_strict_level: ToolStrictLevel | None
 
     def __init__(self, tokenizer: Any, *args: Any, model_config: Any = None, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, model_config=model_config, **kwargs)
         self._settings = settings_for(self.parser_names, tokenizer)
         self._model_config = model_config
         self._prompt_ids: Sequence[int] = ()
-        self._tools: list[Any] = []
+        self._asked: Asked | None = None
         self._counter: ReasoningCounter | None = None
         for adapter in (self.tool_parser, self.reasoning_parser):
             if isinstance(adapter, Adapter):
@@ -51,6 +56,12 @@ class _Composed(DelegatingParser):
     def _prompt(self) -> str:
         return prompt_tail(self._settings.format, self.model_tokenizer, self._prompt_ids)
 
+    def _adjust_as_vllm_does(self, request: Any) -> Any:
+        notes_on(request)  # vLLM may replace the client's constraint.
+        keep_special_tokens(request)
+        self.tool_strict_level = strict_level(self._settings, self.tool_strict_level)
+        return super().adjust_request(request)
+
     def _finish_reason(self, request: Any, token_ids: Sequence[int]) -> str:
         return finish_reason(self._settings, self.model_tokenizer, self._model_config, request, token_ids)
 
@@ -64,7 +75,10 @@ class _ReadsReasoning(_Composed):
         if self.reasoning_parser is None or self._settings.reasoning is None:
             return 0
         if self._counter is None:
-            parser = Parser(self._settings.format, tools=self._tools, prompt=self._prompt())
+            asked = self._asked or Asked(self._prompt())
+            parser = Parser(
+                self._settings.format, tools=asked.tools, prompt=asked.prompt, constrained_answer=asked.answer_is_json
+            )
             self._counter = ReasoningCounter(parser, self.model_tokenizer)
         return self._counter.count(token_ids)
 
@@ -73,10 +87,22 @@ class WholeOutput(_ReadsReasoning):
     """No other parser is selected: one `Parser` sees the prompt, the tools, all the text and how it ended."""
 
     _choice: Deltas | None = None
+    _has_tools = False
 
     @property
     def sent_no_whole_call(self) -> bool:
         return self._choice is None or not self._choice.called
+
+    def adjust_request(self, request: Any) -> Any:
+        keep_special_tokens(request)
+        notes = notes_on(request)
+        notes.implied_prompt = ""  # The Responses route adjusts a request again for each turn.
+        asked = asked_by(request, self._prompt(), with_tools=self.tool_parser is not None)
+        self._settings.check_tools(asked.tools)
+        always = bool(asked.tools) and strict_level(self._settings, self.tool_strict_level) > ToolStrictLevel.AUTO
+        constraining = Constraining(self._settings, request, asked, notes.constraint, self._prompt_ids)
+        constraining.apply(always=always, splits_reasoning=self.reasoning_parser is not None)
+        return request
 
     def parse(
         self,
@@ -88,7 +114,7 @@ class WholeOutput(_ReadsReasoning):
         reason = self._whole_finish_reason(request, model_output_token_ids)
         message = self._new_choice(request).whole(model_output, reason)
         calls = function_calls(message)
-        if self._tools:
+        if self._has_tools:
             record_tool_parser_invocation(is_tool_called=bool(calls), is_streaming=False, request=request)
         return message.get("reasoning"), message["content"] or None, calls
 
@@ -107,26 +133,30 @@ class WholeOutput(_ReadsReasoning):
             self._choice = self._new_choice(request)
         deltas = self._choice.feed(delta_text, self._finish_reason(request, delta_token_ids) if finished else None)
         message = delta_message(deltas, with_reasoning=request.include_reasoning) if deltas else None
-        if self._tools:
+        if self._has_tools:
             called = bool(message and message.tool_calls)
             record_tool_parser_invocation(is_tool_called=called, is_streaming=True, request=request)
         return message
 
     def _new_choice(self, request: Any) -> Deltas:
-        self._tools, self._counter = callable_tools(request) if self.tool_parser else [], None
-        return Deltas(self._settings, self._tools, self._prompt(), split_reasoning=self.reasoning_parser is not None)
+        self._asked = asked_by(request, self._prompt(), with_tools=self.tool_parser is not None)
+        self._has_tools = bool(self._asked.tools)
+        self._counter = None
+        return Deltas(self._settings, self._asked, split_reasoning=self.reasoning_parser is not None)
 
 
 class HarmonyChat(WholeOutput):
     """gpt-oss, whose Responses route works only with vLLM's `HarmonyParser`. That also keeps making the grammars."""
 
     def adjust_request(self, request: Any) -> Any:
-        keep_special_tokens(request)
-        return super().adjust_request(request)
+        return self._adjust_as_vllm_does(request)
 
 
 class AfterReasoningParser(_Composed):
     """Our tool parser reads what another reasoning parser leaves, and is told how the output ended."""
+
+    def adjust_request(self, request: Any) -> Any:
+        return self._adjust_as_vllm_does(request)
 
     def parse(
         self,
@@ -157,6 +187,18 @@ class AfterReasoningParser(_Composed):
 class BeforeToolParser(_ReadsReasoning):
     """Our reasoning parser hands the answer to another tool parser."""
 
+    def adjust_request(self, request: Any) -> Any:
+        """Whatever constraint the client or that parser sets, reasoning may come before it."""
+        notes_on(request)  # That parser may replace the client's constraint.
+        request = super().adjust_request(request)
+        if not request._grammar_from_parser:
+            asked = asked_by(request, self._prompt(), with_tools=False)
+            constraint = request.extract_structured_outputs()
+            Constraining(self._settings, request, asked, constraint, self._prompt_ids).apply(
+                always=False, splits_reasoning=True
+            )
+        return request
+
     def parse_delta(
         self,
         delta_text: str,
@@ -168,5 +210,6 @@ class BeforeToolParser(_ReadsReasoning):
     ) -> DeltaMessage | None:
         if prompt_token_ids is not None and not self._prompt_ids:
             self.set_prompt_token_ids(prompt_token_ids)
+        self.reasoning_parser.request = request
         # Shown a prompt that opens no reasoning, vLLM would skip the reasoning that the model opens itself.
         return super().parse_delta(delta_text, delta_token_ids, request, None, finished=finished)

@@ -6,17 +6,20 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
 
+from unbraid.plugins.asked import Asked
 from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import decode, leaves_reasoning_open, prompt_tail
 from unbraid.plugins.vllm.adapter import Adapter
-from unbraid.plugins.vllm.answers import frame_answer
 from unbraid.plugins.vllm.messages import delta_message
-from unbraid.plugins.vllm.requests import keep_special_tokens
+from unbraid.plugins.vllm.requests import asked_by, keep_special_tokens
 
 _CLOSER_TOKENS = 32  # More than any closer is spelled with.
 
 
 class UnbraidReasoningParser(Adapter, ReasoningParser):
+    request: Any = None
+    """The request being read, which vLLM does not pass while streaming."""
+
     _choice: Deltas | None = None
     _answering = False
 
@@ -30,7 +33,6 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
 
     def adjust_request(self, request: Any) -> Any:
         keep_special_tokens(request)
-        frame_answer(self.settings, request, self._prompt)
         return request
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
@@ -57,6 +59,7 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
         return input_ids
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
+        self.request = request
         message = self._new_choice().whole(model_output, "stop")
         return message.get("reasoning"), message["content"] or None
 
@@ -83,4 +86,6 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
 
     def _new_choice(self) -> Deltas:
         """With no tools, call markup stays content for whichever tool parser follows."""
-        return Deltas(self.settings, [], self._prompt(), split_reasoning=True)
+        prompt = self._prompt()
+        asked = Asked(prompt) if self.request is None else asked_by(self.request, prompt, with_tools=False)
+        return Deltas(self.settings, asked, split_reasoning=True)

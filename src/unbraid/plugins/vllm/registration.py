@@ -13,12 +13,14 @@ from typing import Any
 from vllm.parser import DelegatingParser, ParserManager
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
+from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from unbraid.plugins.launch import parser_names
 from unbraid.plugins.vllm import SUPPORTED
 from unbraid.plugins.vllm.composed import AfterReasoningParser, BeforeToolParser, HarmonyChat, WholeOutput
 from unbraid.plugins.vllm.reasoning import UnbraidReasoningParser
 from unbraid.plugins.vllm.routes import repair_routes
+from unbraid.plugins.vllm.special_tokens import honour_token_lists
 from unbraid.plugins.vllm.tool_calls import UnbraidToolParser
 
 _NEEDED_PARAMETERS = (
@@ -26,6 +28,7 @@ _NEEDED_PARAMETERS = (
     (DelegatingParser.parse, {"model_output_token_ids"}),
     (DelegatingParser.parse_delta, {"delta_token_ids", "prompt_token_ids", "finished"}),
     (DelegatingParser.set_prompt_token_ids, {"prompt_token_ids"}),
+    (XgrammarBackend.compile_grammar, {"request_type", "grammar_spec", "stop_token_ids"}),
 )
 
 
@@ -40,6 +43,7 @@ def install() -> None:
             if name not in taken:
                 manager.register_module(name, module=type(adapter.__name__, (adapter,), {"parser_name": name}))
     ParserManager.get_parser = staticmethod(_joining(ParserManager.get_parser))
+    honour_token_lists()
 
 
 def _joining(get_parser: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,14 +8,13 @@ from vllm.entrypoints.generate.base.protocol import DeltaMessage, ExtractedToolC
 from vllm.tool_parsers import ToolParser
 from xgrammar import StructuralTag
 
-from unbraid.grammar import structural_tag
+from unbraid.plugins.constraints import calls_tag
 from unbraid.plugins.deltas import Deltas
 from unbraid.plugins.prompts import past_reasoning
 from unbraid.plugins.vllm.adapter import Adapter
 from unbraid.plugins.vllm.messages import delta_message, function_calls
-from unbraid.plugins.vllm.requests import callable_tools, grammar_may_wait, keep_special_tokens
+from unbraid.plugins.vllm.requests import asked_by, grammar_may_wait, keep_special_tokens
 from unbraid.plugins.vllm.server import finish_reason
-from unbraid.tools.definitions import index_tools
 
 
 class UnbraidToolParser(Adapter, ToolParser):
@@ -36,22 +35,18 @@ class UnbraidToolParser(Adapter, ToolParser):
         return self._choice is not None and self._choice.called
 
     def adjust_request(self, request: Any) -> Any:
-        index_tools(callable_tools(request))  # A tool without a name is refused before anything is generated.
+        # A tool without a name is refused here too, before anything is generated.
+        self.settings.check_tools(asked_by(request, "", with_tools=True).tools)
         keep_special_tokens(request)
         return request
 
     def get_structural_tag(self, request: Any, **_: Any) -> StructuralTag | None:
-        """vLLM decides which requests get a tag. Ours hold every tool to its schema, strict or not."""
-        if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING or not (tools := callable_tools(request)):
+        """vLLM asks for it beside a reasoning parser of its own, and decides which requests get one."""
+        prompt = self._prompt_of_text() if grammar_may_wait(request) else self._prompt()
+        asked = asked_by(request, prompt, with_tools=True)
+        if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING or not asked.tools:
             return None
-        tag = structural_tag(
-            self.settings.format,
-            tools,
-            tool_choice=request.tool_choice,
-            parallel_tool_calls=request.parallel_tool_calls,
-            prompt=self._prompt_of_text() if grammar_may_wait(request) else self._prompt(),
-        )
-        return StructuralTag.model_validate(tag)
+        return StructuralTag.model_validate(calls_tag(self.settings, asked))
 
     def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
         message = self._new_choice(request).whole(model_output, self.finish_reason or "stop")
@@ -80,7 +75,7 @@ class UnbraidToolParser(Adapter, ToolParser):
         return delta_message(self._choice.feed("", reason))
 
     def _new_choice(self, request: Any) -> Deltas:
-        return Deltas(self.settings, callable_tools(request), self._prompt_of_text(), split_reasoning=False)
+        return Deltas(self.settings, asked_by(request, self._prompt_of_text(), with_tools=True), split_reasoning=False)
 
     def _prompt_of_text(self) -> str:
         return past_reasoning(self.settings, self._prompt()) if self.follows_reasoning_parser else self._prompt()
