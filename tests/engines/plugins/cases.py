@@ -1,10 +1,12 @@
 """The outputs that the engines are given, and what the library makes of them."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from huggingface_hub import hf_hub_download
 
 import unbraid
@@ -24,6 +26,8 @@ SYNTAXES = {
     "openai": "messages",
 }
 """A format for each syntax besides Hermes's JSON."""
+in_the_sweep = pytest.mark.skipif(not os.environ.get("ENGINES_SWEEP"), reason="set ENGINES_SWEEP=1 to run it")
+"""For tests that start one more server to repeat what a quicker one shows."""
 STEPS = (1, 3, 16)
 PREFILL = "Begin with:"
 _PREFILLING = (

@@ -20,6 +20,7 @@ from tests.engines.plugins.cases import (
 )
 from tests.engines.plugins.clients import ROUTES, chat, chat_choices, responses
 from tests.engines.plugins.grammars import allows
+from unbraid.wire.withdrawal import spoiler
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 every_route = pytest.mark.parametrize("route", ROUTES)
@@ -79,7 +80,8 @@ class BothParsers:
     def test_a_long_call_streams_and_its_cut_arguments_never_parse(self, server):
         server.say(hermes(LONG).removesuffix('"}}\n</tool_call>'), cut=True)
         ((found, reason, _),) = chat_choices(server, stream=True)
-        assert found.calls == (("write", json.dumps(LONG[1]).removesuffix('"}')),)
+        sent = json.dumps(LONG[1]).removesuffix('"}')
+        assert found.calls == (("write", sent + spoiler(sent)),)
         assert reason == "length"
 
     def test_a_call_that_breaks_while_streaming_is_no_reason_to_finish(self, server):
@@ -155,7 +157,7 @@ class BothParsers:
     def test_auto_is_unconstrained(self, server):
         server.say("Hello.")
         chat(server, stream=False)
-        assert server.seen["structural_tag"] is server.seen["json_schema"] is None
+        assert not server.seen["constrained"]
 
     @both_ways
     @pytest.mark.parametrize("ask", [chat, responses])
@@ -166,13 +168,11 @@ class BothParsers:
         assert allows(tag, hermes(OSLO, LONG))
         assert allows(tag, f"<think>\nHm.\n</think>\n\n{hermes(OSLO)}")
         assert not allows(tag, "No call.")
-        assert server.seen["reasoning_ended"] is not False
 
     def test_required_after_reasoning_that_the_prompt_opened(self, server):
         server.say(f"Hm.\n</think>\n\n{hermes(OSLO)}")
         assert chat(server, stream=True, tool_choice="required", prefill=OPEN).calls == (OSLO,)
-        assert server.seen["reasoning_ended"] is False
-        assert allows(server.seen["structural_tag"], f"\n\n{hermes(OSLO)}")
+        assert server.refused == []
 
     @both_ways
     def test_named(self, server, stream):
@@ -207,7 +207,7 @@ class BothParsers:
             chat(server, stream=stream, tools=[], response_format=CITY, prefill=prefill).content == '{"city": "Oslo"}'
         )
         assert server.seen["json_schema"]
-        assert server.seen["reasoning_ended"] is (not reasoning)
+        assert server.refused == []
 
     def test_ids_are_unique(self, server):
         server.say(hermes(OSLO, LIMA))

@@ -1,13 +1,15 @@
 """The real `vllm serve`, driven by the official clients."""
 
+import openai
+import pydantic
 import pytest
 
 import unbraid
 from tests.engines.plugins import served
-from tests.engines.plugins.cases import OSLO, STEPS, SYNTAXES, Result, hermes, prefilling_model
+from tests.engines.plugins.cases import OSLO, STEPS, SYNTAXES, Result, hermes, in_the_sweep, prefilling_model
 from tests.engines.plugins.clients import ROUTES, chat, chat_request, openai_client, question, responses
 from tests.engines.plugins.grammars import allows
-from tests.engines.plugins.served import CITY, OPEN, both_ways
+from tests.engines.plugins.served import OPEN, both_ways
 from tests.engines.rigs.vllm_server import VllmServer
 
 
@@ -21,7 +23,7 @@ def server(tmp_path_factory, hermes_model):
         yield server
 
 
-@pytest.fixture(params=SYNTAXES)
+@pytest.fixture(params=[name if name == "gemma4" else pytest.param(name, marks=in_the_sweep) for name in SYNTAXES])
 def syntax_server(request, tmp_path):
     """The ways of choosing a format take turns, since each server is slow to start."""
     format, name, env = request.param, "unbraid", {}
@@ -53,16 +55,33 @@ class TestHermes(served.BothParsers):
         found = chat(server, stream=stream, prefill=OPEN, extra_body={"include_reasoning": False})
         assert found.stripped() == Result("", "Now.", (OSLO,))
 
-    @pytest.mark.parametrize(
-        ("options", "answer"),
-        [({"tool_choice": "required"}, hermes(OSLO)), ({"tools": [], "response_format": CITY}, '{"city": "Oslo"}')],
-    )
-    def test_with_hidden_reasoning_the_grammar_cannot_wait_and_so_closes_it(self, server, options, answer):
-        server.say(f"Hm.\n</think>\n\n{answer}")
-        chat(server, stream=False, prefill=OPEN, extra_body={"include_reasoning": False}, **options)
-        assert server.seen["reasoning_ended"] is True
-        assert allows(server.seen["structural_tag"], f"Hm.\n</think>\n\n{answer}")
-        assert not allows(server.seen["structural_tag"], answer)
+    def test_the_real_model_answers_at_once_beside_a_strict_tool(self, server):
+        """Left to itself, Granite would begin this answer with prose."""
+
+        class Weather(pydantic.BaseModel):
+            city: str
+
+        class Report(pydantic.BaseModel):
+            summary: str
+
+        call = {"id": "a", "type": "function", "function": {"name": "Weather", "arguments": '{"city": "Oslo"}'}}
+        server.say()
+        reply = openai_client(server.url).chat.completions.parse(
+            model=server.model,
+            messages=[
+                {"role": "system", "content": 'Always reply with JSON of the form {"summary": "..."}.'},
+                {"role": "user", "content": "What is the weather in Oslo?"},
+                {"role": "assistant", "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": "a", "content": '{"summary": "Rain"}'},
+            ],
+            tools=[openai.pydantic_function_tool(Weather, description="The weather in a city.")],
+            response_format=Report,
+            max_tokens=40,
+        )
+        (choice,) = reply.choices
+        print(f"{reply.usage.completion_tokens} tokens: {choice.message.content}")
+        assert (choice.finish_reason, choice.message.tool_calls or None) == ("stop", None)
+        assert "rain" in choice.message.parsed.summary.lower()
 
     @pytest.mark.parametrize(("prefill", "opener"), [("", "<think>"), ("<think>", "")])
     def test_reasoning_tokens(self, server, prefill, opener):

@@ -1,10 +1,12 @@
-"""SGLang's real Chat, Responses and Messages handlers behind a small app, with a script in place of the engine.
+"""SGLang's real Chat, Responses and Messages handlers behind a small app, with a script in place of the model.
 
-`SglangServer` is used like `VllmServer`, but it runs in this process and starts at once.
+The script writes under SGLang's real grammar backend. `SglangServer` is used like `VllmServer`, but it runs in this
+process and starts at once.
 """
 
 import argparse
 import functools
+import gc
 import importlib.machinery
 import socket
 import sys
@@ -15,8 +17,10 @@ from unittest.mock import MagicMock
 
 import uvicorn
 from fastapi import FastAPI, Request
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 from transformers.utils.import_utils import is_torchvision_available
+
+from tests.engines.rigs.sglang_grammars import Grammars
 
 
 class _NoTorchvision:
@@ -45,6 +49,15 @@ def load_sglang():
 
     load_plugins()
     publish(ServerArgs(model_path="dummy"), role="tokenizer")
+    gc.freeze()  # Collections would walk all of SGLang's modules, and take longer than the tests.
+
+
+@functools.cache
+def load_tokenizer(model: str):
+    load_sglang()
+    from sglang.srt.hf_transformers.tokenizer import get_tokenizer
+
+    return get_tokenizer(model, trust_remote_code=True)
 
 
 class ScriptedEngine:
@@ -56,7 +69,7 @@ class ScriptedEngine:
     def __init__(self, model, arguments):
         self.model_path = self.served_model_name = model
         self.server_args = arguments
-        self.tokenizer = AutoTokenizer.from_pretrained(model)
+        self.tokenizer = load_tokenizer(model)
         self.model_config = SimpleNamespace(
             hf_config=AutoConfig.from_pretrained(model),
             is_multimodal=False,
@@ -66,6 +79,7 @@ class ScriptedEngine:
         )
         self.num_reserved_tokens = 0
         self.script = self.seen = None
+        self.grammars = Grammars(self.tokenizer, arguments, self.model_config.hf_config)
 
     def config_value(self, name):
         return getattr(self.server_args, name)
@@ -82,10 +96,10 @@ class ScriptedEngine:
             "prompt": request.text or self.tokenizer.decode(request.input_ids),
             "structural_tag": sampling.get("structural_tag"),
             "json_schema": sampling.get("json_schema"),
-            "reasoning_ended": not request.require_reasoning,
+            "constrained": any(map(sampling.get, ("structural_tag", "json_schema", "regex", "ebnf"))),
         }
         texts = self.script["texts"]
-        outputs = [self._steps(texts[index % len(texts)], index, sampling) for index in range(sampling.get("n", 1))]
+        outputs = [self._steps(texts[index % len(texts)], index, request) for index in range(sampling.get("n", 1))]
         if not request.stream:
             yield [steps[-1] for steps in outputs] if len(outputs) > 1 else outputs[0][-1]
             return
@@ -94,16 +108,20 @@ class ScriptedEngine:
                 if position < len(steps):
                     yield steps[position]
 
-    def _steps(self, text, index, sampling):
-        ids = self.tokenizer.encode(text, add_special_tokens=False)
-        stops = [stop for stop in sampling.get("stop") or () if stop in text]
-        if stops:
-            ids = self.tokenizer.encode(text.partition(stops[0])[0], add_special_tokens=False)
-            finish = {"type": "stop", "matched": stops[0]}
-        elif self.script["cut"]:
+    def _steps(self, text, index, request):
+        sampling = request.sampling_params
+        ids = self.grammars.write(request, text, self.script["fallback"])
+        finish = {"type": "stop", "matched": ids[-1]}
+        if ids[-1] not in self.grammars.end_tokens:
             finish = {"type": "length", "length": len(ids)}
-        else:
-            finish = {"type": "stop", "matched": self.tokenizer.eos_token_id}
+        elif self.script["cut"]:
+            finish = {"type": "length", "length": len(ids) - 1}
+        if ids[-1] in self.grammars.end_tokens:
+            ids.pop()
+        written = self.tokenizer.decode(ids, skip_special_tokens=False)
+        if stops := [stop for stop in sampling.get("stop") or () if stop in written]:
+            ids = self.tokenizer.encode(written.partition(stops[0])[0], add_special_tokens=False)
+            finish = {"type": "stop", "matched": stops[0]}
         steps = []
         for end in [*range(self.script["step"], len(ids), self.script["step"]), len(ids)]:
             last = end == len(ids)
@@ -134,8 +152,10 @@ class SglangServer:
             tool_call_parser=given.tool_call_parser,
             reasoning_parser=given.reasoning_parser,
             grammar_backend="xgrammar",
+            enable_strict_thinking=given.enable_strict_thinking,
         )
         self._engine = ScriptedEngine(self.model, arguments)
+        self.tokenizer = self._engine.tokenizer
         self._server = uvicorn.Server(uvicorn.Config(self._app(), log_config=None, access_log=False))
 
     def __enter__(self):
@@ -150,8 +170,13 @@ class SglangServer:
         self._server.should_exit = True
         self._thread.join()
 
-    def say(self, *texts: str, step: int = 1, cut: bool = False) -> None:
-        self._engine.script = {"texts": texts, "step": step, "cut": cut}
+    def say(self, *texts, step: int = 1, cut: bool = False, fallback: str = "") -> None:
+        self._engine.script = {"texts": texts, "step": step, "cut": cut, "fallback": fallback}
+        self._engine.grammars.refused.clear()
+
+    @property
+    def refused(self) -> list[str]:
+        return self._engine.grammars.refused
 
     @property
     def seen(self) -> dict:
@@ -163,15 +188,17 @@ class SglangServer:
         from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, ResponsesRequest
         from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
         from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
+        from sglang.srt.parser.template_detection import detect_reasoning_pattern
         from starlette.responses import StreamingResponse
 
         # The real template manager imports the GPU's image code. This is what it holds for a plain Jinja template.
+        force_reasoning, reasoning_config = detect_reasoning_pattern(self._engine.tokenizer.chat_template)
         templates = SimpleNamespace(
             chat_template_name=None,
             python_chat_template=None,
             jinja_template_content_format="string",
-            force_reasoning=False,
-            reasoning_config=None,
+            force_reasoning=force_reasoning,
+            reasoning_config=reasoning_config,
             jinja_template_may_reorder_tool_results=False,
         )
         chat = OpenAIServingChat(self._engine, templates)

@@ -1,25 +1,43 @@
-"""Start the real `vllm serve` without a GPU, and tell it what the model says.
+"""Start the real `vllm serve` without a GPU, and tell it what the model wants to say.
 
     with VllmServer(tmp_path, "--enable-auto-tool-choice", "--tool-call-parser", "hermes") as server:
         server.say("Hello", step=3)
         openai.OpenAI(base_url=server.url + "/v1", api_key="none").chat.completions.create(model=server.model, ...)
 
-The command line, the templates, the detokenizer and every route are real. Only the engine core is scripted.
+The routes, the detokenizer, the engine core, its scheduler and its grammars are real. Only the worker is replaced.
 """
 
+import contextlib
 import json
+import multiprocessing
 import os
+import signal
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 from tests.engines.rigs.model_folder import model_folder
 
-ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
-_ROOT = Path(__file__).parents[3]
+ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+}
+_RIG_FLAGS = (
+    *("--worker-cls", "tests.engines.rigs.vllm_worker.ScriptedWorker"),
+    *("--scheduler-cls", "tests.engines.rigs.vllm_worker.NotingScheduler"),
+    *("--no-async-scheduling", "--no-enable-prefix-caching", "--enforce-eager", "--disable-log-stats"),
+)
 _START_SECONDS = 600
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["tests.engines.rigs.vllm_process"])
+
+
+def _serve(*arguments):
+    from tests.engines.rigs.vllm_process import serve
+
+    serve(*arguments)
 
 
 class VllmServer:
@@ -30,16 +48,16 @@ class VllmServer:
         self.model = str(model or model_folder(folder / "model"))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self._port}"
-        self._command = [sys.executable, "-m", "tests.engines.rigs.scripted_core", str(folder), "serve", self.model]
-        self._command += ["--host", "127.0.0.1", "--port", str(self._port), "--disable-log-stats", *flags]
-        self._env = {**os.environ, **ENVIRONMENT, **(env or {})}
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        flags = ("--host", "127.0.0.1", "--port", str(port), *_RIG_FLAGS, *flags)
+        environment = {**ENVIRONMENT, "RIG_FOLDER": str(folder), **(env or {})}
+        self._process = _PROCESSES.Process(target=_serve, args=(self.model, flags, environment, folder / "server.log"))
 
     def __enter__(self):
         self.say("")
-        with open(self._folder / "server.log", "wb") as log:
-            self._process = subprocess.Popen(self._command, cwd=_ROOT, env=self._env, stdout=log, stderr=log)
+        (self._folder / "server.log").write_text("")
+        self._process.start()
         try:
             self._wait_until_ready()
         except BaseException:
@@ -48,24 +66,30 @@ class VllmServer:
         return self
 
     def __exit__(self, *_):
-        self._process.terminate()
-        try:
-            self._process.wait(20)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
 
-    def say(self, *texts: str, step: int = 1, cut: bool = False) -> None:
-        """Script every request from now on: a text for each choice, `step` tokens at a time.
+    def say(self, *texts, step: int = 1, cut: bool = False, fallback: str = "") -> None:
+        """Script every request from now on: a text for each choice, `step` tokens at a time unless under a grammar.
 
-        The end-of-sequence token follows, unless `cut` or the request's token limit ends the output with `length`.
+        The end-of-sequence token follows, unless `cut` ends the output with `length`. `fallback` is what the model
+        turns to when it is first refused a token. With no text, Granite's real weights speak.
         """
-        (self._folder / "script.json").write_text(json.dumps({"texts": texts, "step": step, "cut": cut}))
+        script = {"texts": texts, "step": step, "cut": cut, "fallback": fallback}
+        (self._folder / "script.json").write_text(json.dumps(script))
+        (self._folder / "refused.jsonl").write_text("")
 
     @property
     def seen(self) -> dict:
         """What the engine core was given for the last request: the prompt, the constraint and more."""
         return json.loads((self._folder / "seen.json").read_text())
+
+    @property
+    def refused(self) -> list[str]:
+        """The tokens that the model has wanted since `say`, and that a grammar or a budget kept from it."""
+        return [*map(json.loads, (self._folder / "refused.jsonl").read_text().splitlines())]
 
     @property
     def log(self) -> str:
@@ -74,6 +98,6 @@ class VllmServer:
     def _wait_until_ready(self):
         deadline = time.monotonic() + _START_SECONDS
         while "Application startup complete" not in self.log:
-            if self._process.poll() is not None or time.monotonic() > deadline:
+            if not self._process.is_alive() or time.monotonic() > deadline:
                 raise RuntimeError(f"vllm serve did not start:\n{self.log[-8000:]}")
             time.sleep(0.1)

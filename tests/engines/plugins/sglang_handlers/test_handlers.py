@@ -13,6 +13,7 @@ from tests.engines.plugins.cases import (
     case_id,
     cases_of,
     hermes,
+    in_the_sweep,
     library_result,
     prefilling_model,
 )
@@ -33,7 +34,7 @@ def server(request, hermes_model):
         yield server
 
 
-@pytest.fixture(params=[*SYNTAXES, "tng_r1t2"])
+@pytest.fixture(params=["tng_r1t2", *(pytest.param(name, marks=in_the_sweep) for name in SYNTAXES)])
 def syntax_server(request, tmp_path):
     name = request.param if request.param == "tng_r1t2" else f"unbraid_{request.param}"
     with serve(prefilling_model(tmp_path, request.param), name, name) as server:
@@ -82,11 +83,11 @@ class TestToolParserAlone:
         reasoning = f"Perhaps {hermes(LONG)}\n</think>"
         check_text(server, route, f"{reasoning}\n{hermes(OSLO)}", Result("", reasoning, (OSLO,)), prefill=OPEN)
 
-    def test_the_grammar_closes_open_reasoning(self, server):
+    def test_the_grammar_covers_open_reasoning(self, server):
         server.say(f"Hm.\n</think>\n\n{hermes(OSLO)}")
         assert chat(server, stream=False, prefill=OPEN, tool_choice="required").calls == (OSLO,)
         assert allows(server.seen["structural_tag"], f"Hm.\n</think>\n\n{hermes(OSLO)}")
-        assert not allows(server.seen["structural_tag"], hermes(OSLO))
+        assert not allows(server.seen["structural_tag"], f"{hermes(OSLO)} Or not.")
 
 
 class TestBesideTheirReasoningParser:
@@ -115,12 +116,12 @@ class TestNotSelected:
         assert chat(server, stream=False, tools=[]) == Result("Hm.Yes.")
 
 
-@both_ways
-def test_the_models_own_ids(tmp_path, stream):
+def test_the_models_own_ids(tmp_path):
     with serve(prefilling_model(tmp_path, "kimi_k2"), "unbraid_kimi_k2", "unbraid_kimi_k2") as server:
         call = '<|tool_call_begin|>functions.weather:4<|tool_call_argument_begin|>{"city": "Oslo"}<|tool_call_end|>'
         server.say(f"<|tool_calls_section_begin|>{call}<|tool_calls_section_end|>")
-        assert chat_choices(server, stream=stream) == [(Result(calls=(OSLO,)), "tool_calls", ["functions.weather:4"])]
+        expected = [(Result(calls=(OSLO,)), "tool_calls", ["functions.weather:4"])]
+        assert chat_choices(server, stream=False) == chat_choices(server, stream=True) == expected
 
 
 def test_response_format_in_a_format_of_messages(tmp_path):
@@ -129,7 +130,6 @@ def test_response_format_in_a_format_of_messages(tmp_path):
         server.say(text)
         found = chat(server, stream=True, tools=[], response_format=CITY, prefill="<|start|>assistant")
         assert found == Result("Hm.", '{"city": "Oslo"}')
-        assert server.seen["reasoning_ended"]
         assert allows(server.seen["structural_tag"], text)
         assert not allows(server.seen["structural_tag"], text.replace('"Oslo"', "7"))
 

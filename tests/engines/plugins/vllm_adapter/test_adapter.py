@@ -16,7 +16,17 @@ from vllm.parser.harmony import HarmonyParser
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 
-from tests.engines.plugins.cases import CASES, LONG, OSLO, Result, case_id, cases_of, hermes, library_result
+from tests.engines.plugins.cases import (
+    CASES,
+    LONG,
+    OSLO,
+    TOOLS,
+    Result,
+    case_id,
+    cases_of,
+    hermes,
+    library_result,
+)
 from tests.engines.plugins.grammars import allows
 from tests.engines.plugins.served import CITY, OPEN
 from tests.engines.plugins.vllm_adapter.driving import Driver, load_tokenizer
@@ -203,7 +213,11 @@ class TestSettings:
 
     @pytest.mark.parametrize(
         ("environment", "message"),
-        [({"UNBRAID_HOLD": "soon"}, "UNBRAID_HOLD"), ({"UNBRAID_FORMAT": "hermez"}, "did you mean 'hermes'")],
+        [
+            ({"UNBRAID_HOLD": "soon"}, "UNBRAID_HOLD"),
+            ({"UNBRAID_FORMAT": "hermez"}, "did you mean 'hermes'"),
+            ({"UNBRAID_CONSTRAIN": "yes"}, "UNBRAID_CONSTRAIN must be 'always' or 'requested'"),
+        ],
     )
     def test_a_bad_setting_stops_the_start(self, tokenizer, launched_with, environment, message):
         launched_with(**environment)
@@ -265,11 +279,64 @@ class TestGrammars:
         assert all(allows(tag, f"<think>\nHm.\n</think>\n\n{end}") for end in (ANSWER, hermes(OSLO)))
         assert not allows(tag, "Oslo")
 
-    def test_with_no_reasoning_parser_the_tag_closes_open_reasoning(self, tokenizer):
+    def test_with_no_reasoning_parser_the_tag_covers_open_reasoning(self, tokenizer):
         request = Driver(tokenizer, "unbraid", None).request(TURN + OPEN, tool_choice="required")
         assert allows(request.structured_outputs.structural_tag, f"Hm.\n</think>\n\n{hermes(OSLO)}")
-        assert not allows(request.structured_outputs.structural_tag, hermes(OSLO))
+        assert not allows(request.structured_outputs.structural_tag, f"{hermes(OSLO)} Or not.")
 
     def test_the_operator_can_turn_tags_off(self, tokenizer, monkeypatch):
         monkeypatch.setenv("VLLM_ENFORCE_STRICT_TOOL_CALLING", "0")
         assert Driver(tokenizer, "unbraid", None).request(tool_choice="required").structured_outputs is None
+
+    @pytest.mark.parametrize("reasoning_parser", ["unbraid", "qwen3", None])
+    @pytest.mark.parametrize(
+        ("name", "variable", "level", "constrained"),
+        [
+            ("hermes", "", None, False),
+            ("hermes", "always", None, True),
+            ("hermes", "requested", "function", True),
+            ("glm47", "", None, True),
+            ("glm47", "", "auto", False),
+            ("glm47", "requested", None, False),
+            ("poolside_v1", "", None, False),
+        ],
+    )
+    def test_who_is_constrained_without_asking(
+        self, tokenizer, launched_with, reasoning_parser, name, variable, level, constrained
+    ):
+        launched_with(UNBRAID_CONSTRAIN=variable)
+        driver = Driver(tokenizer, f"unbraid_{name}", reasoning_parser, tool_strict_level=level)
+        assert (driver.request(TURN).structured_outputs is not None) is constrained
+        assert driver.request(TURN, tool_choice="none").structured_outputs is None
+
+    def test_only_xgrammar_is_given_a_tag_without_asking(self, tokenizer, launched_with):
+        launched_with("--structured-outputs-config.backend", "guidance", UNBRAID_CONSTRAIN="always")
+        assert Driver(tokenizer, "unbraid_glm47", "unbraid_glm47").request(TURN).structured_outputs is None
+
+    def test_reasoning_may_precede_what_their_tool_parser_asks_for(self, thinking_tokenizer):
+        request = Driver(thinking_tokenizer, "hermes", "unbraid_hermes").request(TURN, tool_choice="required")
+        assert allows(request.structured_outputs.structural_tag, f"<think>\nHm.\n</think>\n\n{hermes(OSLO)}")
+        assert not allows(request.structured_outputs.structural_tag, "<think>\nHm.\n</think>\n\nNo.")
+
+    def test_a_request_that_is_adjusted_again_stays_the_same(self, thinking_tokenizer):
+        driver = Driver(thinking_tokenizer, "unbraid_hermes", "unbraid_hermes")
+        request = driver.request(TURN, response_format=CITY)
+        before = request.model_dump_json()
+        assert driver.parser(TURN, request.tools).adjust_request(request).model_dump_json() == before
+
+    def test_a_budget_is_dropped_where_no_reasoning_is_possible(self, tokenizer):
+        driver, mention = Driver(tokenizer, "unbraid_hermes", "unbraid_hermes"), "What is <think>?<|im_end|>"
+        options = {"response_format": CITY, "thinking_token_budget": 5}
+        assert driver.request(mention + TURN, [], **options).thinking_token_budget is None
+        assert driver.request(TURN, [], **options).thinking_token_budget == 5
+
+    def test_allowed_tools_and_a_hosted_tool_as_the_choice(self, tokenizer):
+        def calls(choice):
+            tools = [{"type": "function", **tool["function"]} for tool in TOOLS]
+            request = ResponsesRequest(input="Go.", tools=tools, tool_choice=choice)
+            parser = Driver(tokenizer, "unbraid", "unbraid").parser(TURN)
+            return [call.name for call in parser.parse(hermes(OSLO, LONG), parser.adjust_request(request))[2]]
+
+        allowed = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "write"}]}
+        assert calls(allowed) == ["write"]
+        assert calls({"type": "web_search_preview"}) == ["weather", "write"]
