@@ -9,7 +9,7 @@ from pathlib import Path
 import unbraid
 from benchmarks.timing import OverCap, cpu_cap
 from fuzz.case import TRACER, Case
-from tests.oracles import Violation, check_events, is_json_object
+from tests.oracles import Violation, check_events, check_spans, is_json_object, layout_of, read_in_pieces
 from unbraid import Event, Message
 
 HANG = "the parser does not return"
@@ -50,10 +50,24 @@ def check(case: Case, *, every_cut: bool = True) -> None:
         check_events(events, hold)
         if (streamed := _outcome(unbraid.collect(events))) != _outcome(whole):
             raise Violation("chunking or hold changed the result", (deltas, hold, streamed, "whole", _outcome(whole)))
+    _check_reading(case, whole, *chunkings[0])
     for cut in cuts:
         calls = _calls(_parse(case, text[:cut], "length"))
         if calls != _calls(whole)[: len(calls)]:
             raise Violation("a cut prefix has a call that the whole lacks", (text[:cut], calls, _calls(whole)))
+
+
+def _check_reading(case: Case, whole: Message, deltas: Sequence[str], hold: int | None) -> None:
+    try:
+        reading = unbraid.read(case.text, case.format, finish_reason=case.finish_reason, **case.options())
+        streamed = read_in_pieces(deltas, case.format, case.finish_reason, hold=hold, **case.options())
+    except Exception as error:
+        raise _raised(error, deltas) from error
+    check_spans(case.text, reading)
+    if _outcome(reading.message) != _outcome(whole):
+        raise Violation("asking for spans changed the result", reading)
+    if layout_of(streamed) != layout_of(reading):
+        raise Violation("chunking or hold changed the spans", (deltas, hold, streamed, "whole", reading))
 
 
 def _check_nothing_lost(text: str, message: Message) -> None:

@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterable
 
-from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
+from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reading, Reasoning, collect
+from unbraid.parser import TracingParser
+from unbraid.reading import reading_of
 
 
 class Violation(AssertionError):
@@ -62,3 +64,40 @@ def _strict_json(text: str) -> object:
 
 def is_json_object(text: str) -> bool:
     return isinstance(_strict_json(text), dict)
+
+
+def check_spans(text: str, reading: Reading, length: int | None = None) -> None:
+    """`length` is that of the output in tokens, if the spans count those."""
+    spans, message = reading.spans, reading.message
+    edges = [0, *(span.end for span in spans)]
+    if [span.start for span in spans] != edges[:-1] or edges[-1] != (len(text) if length is None else length):
+        raise Violation("the spans do not tile the output", spans)
+    if any(span.start >= span.end for span in spans if span.call is None):
+        raise Violation("an empty span", spans)
+    if [span.call for span in spans if span.kind == "call"] != list(range(len(message.tool_calls))):
+        raise Violation("the calls and their spans differ", spans)
+    if text and sorted(repr(p) for span in spans for p in span.problems) != sorted(map(repr, message.problems)):
+        raise Violation("a problem is in no span, or in two", spans)
+    if length is not None:
+        return
+    joined = {
+        kind: "".join(text[s.start : s.end] for s in spans if s.kind == kind) for kind in ("content", "reasoning")
+    }
+    if all(span.kind != "broken_call" for span in spans) and joined["content"] != message.content:
+        raise Violation("the content and its spans differ", spans)
+    rest = iter(joined["reasoning"])
+    if not all(char in rest for char in "".join(message.reasoning.split())):
+        raise Violation("reasoning is outside its spans", spans)
+
+
+def read_in_pieces(pieces: Iterable[str], format: str, finish_reason: str = "stop", **options: object) -> Reading:
+    """What `unbraid.read` gives, from an output that arrives in pieces."""
+    pieces = list(pieces)
+    parser = TracingParser(format, **options)
+    message = collect([event for piece in pieces for event in parser.feed(piece)] + parser.finish(finish_reason))
+    return reading_of(message, parser.trace("".join(pieces), message), finish_reason != "stop")
+
+
+def layout_of(reading: Reading) -> tuple[object, ...]:
+    """What must not depend on the chunking or on `hold`."""
+    return reading.spans, reading.left_open, reading.well_formed

@@ -1,9 +1,12 @@
 """The public parser: options in, events out."""
 
-from collections.abc import Iterable
-from typing import Any, Final, NoReturn
+from collections.abc import Iterable, Sequence
+from typing import Any, Final, Literal, NamedTuple, NoReturn
 
 from unbraid.declaration import Format
+from unbraid.engine.output.spans import SpanKind as SpanKind
+from unbraid.engine.output.spans import SpanLog
+from unbraid.engine.output.tiling import tiles
 from unbraid.engine.rules.compiled import CompiledFormat
 from unbraid.engine.rules.message_turn import MessageTurn
 from unbraid.engine.rules.prompt import LONGEST_TAIL
@@ -32,6 +35,8 @@ class Parser(Feeder):
         limits: Bounds on the calls of one output.
     """
 
+    _logs_spans = False
+
     def __init__(
         self,
         format: str | Format,
@@ -51,7 +56,8 @@ class Parser(Feeder):
             raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
         compiled = CompiledFormat.of(get_format(format))
         kind = TextTurn if compiled.routes is None else MessageTurn
-        self._turn = turn = kind(compiled, Offer(tools), Options(hold, split_reasoning, constrained_answer, limits))
+        options = Options(hold, split_reasoning, constrained_answer, limits, self._logs_spans)
+        self._turn = turn = kind(compiled, Offer(tools), options)
         super().__init__(turn.scan, turn.start(prompt), turn.events, turn.call)
 
     @property
@@ -96,6 +102,41 @@ def parse(
         limits=limits,
     )
     return collect(parser._finish(text, finish_reason))
+
+
+class Trace(NamedTuple):
+    """What a parser has noted beside its events. Offsets count the characters of the output."""
+
+    tiles: Sequence[tuple[SpanKind, int, int]]
+    problem_ends: list[int]
+    """Where the text of each of the message's problems ends."""
+    left_open: Literal["reasoning", "call"] | None
+    has_repeats: bool
+    offer: Offer
+
+
+class TracingParser(Parser):
+    """The parser behind `read` and `Codec.read`; it is not public."""
+
+    _logs_spans = True
+
+    def read_rest(self, text: str, reason: str) -> Message:
+        return collect(self._finish(text, reason))
+
+    def trace(self, text: str, message: Message) -> Trace:
+        """`text` is all that was fed, and `message` what the events add up to."""
+        turn = self._turn
+        log = turn.spans
+        assert isinstance(log, SpanLog)
+        origin = turn.scan.origin
+        spans = tiles(log, origin, text, message.content)
+        last = next((span.kind for span in reversed(spans) if span.kind != "markup"), None)
+        left_open: Literal["reasoning", "call"] | None = None
+        if log.call_lacks_closer and last in ("call", "broken_call"):
+            left_open = "call"
+        elif self.in_reasoning or log.reasoning_lacks_closer:
+            left_open = "reasoning"
+        return Trace(spans, [end - origin for end in log.problem_ends], left_open, log.has_repeats, turn.call.offer)
 
 
 class PromptState:

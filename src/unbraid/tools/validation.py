@@ -1,7 +1,9 @@
 """Whether a call's arguments fit its tool's schema. Odd schemas never raise, and what cannot be judged fits."""
 
+import functools
 import json
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -35,14 +37,17 @@ class _References:
         yield from validator.descend(value, target)
 
 
+_references: ContextVar[_References] = ContextVar("references")
+
+
 def fits(schema: Any, arguments: str) -> bool:
     """`arguments` is JSON text. `schema` is `None` for a tool that has none."""
     if not isinstance(schema, (dict, bool)):
         return True
     try:
         root = _without_dialects(schema)
-        references = _REFERENCES_FOR_ANY_VALUE + _REFERENCES_FOR_EACH_CHARACTER * len(arguments)
-        return bool(_validator(_References(root, references))(root).is_valid(json.loads(arguments)))
+        _references.set(_References(root, _REFERENCES_FOR_ANY_VALUE + _REFERENCES_FOR_EACH_CHARACTER * len(arguments)))
+        return bool(_validator()(root).is_valid(json.loads(arguments)))
     except Exception:  # The library raises whatever a keyword of the wrong type makes Python raise.
         return True
 
@@ -56,10 +61,11 @@ def _without_dialects(node: Any) -> Any:
     return [*map(_without_dialects, node)] if isinstance(node, (list, tuple)) else node
 
 
-def _validator(references: _References) -> Any:
+@functools.cache
+def _validator() -> Any:
     own = {
         "type": _type,
-        "$ref": references.follow,
+        "$ref": _reference,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
@@ -71,6 +77,10 @@ def _validator(references: _References) -> Any:
     }
     extend: Any = validators.extend
     return extend(Draft202012Validator, own)
+
+
+def _reference(validator: Any, reference: Any, value: Any, schema: Any) -> _Errors:
+    return _references.get().follow(validator, reference, value, schema)
 
 
 def _type(validator: Any, names: Any, value: Any, schema: Any) -> _Errors:

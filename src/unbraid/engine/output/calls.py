@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 from unbraid.declaration import Format
 from unbraid.engine.output.channel import Channel
 from unbraid.engine.output.repairs import Repairs
+from unbraid.engine.output.spans import Spans
 from unbraid.engine.scanning.feeder import CallStream
 from unbraid.engine.scanning.scanner import NEVER, Broken, Scanner
 from unbraid.events import REPLACED, CallArguments, CallEnd, CallStart, Event, Problem, ProblemKind
@@ -39,6 +40,7 @@ class Tentative:
         self.started_before = before.started
         self.made_before = before.made
         self.last_whole_before = before.last_whole
+        self.spans_before = before.spans.position()
         self.events: list[Event] = []
 
 
@@ -65,6 +67,7 @@ class CallBuilder(CallStream):
         offer: Offer,
         hold: int | None,
         limits: Limits,
+        spans: Spans,
     ) -> None:
         super().__init__()
         self._format = format
@@ -75,6 +78,7 @@ class CallBuilder(CallStream):
         self.scan = scan
         self.offer = offer
         self.limits = limits
+        self.spans = spans
         self.started = 0
         """How many calls have started."""
         self.made = 0
@@ -247,6 +251,7 @@ class CallBuilder(CallStream):
     def end(self) -> None:
         index = self._send_start() if self.index is None else self.index
         self._events += CallArguments(index, "".join(self.out) + "}"), CallEnd(index)
+        self.spans.call_ends()
         self.made += 1
         self.last_whole = None if self.scan.in_prompt() else index
         if self.repairs.notes:
@@ -265,7 +270,7 @@ class CallBuilder(CallStream):
         return was_ready
 
     def withdraw(self, kind: ProblemKind, message: str, text: str) -> None:
-        self._events.append(Problem(kind, message, text, self.index))
+        self._report(Problem(kind, message, text, self.index))
         self.clear()
 
     def clear(self) -> None:
@@ -285,12 +290,16 @@ class CallBuilder(CallStream):
     # Problems outside a call
 
     def report(self, kind: ProblemKind, message: str, text: str) -> None:
-        self._events.append(Problem(kind, message, text))
+        self._report(Problem(kind, message, text))
 
     def report_after_call(self, message: str, text: str | None = None) -> None:
         """Report a repair that concerns the last whole call. Its text is the markup after that, unless one is given."""
         text = self.scan.since(self.start) if text is None else text
-        self._events.append(Problem("repaired", message, text, self.last_whole))
+        self._report(Problem("repaired", message, text, self.last_whole))
+
+    def _report(self, problem: Problem) -> None:
+        self._events.append(problem)
+        self.spans.problem()
 
     # Calls that may prove to be text
 
@@ -310,6 +319,7 @@ class CallBuilder(CallStream):
         self.started = attempt.started_before
         self.made = attempt.made_before
         self.last_whole = attempt.last_whole_before
+        self.spans.forget_since(attempt.spans_before)
 
     def _end_tentative(self) -> None:
         self.tentative = None
@@ -319,6 +329,7 @@ class CallBuilder(CallStream):
     def forget_prompt(self) -> None:
         """Whole calls in the prompt are never sent."""
         self._events.clear()
+        self.spans.forget_since((0, 0))
 
     # Streaming
 
@@ -346,7 +357,7 @@ class CallBuilder(CallStream):
         return NEVER
 
     def _report_since_start(self, kind: ProblemKind, message: str, index: int | None) -> None:
-        self._events.append(Problem(kind, message, self.scan.since(self.start), index))
+        self._report(Problem(kind, message, self.scan.since(self.start), index))
 
     def _send_start(self) -> int:
         self.index = index = self.started

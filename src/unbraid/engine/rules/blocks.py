@@ -52,6 +52,7 @@ class Blocks:
         return self._section(first)
 
     def late_closer_came(self, mark: Mark) -> None:
+        self._call.spans.closer_came(is_its_own=False)
         if mark is SECTION_END or self._compiled.format.section is None:
             self.owes_closer = False
 
@@ -65,6 +66,7 @@ class Blocks:
 
     def _opened_call(self, opener: CallOpener, unwrapped: bool = False) -> Steps[None]:
         self._call.open(opener.bare, unwrapped)
+        self._call.spans.call_opens()
         if not opener.is_marker:
             self._scan.back()
         if opener.json_too is not None:
@@ -92,12 +94,14 @@ class Blocks:
         if style.closer is None:
             yield from self._surplus_brackets()
             return
+        call.spans.closer_is_due()
         mark = yield from scan.expect(style.closer)
         if mark is OTHER and (yield from self._surplus_brackets()):
             mark = yield from scan.expect(style.closer)
         if mark is OTHER and (yield from self._stray_text_before(CLOSE)):
             mark = CLOSE
         if mark is CLOSE:
+            call.spans.closer_came(is_its_own=True)
             call.settle()
         else:
             scan.rewind(call.start)
@@ -163,6 +167,7 @@ class Blocks:
         if self._scan.try_peek() not in ("{", "["):
             return False
         self._call.open(bare=False)
+        self._call.spans.call_opens(self._scan.offset)
         return (yield from self._recover(self._compiled.json_style(), self._scan.offset))
 
     def _after_repeated_opener(self) -> Steps[Mark]:
@@ -198,6 +203,7 @@ class Blocks:
             self._broken.write(self._scan.since(self._call.start))
         else:
             self._call.note_markup()
+        self._call.spans.closer_came(is_its_own=is_text)
         self.owes_closer = False
         self._call.settle()
 
@@ -223,11 +229,12 @@ class Blocks:
             if mark is TOO_LONG or closes:
                 raise Broken(_NO_CALL)
             return (yield from scan.expect(self._compiled.in_section))
-        if after_call:
-            call.settle()
         marker = scan.take()
         if after_call:
+            scan.back()
+            call.settle()
             call.report("repaired", "there was stray text between calls", text or marker)
+            scan.take()
         else:  # It stays in the next call's raw text, with the section's opener.
             call.repairs.note("there was stray text before the call")
         return mark

@@ -10,7 +10,7 @@ from unbraid.engine.rules.prose import Prose
 from unbraid.engine.scanning.marks import END, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import NEVER, Broken, Steps
 from unbraid.engine.syntax.call_end import BrokenToItsCloser
-from unbraid.engine.syntax.delimiters import CLOSE
+from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
 
 LOOKAHEAD: Final = 1024
 """How much text is held while looking for the end of stray text or of a broken call. Past this it streams."""
@@ -32,13 +32,14 @@ class BrokenCalls:
         scan = self._scan
         call = self._call
         may_have_started = call.give_up()
-        text = scan.since(call.start)
+        start = call.start
+        text = scan.since(start)
         scan.release()
         if scan.in_prompt():  # The prompt only mentions a marker.
             call.clear()
             return END
         if scan.ended and not scan.available():
-            text = self._without_final_stop_token(text)
+            text = self._before_final_stop_token(text)
         # The problem waits a little for the call's end, so that it can give the whole text. A call that may have
         # started is withdrawn before that text is sent, but a mere mention of a marker does not hold up the answer.
         pieces = [text]
@@ -58,7 +59,8 @@ class BrokenCalls:
         call.withdraw(error.kind, error.message, "".join(pieces))
         self.write("".join(pieces[sent:]))
         if mark is TOO_LONG:
-            return (yield from self._stream_to_end())
+            mark = yield from self._stream_to_end()
+        call.spans.broken_call(start, is_closed=mark is not END and mark is not BOUNDARY)
         return mark
 
     def _stream_to_end(self) -> Steps[Mark]:
@@ -76,9 +78,13 @@ class BrokenCalls:
             pieces.append(self._scan.take())
         return mark
 
-    def _without_final_stop_token(self, text: str) -> str:
+    def _before_final_stop_token(self, text: str) -> str:
+        """Give back the stop token that a reader has taken for a part of the call."""
         stop_token = self._compiled.final_stop_token.search(text, max(len(text) - LOOKAHEAD, 0))
-        return text[: stop_token.start()] if stop_token else text
+        if stop_token is None:
+            return text
+        self._scan.move(stop_token.start() - len(text))
+        return text[: stop_token.start()]
 
     def report_cut(self) -> None:
         call = self._call
@@ -87,6 +93,7 @@ class BrokenCalls:
         text = self._scan.since(call.start)
         call.note_markup()
         if call.index is not None or text.strip(WHITESPACE):
+            call.spans.broken_call(call.start, is_closed=False)
             call.withdraw("truncated", "the output was cut before the call was finished", text)
 
     def write(self, text: str) -> None:

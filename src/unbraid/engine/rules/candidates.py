@@ -13,6 +13,7 @@ from unbraid.engine.rules.prose import Prose
 from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import NEVER, NO_CHAR, Broken, Cut, Steps
+from unbraid.engine.syntax.delimiters import CLOSE
 from unbraid.events import Problem
 from unbraid.message import collect
 from unbraid.tools.guessing import keys_fit
@@ -64,6 +65,7 @@ class Candidates:
         except Broken as error:
             if call.ready or error.kind == "limit":
                 call.flush()
+                call.spans.broken_call(call.start, is_closed=False)
                 call.withdraw(error.kind, error.message, scan.since(call.start))
             self._no_call_before = max(scan.offset, start + 1)
             scan.rewind(call.start)
@@ -155,7 +157,10 @@ class Candidates:
                 return False
             self._first_end = self._first_end or self._call.start
         if not (in_reasoning and (yield from scan.expect(self._compiled.reasoning_end)) is REASONING_END):
-            return (yield from self._output_ends(fenced))
+            ends = yield from self._output_ends(fenced)
+            if ends and in_reasoning:
+                self._call.spans.reasoning_is_left()
+            return ends
         return (yield from self._output_ends(fenced)) and self._fit(
             "the calls were written inside the reasoning", start
         )
@@ -174,12 +179,14 @@ class Candidates:
             return False
         style = self._compiled.json_style()
         self._call.open(bare=True)
+        self._call.spans.call_opens(scan.offset)
         yield from style.reader.read(self._call)
         mark = yield from scan.expect(self._compiled.closers)
         if mark is OTHER or mark is END or fenced:
             scan.back()
             is_real = is_whole_answer and (yield from self._output_ends(fenced))
         else:
+            self._call.spans.closer_came(is_its_own=mark is CLOSE)
             yield from style.delimiters.wait_past_closers(scan)
             is_real = True
         return is_real and self._fit("the call's opening tag was missing", start)

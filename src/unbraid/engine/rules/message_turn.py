@@ -3,6 +3,7 @@
 from typing import Final
 
 from unbraid.declaration import BodyCall
+from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.calls import NAME_TOO_LONG
 from unbraid.engine.output.channel import Channel
 from unbraid.engine.rules.blocks import begins_block
@@ -39,10 +40,14 @@ class MessageTurn(Turn):
         scan = self.scan
         routes = self._routes
         content = self._content
+        mark = OTHER
         while True:
             start = scan.keep()
+            previous = mark
             mark = yield from scan.expect(routes.between)
             if mark is START or mark is MESSAGE_END:
+                if mark is previous and scan.since(start).strip(WHITESPACE) not in self._compiled.format.stop:
+                    self.spans.marker_repeats()
                 content.markup(trims=False)
                 continue
             scan.back()
@@ -78,7 +83,11 @@ class MessageTurn(Turn):
         raw = scan.since(start)
         if mark is BODY and kind != "unknown" and self._routes.has_unknown_words(header, kind, recipient):
             call.report("repaired", "a message's header held words that mean nothing, which were left out", raw)
+        if self._routes.repeats_channel(header):
+            self.spans.marker_repeats()
         if mark is END and scan.cut:
+            if kind == "call":
+                self.spans.broken_call(start, is_closed=False)
             call.report("truncated", _CUT_HEADER, raw)
         elif mark is not BODY:
             if mark is TOO_LONG and kind == "call":
@@ -88,9 +97,10 @@ class MessageTurn(Turn):
             yield from self._text(kind, raw, raw if recipient else self._routes.after_channel(header))
         elif kind == "call" and self._is_built_in(recipient):
             yield from self._unseen(start, "unknown_tool", "the model addressed a built-in tool that was not offered")
+            self.spans.broken_call(start, is_closed=not scan.cut)
         elif kind == "call" and call.offer.allows_calls and self._candidates.allows_call_at(start):
             call.begin_at(start)
-            yield from self._blocks.read(self._call_body(recipient))
+            yield from self._blocks.read(self._call_body(recipient, start))
             yield from self._body(self._content, self._routes.in_content)
         elif kind == "hidden":
             yield from self._unseen(start, "repaired", "a message that is not for the user was left out")
@@ -108,17 +118,31 @@ class MessageTurn(Turn):
         keeps_tags = is_reasoning and channel is self._content
         channel.markup(trims=False)
         opening = scan.without_prompt(header if keeps_tags else opening)
+        self.spans.markup_of(channel, len(header))
         if opening:
             channel.write(opening)
+            self.spans.text(channel, len(opening))
         is_data = self._constrained_answer and kind == "content" and header.strip() != routes.preamble
         yield from self._body(channel, routes.in_reasoning if is_reasoning else routes.in_content, is_data)
-        if keeps_tags:
-            mark = scan.try_expect(routes.between)
-            scan.back()
-            if mark is MESSAGE_END:
-                self._prose.write(scan.take())
         if scan.try_peek() != NO_CHAR:
             self._in_reasoning = False
+        if is_reasoning:
+            self._end_reasoning(channel)
+
+    def _end_reasoning(self, channel: Channel) -> None:
+        """The marker that ends a message of reasoning belongs to it."""
+        scan = self.scan
+        mark = scan.try_expect(self._routes.between)
+        scan.back()
+        if mark is not MESSAGE_END:
+            return
+        marker = scan.take()
+        if channel is self._content:
+            self._prose.write(marker)
+            return
+        if marker not in self._compiled.format.stop:
+            self.spans.markup_of(channel, len(marker))
+        scan.back()
 
     def _body(self, channel: Channel, markers: MarkerSet, is_data: bool = False) -> Steps[bool]:
         """Stream text up to the markup that ends its message. Returns whether there is any."""
@@ -168,13 +192,14 @@ class MessageTurn(Turn):
 
     def _last_call(self) -> Steps[bool]:
         scan = self.scan
+        start = scan.offset
         header, mark = yield from scan.field(self._routes.header_end, self._longest_header)
         if mark is not BODY:
             return False
         kind, recipient = self._routes.route(header, scan.take())
         if kind != "call" or self._is_built_in(recipient):
             return False
-        yield from self._call_body(recipient)
+        yield from self._call_body(recipient, start)
         if (yield from scan.expect(self._routes.between)) is not MESSAGE_END:
             scan.back()
         return (yield from self._prose.only_stop_tokens_remain())
@@ -182,9 +207,10 @@ class MessageTurn(Turn):
     def _is_built_in(self, recipient: str) -> bool:
         return not recipient.startswith(self._routes.prefix) and not self.call.offer.has(recipient)
 
-    def _call_body(self, recipient: str) -> Steps[None]:
+    def _call_body(self, recipient: str, start: int) -> Steps[None]:
         compiled = self._compiled
         if isinstance(compiled.format.calls[0], BodyCall):
+            self.spans.call_opens(start)
             self.call.set_name(recipient.removeprefix(self._routes.prefix))
             yield from self._blocks.calls_in(compiled.styles[0])
             return

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.channel import Channel
+from unbraid.engine.output.spans import NO_SPANS, Spans
 from unbraid.engine.scanning.fast_paths import FastPath, ProsePath
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.marks import END, Mark
@@ -27,8 +28,9 @@ class _Fence(NamedTuple):
 
 
 class Prose:
-    def __init__(self, scan: Scanner, channel: Channel, stop_tokens: MarkerSet) -> None:
+    def __init__(self, scan: Scanner, channel: Channel, stop_tokens: MarkerSet, spans: Spans) -> None:
         self._scan = scan
+        self._spans = spans
         self._stop_tokens = stop_tokens
         self.enter(channel)
 
@@ -84,7 +86,7 @@ class Prose:
         channel = self.channel
         if channel.blank or self._scan.available():
             return markers.undecided()
-        if not self.has_text:
+        if not self.has_text or self._spans is not NO_SPANS:
             return None
         wake = markers.wake | {"\n"} if self.ticks else markers.wake
         passes_words = markers.passes_words and not self.ticks
@@ -114,6 +116,7 @@ class Prose:
         text = self._scan.without_prompt(text)
         if text:
             self.channel.write(text)
+            self._spans.text(self.channel, len(text))
 
     def write_unread(self, channel: Channel, text: str) -> None:
         """Send text in which no quoting counts, such as that of a broken call."""
@@ -124,6 +127,7 @@ class Prose:
         text = self._scan.without_prompt(text)
         if text:
             channel.write(text)
+            self._spans.text(channel, len(text))
 
     def _run_of_ticks(self) -> Steps[None]:
         scan = self._scan

@@ -10,6 +10,7 @@ from unbraid.declaration import BodyCall, Format, NamedCall, Nested, Tagged
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.channel import Channel
+from unbraid.engine.output.spans import Claim, SpanLog
 from unbraid.engine.rules.styles import OTHER_ARGUMENT_KEYS, CallStyle
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Scanner, Steps
 from unbraid.engine.syntax.call_end import BrokenToItsCloser
@@ -38,6 +39,9 @@ class _Reading(NamedTuple):
     calls: list[ToolCall]
     end: int
     mistake: str
+    claims: list[Claim]
+    shift: int
+    """From the offsets of the claims to those of the output."""
 
 
 class Recovery:
@@ -74,6 +78,8 @@ class Recovery:
         yield from style.delimiters.wait_past_closers(scan)
         for recovered in reading.calls:
             call.recover_as(recovered, reading.mistake)
+        if len(reading.calls) > 1:
+            call.spans.divide_calls(reading.claims, reading.shift)
         return True
 
     def _only_reading(self, style: CallStyle, start: int, at_fault: int) -> Steps[_Reading | None]:
@@ -153,30 +159,32 @@ class Recovery:
         scan = self._scan
         inner = Scanner(longest_name=self._call.limits.name_length)
         events: list[Event] = []
-        reader = self._read_strictly(style, attempt.reader, inner, events)
+        content = Channel(Content, [], False)
+        spans = SpanLog(inner, content)
+        call = CallBuilder(self._format, inner, events, content, self._call.offer, None, self._call.limits, spans)
+        reader = self._read_strictly(style, attempt.reader, call)
         scan.rewind(attempt.rest)
         goes_on = _feed(inner, reader, attempt.head)
         while goes_on and not events:
             if (yield from scan.peek()) == NO_CHAR:
                 inner.close(cut=False)
             goes_on = _feed(inner, reader, scan.take_some(_FIRST_SLICE + scan.offset - attempt.rest))
-        end = attempt.rest + inner.offset - len(attempt.head)
+        shift = attempt.rest - len(attempt.head)
+        end = inner.offset + shift
         self._reached = max(self._reached, scan.offset if inner.ended else end)
         message = collect(events)
         if not message.tool_calls or any(MISSING_CLOSER in problem.message for problem in message.problems):
             return None
         if not all(keys_fit(call.name, call.arguments, self._call.offer) for call in message.tool_calls):
             return None
-        return _Reading(message.tool_calls, end, attempt.mistake)
+        return _Reading(message.tool_calls, end, attempt.mistake, spans.claims, shift)
 
-    def _read_strictly(self, style: CallStyle, reader: Reader, scan: Scanner, events: list[Event]) -> Steps[None]:
-        outer = self._call
-        call = CallBuilder(self._format, scan, events, Channel(Content, [], False), outer.offer, None, outer.limits)
+    def _read_strictly(self, style: CallStyle, reader: Reader, call: CallBuilder) -> Steps[None]:
         attempt = call.begin_tentative(())  # so that no value is repaired as well
         if isinstance(style.syntax, BodyCall):
-            call.set_name(outer.name)
+            call.set_name(self._call.name)
         closer_is_due = yield from reader.read(call)
-        if closer_is_due and style.closer is not None and (yield from scan.expect(style.closer)) is not CLOSE:
+        if closer_is_due and style.closer is not None and (yield from call.scan.expect(style.closer)) is not CLOSE:
             raise Broken(MISSING_CLOSER)
         if not call.made:
             raise Broken("there is no call")

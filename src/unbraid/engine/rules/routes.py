@@ -106,6 +106,9 @@ class Routes:
         unknown = [word for word in self._words(header) if word not in self._declared_words and word != recipient]
         return len(unknown) > (kind == "call" and self.name_leads)
 
+    def repeats_channel(self, header: str) -> bool:
+        return len(self._channel.findall(header)) > 1
+
     def _words(self, header: str) -> list[str]:
         return _WORD_IN_HEADER.findall(self._any_field.sub(" ", header))
 

@@ -35,6 +35,7 @@ class TextTurn(Turn):
         self._open_pair: ReasoningOpener | None = None
         self._has_reasoned = False
         self._answer_is_open = False
+        self._has_answered = False
 
     def in_reasoning(self) -> bool:
         return self._open_pair is not None
@@ -157,7 +158,9 @@ class TextTurn(Turn):
         if is_text:
             prose.write(marker)
             return
-        self._reasoning_marker(marker)
+        if reopens or not was_closed:
+            self.spans.marker_repeats()
+        self._reasoning_marker(marker, encloses_reasoning=True)
         if was_closed:
             self._open_pair = pair
             prose.enter(self._reasoning)
@@ -179,22 +182,28 @@ class TextTurn(Turn):
             self.call.report("repaired", _NEEDS_PROMPT, marker)
         elif was_open and marker in self._compiled.answer_closers:
             self.call.report("repaired", "the answer was written inside the reasoning", marker)
-        self._reasoning_marker(marker)
+        if self._has_reasoned and not was_open:
+            self.spans.marker_repeats()
+        self._reasoning_marker(marker, encloses_reasoning=was_open)
         self._open_pair = None
         self._has_reasoned = True
         prose.enter(self._content)
 
-    def _reasoning_marker(self, marker: str) -> None:
+    def _reasoning_marker(self, marker: str, encloses_reasoning: bool) -> None:
         if self._reasoning is self._content:
             self._prose.write(marker)
-        else:
-            self._content.markup(trims=True)
-            self._reasoning.markup(trims=True)
+            return
+        self._content.markup(trims=True)
+        self._reasoning.markup(trims=True)
+        if encloses_reasoning:
+            self.spans.markup_of(self._reasoning, len(marker))
 
     def _open_answer(self) -> None:
         marker = self.scan.take()
         if self._content.blank or not self._prose.has_text:
             self._content.markup(trims=self._compiled.answer_is_padded)
+            if self._answer_is_open or self._has_answered:
+                self.spans.marker_repeats()
             self._answer_is_open = True
         else:  # In the middle of an answer, `<response>` is somebody's XML.
             self._prose.write(marker)
@@ -210,7 +219,10 @@ class TextTurn(Turn):
             scan.release()
         if is_markup:
             self._content.markup(trims=self._compiled.answer_is_padded)
+            if self._has_answered:
+                self.spans.marker_repeats()
             self._answer_is_open = False
+            self._has_answered = True
             self._prose.enter(self._content)
         else:
             self._prose.write(marker)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.channel import Channel
+from unbraid.engine.output.spans import NO_SPANS, SpanLog
 from unbraid.engine.rules.blocks import Blocks
 from unbraid.engine.rules.broken import BrokenCalls
 from unbraid.engine.rules.candidates import Candidates
@@ -23,6 +24,7 @@ class Options(NamedTuple):
     split_reasoning: bool
     constrained_answer: bool
     limits: Limits
+    logs_spans: bool
 
 
 class Turn:
@@ -37,8 +39,11 @@ class Turn:
         self._reasoning = (
             Channel(Reasoning, self.events, format.messages is None) if options.split_reasoning else self._content
         )
-        self.call = CallBuilder(format, self.scan, self.events, self._content, offer, options.hold, options.limits)
-        self._prose = Prose(self.scan, self._content, compiled.stop_tokens)
+        self.spans = spans = SpanLog(self.scan, self._content) if options.logs_spans else NO_SPANS
+        self.call = CallBuilder(
+            format, self.scan, self.events, self._content, offer, options.hold, options.limits, spans
+        )
+        self._prose = Prose(self.scan, self._content, compiled.stop_tokens, spans)
         broken = BrokenCalls(compiled, self.call, self._prose, self._content)
         self._blocks = Blocks(compiled, self.call, broken)
         self._candidates = Candidates(compiled, self.call, self._prose, self._blocks, broken)

@@ -381,6 +381,14 @@ class Scanner:
     def ceiling(self) -> int:
         return self._ceiling
 
+    @property
+    def origin(self) -> int:
+        return self._origin
+
+    def marker_start(self) -> int:
+        """The offset of the marker that has just been consumed."""
+        return self._base + self._edge
+
     def previous_char(self) -> str:
         """The character before here, if it is remembered."""
         if self._pos:

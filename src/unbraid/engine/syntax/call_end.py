@@ -43,6 +43,8 @@ def end_at(call: CallBuilder, delimiters: Delimiters, mark: Mark, has_arguments:
         if mark is CLOSE and fault.kind == "malformed":
             raise BrokenToItsCloser(fault.message) from None
         raise
+    if mark is not CLOSE and delimiters.closers:
+        call.spans.closer_is_due()
     return False
 
 

@@ -49,6 +49,7 @@ class ListedCalls(Reader):
             raise unexpected(scan, char, "a call")
         made_before = call.made
         while True:
+            call.spans.next_in_list(in_brackets)
             try:
                 yield from self.read_call(call)
             except Broken as error:
@@ -57,6 +58,8 @@ class ListedCalls(Reader):
                     call.report_after_call(_UNCLOSED_LIST)
                 raise
             yield from end_call(call, self._delimiters)
+            if in_brackets or (self._has_closer and not call.bare):
+                call.spans.closer_is_due()
             char = yield from scan.char(self.reopening())
             separated = char in (",", ";")
             if separated:
@@ -64,6 +67,7 @@ class ListedCalls(Reader):
             if not (self.begins_call(char) and (separated or in_brackets or self._has_closer)):
                 break
         if in_brackets and char == "]":
+            call.spans.closer_came(is_its_own=False)
             call.settle()
             return True
         scan.back()
