@@ -55,6 +55,6 @@ $(CORE): pyproject.toml requirements/constraints.txt
 # The tests use only the chat templates that trl ships. They never import it, so they need none of its requirements.
 $(DEV): $(CORE) requirements/dev.txt
 	@echo "Installing the development tools in $(VENV)"
-	@$(PIP_INSTALL) --editable '.[serve]' --requirement requirements/dev.txt
+	@$(PIP_INSTALL) --editable '.[serve,tokens]' --requirement requirements/dev.txt
 	@$(PIP_INSTALL) --no-compile --no-deps --ignore-requires-python trl==1.20.0
 	@touch $@

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import importlib.metadata
 import inspect
 import json
 import random
@@ -13,7 +14,7 @@ from benchmarks.families import FAMILIES, Family, load_tokenizer
 from benchmarks.markup import Call, object_schema, render, tool
 
 FILE_TOKENS = {"file_500": 500, "file_2k": 2000, "file_8k": 8000, "file_32k": 32000}
-WORKLOADS = ("prose", "reasoning", *FILE_TOKENS, "small_call", "parallel", "objects")
+WORKLOADS = ("prose", "markdown", "reasoning", *FILE_TOKENS, "small_call", "parallel", "objects")
 
 
 _STRING, _INTEGER = {"type": "string"}, {"type": "integer"}
@@ -111,6 +112,13 @@ def prose(tokens: int, seed: int = 0) -> str:
 
 
 @functools.cache
+def markdown(tokens: int) -> str:
+    """The READMEs of three installed packages: inline code, fences, links and lists, as answers have them."""
+    texts = (importlib.metadata.metadata(name).get_payload() for name in ("anthropic", "tiktoken", "openai"))
+    return _first_tokens("\n\n".join(texts), tokens)
+
+
+@functools.cache
 def source_code(tokens: int) -> str:
     """Python source from the standard library: newlines, quotes, backslashes, `<` and braces."""
     head = 'def tag(n, v):\n    return f"<{n}>{v}</{n}>" if len(v) < 80 else {"skip": \'\\n\'}\n\n'
@@ -129,6 +137,8 @@ def build(family_name: str, name: str) -> Workload | None:
     match name:
         case "prose":
             content = prose(tokens := 2000)
+        case "markdown":
+            content = markdown(tokens := 6000)
         case "reasoning" if family.thinking_prompt is None:
             return None
         case "reasoning":

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from unbraid.message import collect as collect
     from unbraid.parser import Parser as Parser
     from unbraid.parser import parse as parse
+    from unbraid.reading import Reading as Reading
+    from unbraid.reading import Span as Span
+    from unbraid.reading import read as read
+    from unbraid.tokens.codec import Codec as Codec
     from unbraid.wire.chat import OpenAIStream as OpenAIStream
 
 __version__ = "0.1.0"
@@ -38,6 +42,8 @@ _NAMES_BY_MODULE = {
     "limits": ("Limits",),
     "message": ("Message", "ToolCall", "collect"),
     "parser": ("Parser", "parse"),
+    "reading": ("Reading", "Span", "read"),
+    "tokens.codec": ("Codec",),
     "wire": ("OpenAIStream",),
 }
 

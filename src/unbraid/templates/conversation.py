@@ -4,6 +4,7 @@ Many templates skip what they do not know, without a word. Trial renderings find
 then said in a way that it does render.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -73,6 +74,20 @@ class Conversation:
             "add_generation_prompt": True,
         }
         return encodable_text(self._template.render_within(10, variables))
+
+    def reply(self, message: JsonObject) -> JsonObject:
+        """An assistant message in OpenAI's shape, as one turn that the template takes without any other change."""
+        message = {**message, "content": message["content"] or ""}
+        if self._refuses_text_beside_reasoning:
+            message = _with_text_as_reasoning(message)
+        has_several = len(message.get("tool_calls", ())) > 1
+        if not self._style.renders_calls or (has_several and self._refuses_several_calls):
+            message = self._with_calls_as_text(message)
+        return self._style.adapt([message])[0]
+
+    @functools.cached_property
+    def _refuses_several_calls(self) -> bool:
+        return not self._shows([_marked(_QUESTION), {**_CALLING, "tool_calls": [_CALL, _CALL]}])
 
     def _needed_rearrangements(self) -> Iterator[_Rearrangement]:
         """In the order in which they must be made."""

@@ -108,8 +108,8 @@ _SCHEMA = {"type": "object", "properties": {"kq7key": {"type": "string", "descri
 _TOOLS = [{"type": "function", "function": {"name": "fq7tool", "description": "A tool.", "parameters": _SCHEMA}}]
 
 
-def _ink(text: str) -> int:
-    return len("".join(text.split()))
+def _ink(text: str) -> str:
+    return "".join(text.split())
 
 
 def learn_style(attempt: Callable[[Mapping[str, Any]], str | Exception]) -> HistoryStyle:
@@ -141,9 +141,10 @@ def learn_style(attempt: Callable[[Mapping[str, Any]], str | Exception]) -> Hist
         as_text = replace(style, arguments_as_text=True)
         if repr(_ARGUMENTS) in shown(style, 1) and json.dumps(_ARGUMENTS) in shown(as_text, 1):
             style = as_text
-        # An empty string can be written out as an empty answer of its own.
+        # An empty string can be written out as an empty answer of its own. But null can cost the turn its end.
         null_content = replace(style, empty_content=None)
-        if writes_call(null_content) and _ink(shown(null_content, 1)) < _ink(shown(style, 1)):
+        with_null, with_empty = _ink(shown(null_content, 1)), _ink(shown(style, 1))
+        if writes_call(null_content) and len(with_null) < len(with_empty) and not with_empty.startswith(with_null):
             style = null_content
         short_ids = replace(style, nine_character_ids=True)
         if not shown(style, 1, answered=True) and shown(short_ids, 1, answered=True):

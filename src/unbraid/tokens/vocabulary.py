@@ -1,0 +1,91 @@
+"""What a tokenizer's ids say, and which of them are a format's markers."""
+
+import functools
+import re
+from typing import Any, Final
+
+from unbraid.declaration import Format
+from unbraid.declaration.markers import SUFFIX, any_of, stripped_spellings, without_suffix
+from unbraid.declaration.properties import markup_of
+
+PART_OF_A_CHARACTER: Final = "\ufffd"
+NOT_PLAIN: Final = PART_OF_A_CHARACTER
+
+_TAG: Final = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]")
+# Brackets and words are also single tokens, but a model writes them as parts of longer ones too.
+_is_control_like: Final = re.compile(r"(?=.*[<\[|｜])\S{3,}").fullmatch
+
+
+class Vocabulary:
+    """Each id is decoded once, by the tokenizer itself. From then on decoding is a lookup."""
+
+    def __init__(self, tokenizer: Any, format: Format) -> None:
+        self._tokenizer = tokenizer
+        self._backend = getattr(tokenizer, "backend_tokenizer", None)
+        added = dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
+        added.update(tokenizer.get_added_vocab())
+        self._size = max(len(tokenizer), max(added.values(), default=0) + 1)
+        # A tokenizer may drop the space that begins a text, so tokens are decoded after this one.
+        self._anchor: list[int] = tokenizer.encode("a", add_special_tokens=False)[-1:]
+        self._anchor_length = len(self.decode(self._anchor))
+        self.decode_in_text = functools.lru_cache(maxsize=16_384)(self._decode_in_text)
+
+        markers = self._single_tokens(added, [*markup_of(format), *stripped_spellings(format.stop, format.turn)])
+        self.markers = {id: marker for marker, id in markers.items()}
+        self._plain = dict.fromkeys(self.markers, NOT_PLAIN)
+        self.marker_spellings = sorted(markers, key=len, reverse=True)
+        self.declared_stops = _ids_of(markers, stripped_spellings(format.stop))
+        self.stop_ids = list(dict.fromkeys([*self.declared_stops, *_some(tokenizer.eos_token_id)]))
+        message_ends = stripped_spellings(format.messages.end if format.messages else ())
+        self.turn_ends = self.stop_ids + _ids_of(markers, message_ends)
+        self.padding = frozenset([*self.stop_ids, *_some(tokenizer.pad_token_id)])
+
+    def _single_tokens(self, added: dict[str, int], markup: list[str]) -> dict[str, int]:
+        """The tokens that are markers, or parts of markers."""
+        text = "\n".join(markup)
+        tags = set(_TAG.findall(text))
+        has_suffix = re.compile(any_of(tag for tag in tags if SUFFIX in tag)).fullmatch
+        text = without_suffix(text)
+        found = {
+            token: id for token, id in added.items() if _is_control_like(token) and (token in text or has_suffix(token))
+        }
+        for tag in tags.difference(found):
+            ids = self._tokenizer.encode(tag, add_special_tokens=False)
+            if len(ids) == 1 and self.decode(ids) == tag:
+                found[tag] = ids[0]
+        return found
+
+    def plain_texts(self, ids: list[int]) -> list[str]:
+        """The text of each id; `NOT_PLAIN` for a marker, and for a token that holds a part of a character."""
+        try:
+            return list(map(self._plain.__getitem__, ids))
+        except KeyError:
+            self._plain.update({id: self._plain_text(id) for id in dict.fromkeys(ids) if id not in self._plain})
+            return self.plain_texts(ids)
+
+    def _plain_text(self, id: int) -> str:
+        text = self._decode_in_text((id,)) if 0 <= id < self._size else None
+        if text is None or (not text and self._tokenizer.convert_ids_to_tokens(id) is None):
+            raise ValueError(f"{id} is not a token id: this tokenizer has {self._size:,} tokens")
+        return NOT_PLAIN if PART_OF_A_CHARACTER in text else text
+
+    def decode(self, ids: list[int]) -> str:
+        if self._backend is not None:  # The wrapper around it costs ten times what a token does.
+            return str(self._backend.decode(ids, skip_special_tokens=False))
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def _decode_in_text(self, ids: tuple[int, ...]) -> str:
+        return self.decode([*self._anchor, *ids])[self._anchor_length :]
+
+    @functools.cached_property
+    def drops_first_space(self) -> bool:
+        spaced = self._tokenizer.encode(" a", add_special_tokens=False)[-1:]
+        return self.decode(spaced) != self.decode_in_text(tuple(spaced))
+
+
+def _ids_of(markers: dict[str, int], spellings: tuple[str, ...]) -> list[int]:
+    return [id for spelling in spellings for marker, id in markers.items() if re.fullmatch(any_of([spelling]), marker)]
+
+
+def _some(id: int | None) -> list[int]:
+    return [] if id is None else [id]
