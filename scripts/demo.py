@@ -27,7 +27,7 @@ def replay(recording: dict, pause: float) -> None:
         time.sleep(pause)
         view.show(parser.feed(delta))
     view.show(parser.finish(recording["finish_reason"]))
-    view.finish(recording["finish_reason"])
+    view.finish(recording["finish_reason"], {}, {})
 
 
 def reraise() -> None:

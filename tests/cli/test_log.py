@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import tracemalloc
@@ -81,8 +82,9 @@ def test_a_records_fields_win_over_the_options(tmp_path):
         (b'{"output": "", "format": "hermez"}', "unknown format"),
         (b'{"output": "", "format": "./mine.json"}', "unknown format"),
         (b'{"output": "", "tools": [{}]}', "tools[0] has no name"),
-        (b'{"output": "", "prompt": [1, 2]}', "`prompt` must be a string"),
-        (b'{"choices": [{"text": "a"}, {"text": "b"}]}', "several `choices`"),
+        (b'{"output": "", "prompt": 7}', "`prompt` must be a string"),
+        (b'{"output": "", "prompt": [1, 2]}', "give --model"),
+        (b'{"output_ids": [1, 2]}', "give --model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -151,3 +153,83 @@ def test_nothing_is_kept_of_earlier_records(tmp_path):
 
     peak(1)  # Imports and compiled patterns.
     assert peak(800) < 2_000_000  # The log has 8 MB.
+
+
+def test_other_fields_stay_with_the_result():
+    record = {"output": "Hi", "prompt": "", "reward": 0.5, "step": 3, "problems": ["mine"], "id": 7}
+    (parsed,) = json_lines(parse_log([record], "-f", "hermes").stdout)
+    del parsed["message"], parsed["finish_reason"]
+    assert parsed == {"line": 1, "id": 7, "problems": [], "reward": 0.5, "step": 3, "record_problems": ["mine"]}
+
+
+def test_each_of_several_choices_is_a_record():
+    choices = [{"text": CALL, "finish_reason": "stop"}, {"text": CALL[:-18], "finish_reason": "length"}]
+    result = parse_log([{"id": "r", "step": 1, "choices": choices}], "-f", "hermes")
+    found = [(each["id"], each["choice"], each["step"], each["finish_reason"]) for each in json_lines(result.stdout)]
+    assert found == [("r", 0, 1, "tool_calls"), ("r", 1, 1, "length")]
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind"),
+    [
+        ({"type": "length", "length": 9}, "truncated"),
+        ("length", "truncated"),
+        ({"type": "abort"}, "truncated"),
+        ({"type": "stop", "matched": "END"}, "truncated"),
+        ({"type": "stop", "matched": 151645}, "malformed"),
+    ],
+    ids=str,
+)
+def test_sglangs_finish_reason(reason, kind):
+    record = {"text": CALL[:-18], "meta_info": {"finish_reason": reason}}
+    (parsed,) = json_lines(parse_log([record], "-f", "hermes").stdout)
+    assert (parsed["problems"][0]["kind"], parsed["meta_info"]) == (kind, record["meta_info"])
+
+
+def test_gzip(tmp_path):
+    log = tmp_path / "log.jsonl.gz"
+    log.write_bytes(gzip.compress(b'"one"\n') + gzip.compress(b'"two"\n'))
+    results = json_lines(unbraid("parse", "--jsonl", log, "-f", "hermes").stdout)
+    assert [result["message"]["content"] for result in results] == ["one", "two"]
+    for damaged in (log.read_bytes()[:12], b'"one"\n'):
+        log.write_bytes(damaged)
+        assert "log.jsonl.gz cannot be decompressed" in error_line(unbraid("parse", "--jsonl", log, "-f", "hermes"))
+
+
+def test_a_prompt_of_messages_is_rendered_with_the_models_template(tmp_path):
+    template = tmp_path / "chat_template.jinja"
+    template.write_text("{{ messages[0].content }}<|im_start|>assistant\n{{ '' if quick else '<think>' }}")
+    record = {"prompt": [{"role": "user", "content": "Why?"}], "completion": "Hm"}
+    records = [record, record | {"chat_template_kwargs": {"quick": True}}]
+    thinking, quick = json_lines(parse_log(records, "-f", "hermes", "--model", template).stdout)
+    assert (thinking["message"]["reasoning_content"], quick["message"]["content"]) == ("Hm", "Hm")
+    without = parse_log(records, "-f", "hermes")
+    assert (without.exit_code, without.stderr.count("without --model")) == (0, 1)
+
+
+def test_spans_and_the_summary_as_json(tmp_path):
+    records = [f"Hi\n{CALL}", BROKEN_CALL, {"output": "<think>Hm", "finish_reason": "length"}]
+    result = parse_log(records, "-f", "hermes", "--spans", "--summary", tmp_path / "summary.json")
+    whole, broken, cut = json_lines(result.stdout)
+    assert whole["spans"][-1] == {"kind": "call", "start": 3, "end": 3 + len(CALL), "call": 0, "problems": []}
+    assert broken["spans"][0]["problems"] == broken["problems"]
+    assert [(each["well_formed"], each["cut"], each["left_open"]) for each in (whole, broken, cut)] == [
+        (True, False, None),
+        (False, False, None),
+        (False, True, "reasoning"),
+    ]
+    assert result.stderr == "3 records, 1 call, 1 problem (1 malformed), 1 cut (1 in reasoning), 1 well formed\n"
+    counts = {"records": 3, "calls": 1, "well_formed": 1, "cut": 1, "cut_in_reasoning": 1, "bad_lines": 0}
+    assert json.loads((tmp_path / "summary.json").read_text()) == counts | {"problems": {"malformed": 1}}
+
+
+def test_the_summary_never_overwrites_the_log(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text('"one"\n')
+    assert unbraid("parse", "--jsonl", log, "-f", "hermes", "--summary", log).exit_code == 2
+    assert log.read_text() == '"one"\n'
+
+
+def test_spans_of_one_output():
+    result = json.loads(unbraid("parse", "-f", "hermes", "--spans", stdin=CALL).stdout)
+    assert ([span["kind"] for span in result["spans"]], result["well_formed"]) == (["call"], True)

@@ -1,20 +1,26 @@
 """`unbraid parse`: one output as it arrives, or a log of outputs."""
 
+import gzip
 import io
+import json
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import cast
 
 import click
 
 from unbraid.cli import options
-from unbraid.cli.parsing.log import parse_log
+from unbraid.cli.parsing.log import Display, parse_log
+from unbraid.cli.parsing.model import Model, ModelError
+from unbraid.cli.parsing.outputs import TextOutput
 from unbraid.cli.parsing.reading import Input, decoded, with_replacements, without_saved_crlf
 from unbraid.cli.parsing.records import Defaults
-from unbraid.cli.parsing.views import EventsView, MessageView, SseView, View
+from unbraid.cli.parsing.views import EventsView, MessageView, SseView, View, reading_fields
 from unbraid.cli.terminal import warn
 from unbraid.parser import Parser
+from unbraid.serving.endings import Ending
 from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 
 _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsView, "sse": SseView}
@@ -29,7 +35,6 @@ _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsVi
 @click.option(
     "--finish-reason",
     type=click.Choice(["stop", "length", "abort"]),
-    default="stop",
     help="Why the output ends. All but stop, the default, mean that it was cut.",
 )
 @click.option(
@@ -44,6 +49,11 @@ _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsVi
     help=f"Characters of a call to read before it streams. The default is {DEFAULT_HOLD} for sse, and 0 otherwise.",
 )
 @click.option("--jsonl", is_flag=True, help='FILE is a log with one record a line, such as {"output": "..."}.')
+@click.option("--spans", is_flag=True, help="Add spans, cut, left_open and well_formed to the message output.")
+@click.option(
+    "--summary", "summary_file", metavar="FILE", help="Also write a log's summary as JSON; - is standard output."
+)
+@click.option("--prefer-ids", is_flag=True, help="Read a record's token ids even if it has text too. Needs --model.")
 @click.option("--keep-crlf", is_flag=True, help="Do not read CRLF as LF in a text whose first line ends in CRLF.")
 def command(
     file: str,
@@ -51,10 +61,13 @@ def command(
     model: str | None,
     tools_file: str | None,
     prompt: str,
-    finish_reason: str,
+    finish_reason: str | None,
     output: str | None,
     hold: str | None,
     jsonl: bool,
+    spans: bool,
+    summary_file: str | None,
+    prefer_ids: bool,
     keep_crlf: bool,
 ) -> None:
     """Parse a model's raw output from FILE or standard input, as it arrives.
@@ -64,44 +77,74 @@ def command(
       unbraid parse output.txt --format hermes --tools request.json
       unbraid parse log.jsonl --jsonl --format qwen3_coder > parsed.jsonl
     """
-    output = output or ("pretty" if sys.stdout.isatty() else "message")
+    output = output or ("pretty" if sys.stdout.isatty() and not spans else "message")
+    if spans and output != "message":
+        raise click.UsageError("--spans goes with --output message")
+    if (summary_file or prefer_ids) and not jsonl:
+        raise click.UsageError("--summary and --prefer-ids go with --jsonl")
+    if summary_file not in (None, "-") and os.path.realpath(summary_file or "") == os.path.realpath(file):
+        raise click.UsageError("--summary would overwrite the log")
     tools = options.load_tools(tools_file)
     with options.one_line_errors(), _opened(file) as source:
         held = parse_hold(hold) if hold is not None else DEFAULT_HOLD if output == "sse" else 0
-        view_type = _prepare_view(output)
+        display = Display(_prepare_view(output), held, spans, counts_well_formed=summary_file is not None)
         all_read = True
         if jsonl:
             format = None if format_name is None and model is None else options.resolve_format(format_name, model)
-            all_read = parse_log(source, Defaults(format, tools, prompt, finish_reason), view_type, held)
+            defaults = Defaults(
+                format, None if model is None else Model(model), tools, prompt, finish_reason, prefer_ids
+            )
+            all_read = _parse_log(source, defaults, display, summary_file)
         else:
-            if file.lower().endswith((".jsonl", ".ndjson")):
+            if file.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
                 warn(f"{file} is taken as one output; add --jsonl if it is a log")
-            parser = Parser(options.resolve_format(format_name, model), tools=tools, prompt=prompt, hold=held)
-            _parse_output(source, parser, view_type({}), finish_reason, keep_crlf)
+            format = options.resolve_format(format_name, model)
+            _parse_output(
+                source, TextOutput([], format, tools, prompt, Ending(finish_reason or "stop")), display, keep_crlf
+            )
     if source.interrupted:
         raise KeyboardInterrupt
     if not all_read:
         sys.exit(1)
 
 
-def _parse_output(source: Input, parser: Parser, view: View, finish_reason: str, keep_crlf: bool) -> None:
+def _parse_log(source: Input, defaults: Defaults, display: Display, summary_file: str | None) -> bool:
+    """Returns whether all lines could be read."""
+    with click.open_file(summary_file, "w") if summary_file else nullcontext() as destination:
+        try:
+            summary = parse_log(source, defaults, display)
+        except ModelError as error:
+            raise ValueError(str(error)) from None
+        warn(str(summary))
+        if destination is not None:
+            click.echo(json.dumps(summary.to_json()), destination)
+    return not summary.bad_lines
+
+
+def _parse_output(source: Input, output: TextOutput, display: Display, keep_crlf: bool) -> None:
+    """`output` has no text yet."""
+
     def note(text: str) -> None:
         warn(f"{source.name}: {text}")
 
+    parser = Parser(output.format, tools=output.tools, prompt=output.prompt, hold=display.hold)
+    view = display.view_type({})
     pieces = with_replacements(decoded(source), note)
     for piece in pieces if keep_crlf else without_saved_crlf(pieces, note):
         view.show(parser.feed(piece))
+        if display.shows_spans:
+            output.deltas.append(piece)
     if source.interrupted:
-        finish_reason = "abort"
-    view.show(parser.finish(finish_reason))
-    view.finish(finish_reason)
+        output = output._replace(ending=Ending("abort"))
+    view.show(parser.finish(output.ending.reason))
+    view.finish(output.ending.reason, reading_fields(output.read()) if display.shows_spans else {}, {})
 
 
 @contextmanager
 def _opened(file: str) -> Iterator[Input]:
     if file == "-" and sys.stdin is None:
         raise ValueError("standard input is closed; name a file")
-    with click.open_file(file, "rb") as stream:
+    with gzip.open(file) if file.lower().endswith(".gz") else click.open_file(file, "rb") as stream:
         yield Input(cast(io.BufferedIOBase, stream), "standard input" if file == "-" else file)
 
 

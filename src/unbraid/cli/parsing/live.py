@@ -6,7 +6,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from unbraid.cli.parsing.panels import Panels
-from unbraid.cli.parsing.views import Origin, excerpt
+from unbraid.cli.parsing.views import Fields, Origin, excerpt
 from unbraid.cli.terminal import one_line
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
 
@@ -26,6 +26,7 @@ class LiveView:
         self._in_log = bool(origin)
         if origin:
             label = f"line {origin['line']}" + (f": {origin['id']}" if "id" in origin else "")
+            label += f", choice {origin['choice']}" if "choice" in origin else ""
             self._blocks.line(Segment(one_line(label), Style(bold=True, underline=True)))
 
     def show(self, events: list[Event]) -> None:
@@ -48,7 +49,7 @@ class LiveView:
         if events and not self._in_log:  # Only whole lines can be written above a log's progress bar.
             self._blocks.flush()
 
-    def finish(self, reason: str) -> None:
+    def finish(self, reason: str, more: Fields, others: Fields) -> None:
         if reason != "stop":
             self._blocks.line(Segment(f"cut short: {one_line(reason)}", _WARNING))
         elif not self._heading:

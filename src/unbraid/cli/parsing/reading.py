@@ -1,11 +1,13 @@
 """A file or a pipe as text, piece by piece as it arrives."""
 
 import codecs
+import gzip
 import io
 import json
 import os
 import signal
 import stat
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from unbraid.cli.terminal import warn
@@ -32,7 +34,6 @@ class Input:
     def __init__(self, stream: io.BufferedIOBase, name: str) -> None:
         self._stream = stream
         self.name = name
-        self.bytes_read = 0
         self.interrupted = self._waiting = False
 
     @property
@@ -40,6 +41,11 @@ class Input:
         """How many bytes there are; `None` for a pipe."""
         status = os.fstat(self._stream.fileno())
         return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    @property
+    def position(self) -> int:
+        """How many of those have been read, before any decompression."""
+        return os.lseek(self._stream.fileno(), 0, os.SEEK_CUR) if self.size else 0
 
     def __iter__(self) -> Iterator[bytes]:
         if self._stream.isatty():
@@ -49,7 +55,6 @@ class Input:
             signal.signal(signal.SIGINT, self._on_interrupt)
         try:
             while block := self._read():
-                self.bytes_read += len(block)
                 yield block
         finally:
             signal.signal(signal.SIGINT, previous)
@@ -60,6 +65,8 @@ class Input:
             return b"" if self.interrupted else self._stream.read1(_BLOCK)
         except KeyboardInterrupt:
             return b""
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(f"{self.name} cannot be decompressed: {error}") from None
         finally:
             self._waiting = False
 

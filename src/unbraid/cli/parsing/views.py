@@ -9,10 +9,12 @@ from msgspec.structs import asdict
 from unbraid.cli.terminal import printable_json, warn
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
 from unbraid.message import collect
+from unbraid.reading import Reading
 from unbraid.wire.chat import OpenAIStream, finish_reason
 
 Origin = dict[str, str | int]
-"""Where in a log an output stands: its `line`, and its `id` if it has one. Empty for an output on its own."""
+"""Where in a log an output stands: its `line`, and any `id` and `choice`. Empty for an output on its own."""
+Fields = dict[str, Any]
 
 _EXCERPT_LENGTH = 200
 _EVENT_TYPES: dict[type, str] = {
@@ -32,7 +34,8 @@ class View(Protocol):
 
     def show(self, events: list[Event]) -> None: ...
 
-    def finish(self, reason: str) -> None: ...
+    def finish(self, reason: str, more: Fields, others: Fields) -> None:
+        """`more` are fields of the result besides the message, and `others` the record's own."""
 
 
 class MessageView:
@@ -47,9 +50,9 @@ class MessageView:
         if not self._origin:
             _report_problems(events, self._origin)
 
-    def finish(self, reason: str) -> None:
+    def finish(self, reason: str, more: Fields, others: Fields) -> None:
         message = collect(self._events)
-        if not self._origin:
+        if not (self._origin or more):
             _write([printable_json(message.to_openai(), indent=2 if sys.stdout.isatty() else None), "\n"])
             return
         result: dict[str, Any] = {
@@ -57,7 +60,9 @@ class MessageView:
             "message": message.to_openai(),
             "finish_reason": finish_reason(reason, bool(message.tool_calls)),
             "problems": [asdict(problem) for problem in message.problems],
+            **more,
         }
+        result |= {f"record_{name}" if name in result else name: value for name, value in others.items()}
         _write([printable_json(result), "\n"])
 
 
@@ -72,7 +77,7 @@ class EventsView:
         objects = ({**self._origin, "type": _EVENT_TYPES[type(event)], **asdict(event)} for event in events)
         _write(printable_json(fields) + "\n" for fields in objects)
 
-    def finish(self, reason: str) -> None:
+    def finish(self, reason: str, more: Fields, others: Fields) -> None:
         pass
 
 
@@ -87,12 +92,17 @@ class SseView:
         self._send(self._stream.feed(events))
         _report_problems(events, self._origin)
 
-    def finish(self, reason: str) -> None:
+    def finish(self, reason: str, more: Fields, others: Fields) -> None:
         self._send(self._stream.finish(reason))
         _write(["data: [DONE]\n\n"])
 
     def _send(self, chunks: list[dict[str, Any]]) -> None:
         _write(f"data: {printable_json(chunk)}\n\n" for chunk in chunks)
+
+
+def reading_fields(reading: Reading) -> Fields:
+    spans = [asdict(span) | {"problems": [*map(asdict, span.problems)]} for span in reading.spans]
+    return {"spans": spans, "cut": reading.cut, "left_open": reading.left_open, "well_formed": reading.well_formed}
 
 
 def excerpt(text: str) -> str:
