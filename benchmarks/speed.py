@@ -36,6 +36,7 @@ class Target(Struct):
 
 TARGETS = {
     "prose": Target("Prose", 10, 3),
+    "markdown": Target("Markdown", 7, 4),
     "reasoning": Target("Reasoning", 10, 3),
     "file_2k": Target("File, 2k", 4, 5),
     "file_8k": Target("File, 8k", 4, 5),

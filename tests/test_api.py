@@ -70,12 +70,14 @@ def test_limits_must_be_positive():
         unbraid.Limits(depth=0)
 
 
-@pytest.mark.parametrize("delta", [b"word", None, 7])
-def test_a_delta_that_is_not_text_is_refused_and_changes_nothing(delta):
-    parser = unbraid.Parser("hermes")
+@pytest.mark.parametrize("before", ["", "So", "So ", '<tool_call>{"name": "f", "arguments": {"s": "x'])
+@pytest.mark.parametrize("delta", [b"word", None, 7, [7, 8]])
+def test_a_delta_that_is_not_text_is_refused_and_changes_nothing(before, delta):
+    parser, undisturbed = unbraid.Parser("hermes"), unbraid.Parser("hermes")
+    parser.feed(before), undisturbed.feed(before)
     with pytest.raises(TypeError, match="must be text"):
         parser.feed(delta)
-    assert parser.feed("a") == [unbraid.Content("a")]
+    assert parser.feed("a") == undisturbed.feed("a") != []
     with pytest.raises(TypeError):
         parser.feed(delta)
     assert parser.feed(" b") + parser.finish() == [unbraid.Content(" b")]

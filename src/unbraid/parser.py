@@ -22,7 +22,7 @@ from unbraid.tools.offer import Offer
 _DEFAULT_LIMITS: Final = Limits()
 
 
-class Parser(Feeder):
+class Parser:
     """Reads one output as it is written. Nothing that the model writes makes it raise.
 
     Args:
@@ -58,7 +58,13 @@ class Parser(Feeder):
         kind = TextTurn if compiled.routes is None else MessageTurn
         options = Options(hold, split_reasoning, constrained_answer, limits, self._logs_spans)
         self._turn = turn = kind(compiled, Offer(tools), options)
-        super().__init__(turn.scan, turn.start(prompt), turn.events, turn.call)
+        self._feeder = feeder = Feeder(turn.scan, turn.start(prompt), turn.events, turn.call)
+        if type(self).feed is _OWN_FEED:  # One call fewer for each token, unless a subclass wants to see them.
+            self.feed = feeder.feed  # type: ignore[method-assign]
+
+    def feed(self, delta: str) -> list[Event]:
+        """Read the next piece of the output, and return the events that it settles."""
+        return self._feeder.feed(delta)
 
     @property
     def in_reasoning(self) -> bool:
@@ -72,11 +78,14 @@ class Parser(Feeder):
     def _finish(self, delta: str, reason: str) -> list[Event]:
         if not isinstance(reason, str):
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
-        return self._feed_last(delta, cut=reason != "stop")
+        return self._feeder.feed_last(delta, reason != "stop")
 
     def __reduce__(self) -> NoReturn:
         # `copy` and `pickle` both ask here. A shallow copy would share the state of the original.
         raise TypeError("a Parser cannot be copied or pickled; make a new one, and feed it the same text")
+
+
+_OWN_FEED: Final = Parser.feed
 
 
 def parse(

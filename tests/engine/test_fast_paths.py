@@ -26,7 +26,7 @@ def nothing_remembered():
 
 
 def remembered():
-    return [chunk for state in set(SPEED.remembering) for chunk in state.known]
+    return [chunk for state in set(SPEED.remembering) for chunk in (*state.known, *getattr(state, "like_words", ()))]
 
 
 def hermes(arguments):

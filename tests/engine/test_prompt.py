@@ -61,3 +61,9 @@ def test_the_prompts_own_text_and_whole_calls_never_come_out():
 @pytest.mark.parametrize(("length", "is_seen"), [(16_384 - len("<think>"), True), (16_384, False)])
 def test_the_last_16384_characters_are_read(length, is_seen):
     assert unbraid.Parser("hermes", prompt="<think>" + "a" * length).in_reasoning is is_seen
+
+
+def test_a_call_that_the_prompt_begins_with_a_slip_starts_in_the_output():
+    prompt = "<|im_start|>assistant\n<tool_call>f<arg_key>s</arg_key><arg_value>a</tool_call>\n<tool_call>"
+    message = read("b</arg_value></tool_call>", "glm47", prompt=prompt, tools=[tool("f", s="string")])
+    assert calls_of(message) == [("f", {"s": "a</tool_call>\n<tool_call>b"})]

@@ -7,6 +7,7 @@ from benchmarks import degenerate
 from benchmarks.markup import SYNTAXES
 from tests.support import ALL_FORMATS, can_reason, render, speed_code_off, tool
 from unbraid.declaration import written
+from unbraid.parser import TracingParser
 
 TOOLS = [tool("f", s="string")]
 MOST_REVISITS = 16
@@ -17,7 +18,7 @@ def scanner_after(pieces, format, **options):
     parser = unbraid.Parser(format, **options)
     for piece in pieces:
         parser.feed(piece)
-    return parser._scan
+    return parser._turn.scan
 
 
 def by_fours(text):
@@ -33,7 +34,7 @@ def revisits_for_each_character(text, format, tools):
     for piece in by_fours(text):
         parser.feed(piece)
     parser.finish()
-    return parser._scan.work().characters_revisited / len(text)
+    return parser._turn.scan.work().characters_revisited / len(text)
 
 
 @pytest.mark.parametrize("tools", [None, degenerate.TOOLS], ids=["unknown", "offered"])
@@ -58,6 +59,14 @@ def test_prose_does_not_wake_the_reader(format):
     assert scanner_after(pieces, format).work().wakes <= 4
 
 
+@pytest.mark.parametrize("format", ["hermes", "llama3_json", "pythonic", "openai"])
+def test_markdown_does_not_wake_the_reader(format):
+    markdown = "See| `|x|`|,| [|Link|](|y|).|\n\n|```|python|\n|if| a| <| b|:|\n|   | c| =| {|'|d|'}|\n|```|\n\n"
+    assert (
+        scanner_after([opening(format, content="@"), *markdown.split("|") * 50], format, tools=TOOLS).work().wakes < 9
+    )
+
+
 @pytest.mark.parametrize("format", ALL_FORMATS)
 def test_a_string_does_not_wake_the_reader(format):
     start = render(format, ("f", {"s": "@"})).partition("@")[0]
@@ -76,19 +85,20 @@ def test_text_that_has_been_sent_is_not_kept(format):
     next_message = written(layout.end) + layout.start + opening(format, content="@") if layout else " "
     for before in (opening(format, content="@"), call + next_message):
         pieces = [before, *["a `b` <c> {d} [e]", " words\n"] * 200, "end"]
-        assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept == 0
+        # What may have begun a marker when the reader last woke stays until it wakes again.
+        assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept <= 1
         with speed_code_off():
             assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept == 0
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS)
-def test_the_offset_is_the_same_however_the_text_was_cut(format):
+def test_the_offset_that_spans_use_is_the_same_however_the_text_was_cut(format):
     text = render(format, ("f", {"s": "x " * 20}), content="".join(WORDS[:30]) + ".")
     offsets = set()
     for pieces in ([text], list(text), by_fours(text)):
-        parser = unbraid.Parser(format, tools=TOOLS)
+        parser = TracingParser(format, tools=TOOLS)
         for piece in pieces:
             parser.feed(piece)
         parser.finish()
-        offsets.add(parser._scan.offset)
+        offsets.add(parser._turn.scan.offset)
     assert offsets == {len(text)}

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterable
+from itertools import repeat
 
 from unbraid.tools.json_text import Member, as_list, as_object, members_of
 from unbraid.tools.schema import UNKNOWN, Schema, Types
@@ -12,6 +14,8 @@ _DEEPEST = 16
 _PADDED_NUMBER = re.compile(r"(-?)0*((?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)").fullmatch
 _is_whole_number = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch
 _TYPE_BY_FIRST_CHARACTER = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "{": "object", "[": "array"}
+_TYPE_OF_SCALAR: dict[type, str] = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_decode = json.JSONDecoder().raw_decode
 
 
 def type_of(value: str) -> str:
@@ -26,6 +30,34 @@ def scalar_in(text: str, types: Types) -> str | None:
         return None
     scalar = number[1] + number[2] if number else text
     return scalar if type_of(scalar) in types else None
+
+
+def plainly_conforms(arguments: str, schema: Schema) -> bool:
+    """A quick look, which spares most calls being taken apart by `conformed`."""
+    try:
+        return _has_allowed_types(_decode(arguments)[0], schema, 0)
+    except (ValueError, RecursionError):  # Python refuses very long integers.
+        return False
+
+
+def _has_allowed_types(container: object, schema: Schema, depth: int) -> bool:
+    children: Iterable[tuple[object, Schema]]
+    if schema is UNKNOWN or depth > _DEEPEST:
+        return True
+    if isinstance(container, dict):
+        children = [(value, schema.member(key)) for key, value in container.items()]
+    elif isinstance(container, list) and schema.has_one_kind_of_item():
+        children = zip(container, repeat(schema.item(0)))
+    else:
+        return False
+    for value, child in children:
+        kind = _TYPE_OF_SCALAR.get(type(value))
+        if kind is None:
+            if value is not None and not _has_allowed_types(value, child, depth + 1):
+                return False
+        elif child.types is not None and kind not in child.types:
+            return False
+    return True
 
 
 def conformed(value: str, schema: Schema, depth: int = 0) -> str:

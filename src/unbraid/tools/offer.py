@@ -1,6 +1,6 @@
 """The tools of one request, as a parser asks about them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from unbraid.tools.definitions import as_sequence, index_tools, parameters_of
@@ -13,12 +13,14 @@ class Offer:
     """`tools` is `None` where they are not known."""
 
     def __init__(self, tools: Iterable[Any] | None) -> None:
-        self._tools = as_sequence(tools) or ()
+        self._tools: Sequence[Any] = tools if type(tools) is list else as_sequence(tools) or ()
         by_name = index_tools(self._tools) if self._tools else {}
         self.is_known = tools is not None
         self.allows_calls = not self.is_known or bool(by_name)
         # A long list is indexed again when a call needs it, so that an idle parser stays small.
         self._by_name = by_name if len(by_name) <= _FEW_TOOLS else None
+        self._last_name = ""
+        self._last_schema = UNKNOWN
 
     def by_name(self) -> dict[str, Any]:
         if self._by_name is None:
@@ -26,15 +28,18 @@ class Offer:
         return self._by_name
 
     def has(self, name: str) -> bool:
-        return name in self.by_name()
+        return name in (self._by_name or self.by_name())
 
     def lacks(self, name: str) -> bool:
         """Whether it is known that no tool has this name."""
-        return self.is_known and name not in self.by_name()
+        return self.is_known and name not in (self._by_name or self.by_name())
 
     def has_name_beginning(self, beginning: str) -> bool:
         return any(name.startswith(beginning) for name in self.by_name())
 
     def schema(self, name: str) -> Schema:
-        definition = self.by_name().get(name)
-        return UNKNOWN if definition is None else Schema.of(parameters_of(definition))
+        if name != self._last_name:
+            definition = self.by_name().get(name)
+            self._last_schema = UNKNOWN if definition is None else Schema.of(parameters_of(definition))
+            self._last_name = name
+        return self._last_schema

@@ -22,7 +22,7 @@ _BEYOND_SCALAR = _BEYOND_TYPE | {"properties", "items"}
 class Schema:
     """The schemas that may apply at one place. `types` is `None` where they say nothing."""
 
-    __slots__ = ("_nodes", "_root", "strings", "types")
+    __slots__ = ("_nodes", "_properties", "_root", "strings", "types")
 
     def __init__(self, nodes: list[dict[str, Any]], root: Any) -> None:
         self._root = root
@@ -30,9 +30,12 @@ class Schema:
         """Strings that are listed as values, and so stay strings whatever they look like."""
         self.types: Types | None
         if len(nodes) == 1 and _BEYOND_TYPE.isdisjoint(nodes[0]):
-            self._nodes, self.types = nodes, _own_types(nodes[0])
+            self._nodes = nodes
+            self._properties = _mapping(nodes[0], "properties")
+            self.types = _own_types(nodes[0])
             return
         self._nodes = self._reachable(nodes)
+        self._properties = _mapping(self._nodes[0], "properties") if len(self._nodes) == 1 else {}
         known: dict[int, Types | None] = {}
         self.types = _NOTHING.union(*(self._types(node, known, 0) or () for node in nodes)) or None
         self.strings = tuple(value for node in self._nodes for value in _listed(node) if isinstance(value, str))
@@ -42,7 +45,7 @@ class Schema:
         return Schema([root], root) if isinstance(root, dict) else UNKNOWN
 
     def member(self, key: str) -> "Schema":
-        only = _mapping(self._nodes[0], "properties").get(key) if len(self._nodes) == 1 else None
+        only = self._properties.get(key)
         if isinstance(only, dict):
             name = only.get("type")
             if type(name) is str and name in _SCALARS and _BEYOND_SCALAR.isdisjoint(only):
@@ -56,12 +59,15 @@ class Schema:
         return [key for node in self._nodes for key in _mapping(node, "properties") if isinstance(key, str)]
 
     def declares(self, key: str) -> bool:
-        return any(key in _mapping(node, "properties") for node in self._nodes)
+        return key in self._properties or any(key in _mapping(node, "properties") for node in self._nodes)
 
     def required(self) -> list[str]:
         """The members that a tool's arguments must have, whichever alternative they take."""
         nodes = self._reachable([self._root], ("allOf",)) if self._nodes else []
         return [key for node in nodes for key in _list(node, "required") if isinstance(key, str)]
+
+    def has_one_kind_of_item(self) -> bool:
+        return not any(_list(node, "prefixItems") or _list(node, "items") for node in self._nodes)
 
     def item(self, position: int) -> "Schema":
         found = []

@@ -92,13 +92,10 @@ class CallBuilder(CallStream):
         """The call has no marker, so it must prove to be one."""
         self.unwrapped = False
         """Its outer wrapper is missing, so prose that mentions the inner tag looks the same."""
-        self.ready = False
-        """This is certainly meant as a call."""
         self.name = ""
         self._id = ""
         self.repairs = Repairs()
         self.doubt: Doubt | None = None
-        self._schema: Schema | None = None
         self.surveys: dict[object, object] = {}
         """What readers have found out about the rest of an output that has ended, each under its own key."""
 
@@ -106,15 +103,12 @@ class CallBuilder(CallStream):
 
     def settle(self) -> None:
         """Everything before here is dealt with, and the raw text of the next call begins."""
-        scan = self.scan
         length = self.limits.call_length
         if self.tentative is None:
-            self.start = scan.keep()
-        else:
-            self.start = scan.offset
-            if self.tentative.is_mention:
-                length = min(length, _LONGEST_MENTION)
-        scan.set_ceiling(self.start + length)
+            self.start = self.scan.keep_at_most(length)
+            return
+        self.start = self.scan.offset
+        self.scan.set_ceiling(self.start + (min(length, _LONGEST_MENTION) if self.tentative.is_mention else length))
 
     def begin_at(self, start: int) -> None:
         """The raw text of a call began at an offset that the scanner remembers."""
@@ -143,7 +137,6 @@ class CallBuilder(CallStream):
         elif self.tentative is not None and self.tentative.is_mention:
             raise Broken("it is more than a mention")
         self.name = name
-        self._schema = None
         if not self.bare:
             self.commit()
 
@@ -152,7 +145,6 @@ class CallBuilder(CallStream):
         self.doubt = Doubt("the tool's name was not written as it was offered", names, written_name)
         self.is_held = True
         self.name = names[0]
-        self._schema = None
         self.commit()
 
     def require_keys(self) -> None:
@@ -180,9 +172,7 @@ class CallBuilder(CallStream):
         self.ready = True
 
     def schema(self) -> Schema:
-        if self._schema is None:
-            self._schema = self.offer.schema(self.name)
-        return self._schema
+        return self.offer.schema(self.name)
 
     def note_survey(self, reader: object, survey: object) -> None:
         self.surveys[reader] = survey
@@ -227,7 +217,6 @@ class CallBuilder(CallStream):
         if name != self.name and self.index is not None:
             self._start_anew()
         self.name = name
-        self._schema = None
         self.revise(0, arguments[:-1])
 
     def recover_as(self, call: ToolCall, mistake: str) -> None:
@@ -277,7 +266,7 @@ class CallBuilder(CallStream):
         self.out.clear()
         self.sent.clear()
         self.repairs.clear()
-        self.doubt = self._schema = None
+        self.doubt = None
         self.name = self._id = ""
         self.index = None
         self.ready = self.is_held = False
@@ -338,10 +327,13 @@ class CallBuilder(CallStream):
             return NEVER
         index = self.index
         if index is None:
-            if self.scan.offset - self.start <= self._hold:
+            if self._hold and self.scan.offset - self.start <= self._hold:
                 return min(self.start + self._hold, NEVER)
+            if self.scan.in_prompt():  # Its events would be dropped with the prompt's.
+                return NEVER
             if (
-                self.may_be_wrapped()
+                self.out
+                and self.may_be_wrapped()
                 and self.offer.has(self.name)
                 and not any(map(self.schema().declares, WRAPPER_KEYS))
             ):

@@ -10,7 +10,7 @@ class Channel:
     def __init__(self, event: type[Content] | type[Reasoning], events: list[Event], holds_trailing: bool) -> None:
         self.event = event
         self._events = events
-        self._holds_trailing = holds_trailing
+        self.holds_trailing = holds_trailing
         self._gap: list[str] = []  # whitespace that is being held
         self._joiner = ""  # whitespace from before the last markup
         self._trims = False  # that markup takes the whitespace after it
@@ -24,12 +24,12 @@ class Channel:
     def write(self, text: str) -> None:
         body = text
         trailing = ""
-        if text[-1] in WHITESPACE and (self._holds_trailing or self.blank):
+        if text[-1] in WHITESPACE and (self.holds_trailing or self.blank):
             words = text.rstrip(WHITESPACE)
             if not words:
                 self._gap.append(text)
                 return
-            if self._holds_trailing:
+            if self.holds_trailing:
                 body = words
                 trailing = text[len(words) :]
         if self._gap:
@@ -60,9 +60,14 @@ class Channel:
         self.blank = self.touched = True
         self._trims = trims
 
-    def lend_gap(self) -> list[str] | None:
-        """Where a fast path is to hold trailing whitespace in the channel's stead; `None` if it is to send it."""
-        return self._gap if self._holds_trailing else None
+    def gap(self, longest: int) -> str | None:
+        """The whitespace that is being held, unless it is longer."""
+        gap = "".join(self._gap[: longest + 1])
+        return gap if len(gap) <= longest else None
+
+    def resume(self, gap: str) -> None:
+        """A fast path has sent text in the channel's stead, and holds this."""
+        self._gap = [gap] if gap else []
 
     def finish(self) -> None:
         if self._gap and not (self.blank and self.touched):

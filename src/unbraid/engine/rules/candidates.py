@@ -115,7 +115,7 @@ class Candidates:
             return
         self._no_tentative_before = reached
         # Markers inside whole calls are data. Inline code, though, ends with the line of its first call.
-        scan.rewind(self._first_end if self._first_end and self._prose.ticks else self._call.start)
+        scan.rewind(self._first_end if self._first_end and self._prose.quoting.ticks else self._call.start)
         self._prose.write(scan.since(start))
 
     def mention(self, mark: Mark) -> Steps[None]:

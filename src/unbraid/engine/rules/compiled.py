@@ -3,14 +3,17 @@
 import re
 from typing import Final
 
-from unbraid.declaration import BodyCall, Format
+from unbraid.declaration import BodyCall, Format, PythonCall
 from unbraid.declaration.markers import WHITESPACE, any_of, may_be_absent, stripped_spellings, written
 from unbraid.declaration.properties import is_bare
+from unbraid.engine.rules.fast_blocks import up_to_name
+from unbraid.engine.rules.fast_candidates import brackets_in_text, ticks_in_text
+from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.prompt import PromptPatterns
-from unbraid.engine.rules.prose import STOP, TICKS
+from unbraid.engine.rules.prose import STOP
 from unbraid.engine.rules.routes import Routes
 from unbraid.engine.rules.styles import CallStyle, json_call
-from unbraid.engine.scanning.markers import Entry, MarkerSet
+from unbraid.engine.scanning.markers import Entry, MarkerSet, Unless
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
 
@@ -23,6 +26,7 @@ UNMARKED: Final = Mark("what may be a JSON call without its opener")
 QUOTE: Final = Mark("a quote in a JSON answer")
 ESCAPE: Final = Mark("a backslash in a JSON answer")
 
+_MOST_MARKER_SETS: Final = 256
 _HERMES_OPENER: Final = "<tool_call>"
 """So many models have learned JSON after this tag that they write it there in any format, and without the tag too."""
 
@@ -67,7 +71,7 @@ class CompiledFormat:
         self.json_string_end = MarkerSet((QUOTE, '"'), (ESCAPE, "\\"), (BOUNDARY, "\n"), self._stop)
         self.routes = Routes(format, format.messages) if format.messages else None
         self._prompt_patterns: PromptPatterns | None = None
-        self._in_text: dict[tuple[ReasoningOpener | None, bool, bool, bool], MarkerSet] = {}
+        self._in_text: dict[tuple[ReasoningOpener | None, bool, bool, bool, bool, str | None], MarkerSet] = {}
         self._compile_blocks()
         self._compile_answer()
         self._compile_reasoning()
@@ -94,7 +98,9 @@ class CompiledFormat:
         self._block_openers = calls
         if section is not None:
             self._block_openers = sections + marked if section.optional else sections
-        self.has_bare_calls = any(opener.bare for opener in openers.values())
+        self._brackets = [spelling for spelling, opener in openers.items() if opener.bare]
+        self.has_bare_calls = bool(self._brackets)
+        self.has_bare_names = any(isinstance(call, PythonCall) and is_bare(format, call) for call in format.calls)
         self.section_holds_one_call = section is not None and section.each
         outermost = section.open if section else getattr(format.calls[0], "open", "")
         self.has_unmarked_calls = next(iter(stripped_spellings(outermost)), "") == _HERMES_OPENER
@@ -102,6 +108,7 @@ class CompiledFormat:
         self._json_style: CallStyle | None = None
         self.block = MarkerSet(*self._block_openers)
         self.in_section = MarkerSet(*calls, section_end, *sections, turn_over)
+        self.up_to_name = up_to_name(format)
         self.stray_end = MarkerSet(*marked, *self._closers, *sections, turn_over)
         self.broken_end = MarkerSet(*(calls if self.has_bare_calls else marked), *self._closers, *sections, turn_over)
 
@@ -154,10 +161,16 @@ class CompiledFormat:
             self.left_open_by.pop(marker, None)
 
     def in_text(
-        self, open_pair: ReasoningOpener | None, calls_possible: bool, unmarked: bool, after_call: bool
+        self,
+        open_pair: ReasoningOpener | None,
+        calls_possible: bool,
+        unmarked: bool,
+        after_call: bool,
+        fences: bool,
+        initials: str | None,
     ) -> MarkerSet:
-        """What can end a stretch of text."""
-        key = open_pair, calls_possible, unmarked, after_call
+        """What can end a stretch of text. `initials` are those of bare calls' names; `None` takes no shortcut."""
+        key = open_pair, calls_possible, unmarked, after_call, fences, initials
         markers = self._in_text.get(key)
         if markers is None:
             entries = [*self._block_openers] if calls_possible else []
@@ -171,7 +184,15 @@ class CompiledFormat:
                     entries += (pair, pair.openers), (REASONING_END, pair.closers)
             if after_call:
                 entries += self._closers
-            markers = self._in_text[key] = MarkerSet(*entries, self._stop, TICKS)
+            unless: list[Unless] = []
+            if initials is not None:
+                unless += brackets_in_text(self._brackets if calls_possible else (), initials)
+                unless += ticks_in_text(self.block.wake | {"{", "["}) if fences else ()
+            if len(self._in_text) >= _MOST_MARKER_SETS:
+                self._in_text.clear()
+            markers = self._in_text[key] = MarkerSet(
+                *entries, self._stop, (TICK, "`~" if fences else ()), unless=unless
+            )
         return markers
 
     def current_turn(self, prompt: str) -> str:

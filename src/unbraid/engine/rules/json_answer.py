@@ -4,11 +4,12 @@ from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.rules.compiled import ESCAPE, QUOTE
+from unbraid.engine.rules.fast_candidates import BETWEEN_JSON_STRINGS
 from unbraid.engine.rules.prose import Prose
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.scanner import Scanner, Steps
 
-_WORDS_END: Final = RunEnd(WHITESPACE + r",:0-9.+\-eEtrufalsn")
+_WORDS_END: Final = RunEnd(BETWEEN_JSON_STRINGS)
 
 
 def pass_json(scan: Scanner, prose: Prose, string_end: MarkerSet) -> Steps[None]:
@@ -42,7 +43,7 @@ def pass_json(scan: Scanner, prose: Prose, string_end: MarkerSet) -> Steps[None]
 def _pass_string(scan: Scanner, prose: Prose, string_end: MarkerSet) -> Steps[bool]:
     """Returns whether the string is closed."""
     while True:
-        mark = yield from prose.read(string_end)
+        mark = yield from prose.read(string_end, quotes=False)
         if mark is not QUOTE and mark is not ESCAPE:
             return False
         prose.write(scan.take())

@@ -176,7 +176,7 @@ class MessageTurn(Turn):
             return (yield from self._word_then_header())
         if mark is FIELD or mark is BODY or mark is WHOLE_HEADER:
             return True
-        if self._in_reasoning and not self._prose.ticks and marker not in self._compiled.format.stop:
+        if self._in_reasoning and not self._prose.quoting.ticks and marker not in self._compiled.format.stop:
             return True  # as a reasoning closer does, so that the answer is not swallowed
         follower = yield from self.scan.expect(self._routes.between)
         if follower is not OTHER or self._is_cut_in_marker():

@@ -1,30 +1,21 @@
 """Text outside calls: it streams into a channel, and a place in it may be quoted as code."""
 
-from collections.abc import Callable
-from typing import Final, NamedTuple
+import re
+from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.channel import Channel
 from unbraid.engine.output.spans import NO_SPANS, Spans
-from unbraid.engine.scanning.fast_paths import FastPath, ProsePath
-from unbraid.engine.scanning.markers import MarkerSet, RunEnd
+from unbraid.engine.rules.fast_prose import LONGEST_GAP, TICK, ProseState, shared_prose_state, shared_stretch
+from unbraid.engine.rules.quoting import Quoting
+from unbraid.engine.scanning.fast_paths import FastPath
+from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, Mark
 from unbraid.engine.scanning.scanner import Scanner, Steps
 
 STOP: Final = Mark("a stop token")
-FENCE: Final = Mark("a fence that may hold calls")
-TICK: Final = Mark("a backtick or a tilde")
-TICKS: Final = (TICK, ("`", "~"))
 
-_SHORTEST_FENCE: Final = 3
-_LINE_ENDS: Final = ("\n", "\r")
-_LANGUAGE: Final = RunEnd("a-z0-9")
-_RUN_OF: Final = {char: RunEnd(char) for char in "`~"}
-
-
-class _Fence(NamedTuple):
-    char: str
-    length: int
+_TICKS: Final = re.compile("[`~]+")
 
 
 class Prose:
@@ -32,65 +23,87 @@ class Prose:
         self._scan = scan
         self._spans = spans
         self._stop_tokens = stop_tokens
-        self.enter(channel)
+        self.channel = channel
+        self.has_text = False
+        self.quoting = Quoting()
+        self._last_space = ""  # the whitespace character in which the text ends, if it ends in one
 
     def enter(self, channel: Channel) -> None:
         """Begin a stretch of text. No quoting carries over from the last one."""
         self.channel = channel
         self.has_text = False
-        self.line_is_blank = True
-        self.last_space = ""
-        """The whitespace character in which the text ends, if it ends in one."""
-        self.ticks = 0
-        """The length of the run that opened inline code on this line."""
-        self._opening: _Fence | None = None  # that run, if it opens a fence when the line ends
-        self._fence: _Fence | None = None
+        self.quoting = Quoting()
+        self._last_space = ""
 
     def is_quoted(self) -> bool:
-        return self.ticks > 0 or self._fence is not None
+        return self.quoting.is_quoted()
 
     def is_in_line(self) -> bool:
         """Whether text, and not markup or a line's start, stands before here."""
-        return not (self.line_is_blank or self.channel.blank)
+        return not (self.quoting.line_is_blank or self.channel.blank)
 
     def is_in_sentence(self) -> bool:
-        return self.last_space == " " and self.is_in_line()
+        return self._last_space == " " and self.is_in_line()
 
-    def read(self, markers: MarkerSet, wants_fence: Callable[[], bool] | None = None) -> Steps[Mark]:
-        """Stream text up to the next marker that is not a backtick or a stop token. The marker stays."""
+    def read(self, markers: MarkerSet, quotes: bool = True, first: MarkerSet | None = None) -> Steps[Mark]:
+        """Stream text up to the next marker, which stays. `quotes` says whether backticks and tildes count.
+
+        Stop tokens are dealt with here, and so is a `TICK` at which no fence can begin. Until there is text, `first`
+        is used in place of `markers`.
+        """
         scan = self._scan
         pieces: list[str] = []
         while True:
-            mark = scan.try_until(markers, pieces)
-            if pieces:
-                self.write(pieces.pop())
-            if mark is None:
-                path = self._fast_path(markers)
-                yield path
-                if isinstance(path, ProsePath):
-                    self.line_is_blank = path.line_is_blank
-                    self.last_space = path.last_space
-            elif mark is TICK:
-                if wants_fence and self.line_is_blank and not self.is_quoted() and wants_fence():
-                    return FENCE
-                yield from self._run_of_ticks()
-            elif mark is STOP:
+            mark = scan.try_until(markers if first is None or self.has_text else first, pieces)
+            text = pieces.pop() if pieces else ""
+            self._send(text)
+            if mark is END:
+                return mark
+            stop_tokens = ""
+            if mark is STOP:
                 start = scan.keep()
-                if not (yield from self.only_stop_tokens_remain()):
-                    self.write(scan.since(start))
+                is_over = yield from self.only_stop_tokens_remain()
+                stop_tokens = "" if is_over else scan.since(start)
                 scan.release()
+                if is_over:
+                    return END
+            if quotes:  # Only now, since at the end of the output nothing depends on it.
+                self.quoting.read(text)
+            elif text:
+                self.quoting.skip(text)
+            if mark is None:
+                yield self._fast_path(markers if first is None or self.has_text else first, quotes)
+                self._resume()
+            elif mark is STOP:
+                self.write(stop_tokens)
+            elif mark is TICK and not self.quoting.may_begin_fence():
+                self.pass_ticks()
             else:
+                self.quoting.settle(scan.try_peek() or "")
                 return mark
 
-    def _fast_path(self, markers: MarkerSet) -> FastPath | None:
+    def pass_ticks(self) -> None:
+        ticks = self._scan.consume(_TICKS)
+        self._send(ticks)
+        self.quoting.read(ticks)
+
+    def _fast_path(self, markers: MarkerSet, quotes: bool) -> FastPath | None:
         channel = self.channel
-        if channel.blank or self._scan.available():
+        scan = self._scan
+        if channel.blank or scan.offset < scan.origin:
             return markers.undecided()
-        if not self.has_text or self._spans is not NO_SPANS:
+        gap = channel.gap(LONGEST_GAP)
+        if gap is None or not self.has_text or self._spans is not NO_SPANS:
             return None
-        wake = markers.wake | {"\n"} if self.ticks else markers.wake
-        passes_words = markers.passes_words and not self.ticks
-        return ProsePath(channel.event, wake, passes_words, channel.lend_gap(), self.line_is_blank, self.last_space)
+        stretch = shared_stretch(markers, channel.event, channel.holds_trailing, quotes)
+        return shared_prose_state(stretch, self.quoting.state(), gap, self._last_space, scan.rest())
+
+    def _resume(self) -> None:
+        reached = self._scan.resumed_at
+        if isinstance(reached, ProseState):
+            self.quoting = Quoting(reached.quoting)
+            self._last_space = reached.last_space
+            self.channel.resume(reached.gap)
 
     def only_stop_tokens_remain(self) -> Steps[bool]:
         mark = STOP
@@ -99,69 +112,26 @@ class Prose:
         return mark is END
 
     def write(self, text: str) -> None:
-        """Send text that ends where the scanner stands."""
-        if not text:
-            return
-        self.last_space = text[-1] if text[-1] in WHITESPACE else ""
-        if not self.has_text:
-            self.has_text = bool(text.strip(WHITESPACE))
-        if "\n" in text:
-            if self.ticks:
-                self._fence = self._opening
-                self._opening = None
-                self.ticks = 0
-            self.line_is_blank = text.rstrip(" \t\r")[-1] == "\n"
-        elif self.line_is_blank:
-            self.line_is_blank = not text.strip(WHITESPACE)
-        text = self._scan.without_prompt(text)
+        """Send text that ends where the scanner stands, and in which no backtick counts."""
         if text:
-            self.channel.write(text)
-            self._spans.text(self.channel, len(text))
+            self._send(text)
+            self.quoting.skip(text)
 
     def write_unread(self, channel: Channel, text: str) -> None:
-        """Send text in which no quoting counts, such as that of a broken call."""
-        if text:
-            self.last_space = text[-1] if text[-1] in WHITESPACE else ""
-        self.line_is_blank = False
+        """Send text in which not even a line's end counts, such as that of a broken call."""
+        self.quoting.leave_line_start()
         self.has_text = True
+        self._send_to(channel, text)
+
+    def _send(self, text: str) -> None:
+        if text:
+            self.has_text = self.has_text or not text.isspace() or bool(text.strip(WHITESPACE))
+            self._send_to(self.channel, text)
+
+    def _send_to(self, channel: Channel, text: str) -> None:
+        if text:
+            self._last_space = text[-1] if text[-1] in WHITESPACE else ""
         text = self._scan.without_prompt(text)
         if text:
             channel.write(text)
             self._spans.text(channel, len(text))
-
-    def _run_of_ticks(self) -> Steps[None]:
-        scan = self._scan
-        starts_line = self.line_is_blank
-        char = yield from scan.peek()
-        length = yield from self._write_run(_RUN_OF[char])
-        following = yield from scan.peek()
-        if self._fence is not None:
-            stands_alone = not following.isalnum() if starts_line else following in _LINE_ENDS
-            if stands_alone and char == self._fence.char and length >= self._fence.length:
-                self._fence = None
-        elif self.ticks:
-            if char == "`":
-                self._opening = None
-                if length == self.ticks:
-                    self.ticks = 0
-        elif starts_line and length >= _SHORTEST_FENCE:
-            self.ticks = length
-            self._opening = _Fence(char, length)
-        elif char == "`":
-            self.ticks = length
-            if length >= _SHORTEST_FENCE:
-                # After a list's bullet or a few words, it is a fence if only its language follows.
-                yield from self._write_run(_LANGUAGE)
-                if (yield from scan.peek()) in _LINE_ENDS:
-                    self._opening = _Fence(char, length)
-
-    def _write_run(self, run: RunEnd) -> Steps[int]:
-        start = self._scan.offset
-        pieces: list[str] = []
-        while True:
-            mark = self._scan.try_until(run, pieces)
-            if pieces:
-                self.write(pieces.pop())
-            if mark is not None:
-                return self._scan.offset - start
-            yield None

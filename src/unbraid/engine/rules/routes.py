@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 from unbraid.declaration import Format, Messages
 from unbraid.declaration.markers import WHITESPACE, Marker, any_of, spellings, stripped_spellings
-from unbraid.engine.rules.prose import STOP, TICKS
+from unbraid.engine.rules.prose import STOP
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import Mark
 
@@ -58,10 +58,10 @@ class Routes:
         self.between = MarkerSet(start, end, body, field, stop)
         self.header_begins = MarkerSet(body, field)
         self.header_end = MarkerSet(body, end, start, stop)
-        self.in_plain_text = MarkerSet(end, start, recipient, body, field, stop, TICKS)
+        self.in_plain_text = MarkerSet(end, start, recipient, body, field, stop)
 
         # A header may come with no end before it. Watching for one that begins with a word would slow all prose.
-        in_body: list[Entry] = [end, start, *([recipient] if layout.bare_headers else []), stop, TICKS]
+        in_body: list[Entry] = [end, start, *([recipient] if layout.bare_headers else []), stop]
         calls = stripped_spellings(layout.channel) or [
             marker for marker, kind in self._by_body.items() if kind == "call"
         ]

@@ -13,8 +13,10 @@ from unbraid.engine.rules.compiled import (
     CompiledFormat,
     ReasoningOpener,
 )
+from unbraid.engine.rules.fast_candidates import name_initials
+from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.json_answer import pass_json
-from unbraid.engine.rules.prose import FENCE, STOP, TICK
+from unbraid.engine.rules.prose import STOP
 from unbraid.engine.rules.turn import Options, Turn
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
@@ -57,13 +59,21 @@ class TextTurn(Turn):
         compiled = self._compiled
         allows_calls = self.call.offer.allows_calls
         unmarked = compiled.has_unmarked_calls and allows_calls and self.call.offer.is_known
-        wants_fence = self._fence_may_hold_calls if unmarked or (compiled.has_bare_calls and allows_calls) else None
+        needs_no_marker = unmarked or (compiled.has_bare_calls and allows_calls)
+        initials = name_initials(self.call.offer) if compiled.has_bare_names else ""
         while True:
-            markers = compiled.in_text(self._open_pair, allows_calls, unmarked, self.call.made > 0)
+            after_call = self.call.made > 0
+            shortcuts = initials if self.scan.is_fast else None
+            in_answer = needs_no_marker and self._open_pair is None
+            fences = in_answer and compiled.format.fenced_calls
+            markers = compiled.in_text(self._open_pair, allows_calls, unmarked, after_call, fences, shortcuts)
+            first = None
+            if in_answer and not after_call:  # A fence that is the whole answer may hold calls in any such format.
+                first = compiled.in_text(None, allows_calls, unmarked, False, True, shortcuts)
             if self._constrained_answer and self._open_pair is None and (yield from self._answer_begins(markers)):
                 yield from self._answer_as_data()
                 return
-            mark = yield from self._prose.read(markers, wants_fence)
+            mark = yield from self._prose.read(markers, True, first)
             if mark is END:
                 self._prose.channel.finish()
                 return
@@ -77,10 +87,10 @@ class TextTurn(Turn):
                 self._open_answer()
             elif mark is ANSWER_END:
                 yield from self._close_answer()
-            elif mark is FENCE and compiled.has_bare_calls:
-                yield from self._tentative_calls(fenced=True)
-            elif mark is FENCE or mark is UNMARKED:
-                yield from self._unmarked_calls(fenced=mark is FENCE)
+            elif mark is TICK:
+                yield from self._fence()
+            elif mark is UNMARKED:
+                yield from self._unmarked_calls(fenced=False)
             else:
                 self._late_closer(mark)
 
@@ -140,10 +150,14 @@ class TextTurn(Turn):
         if (yield from self._candidates.tentative(are_real, fenced)):
             self.call.note_markup()
 
-    def _fence_may_hold_calls(self) -> bool:
-        if self._open_pair is not None or not self._candidates.allows_fence_at(self.scan.offset):
-            return False
-        return self._compiled.format.fenced_calls or not (self._prose.has_text or self.call.made)
+    def _fence(self) -> Steps[None]:
+        is_too_late = self._prose.has_text and not self._compiled.format.fenced_calls
+        if is_too_late or not self._candidates.allows_fence_at(self.scan.offset):
+            self._prose.pass_ticks()
+        elif self._compiled.has_bare_calls:
+            yield from self._tentative_calls(fenced=True)
+        else:
+            yield from self._unmarked_calls(fenced=True)
 
     def _open_reasoning(self, pair: ReasoningOpener) -> Steps[None]:
         prose = self._prose
@@ -151,7 +165,7 @@ class TextTurn(Turn):
         was_closed = self._open_pair is None
         reopens = was_closed and self._has_reasoned
         is_text = prose.is_quoted() or (reopens and self._compiled.format.reasons_once)
-        if was_closed and not is_text and not prose.line_is_blank:
+        if was_closed and not is_text and not prose.quoting.line_is_blank:
             # A sentence about the marker must not turn the rest of the answer into reasoning.
             following = yield from self.scan.peek()
             is_text = following in _QUOTES or (reopens and following == " ")
@@ -172,7 +186,7 @@ class TextTurn(Turn):
         is_text = prose.is_quoted()
         if was_open:
             # Backticks that are never closed must not swallow the answer, so being after them is not enough.
-            is_text = prose.ticks > 0 and (yield from self.scan.peek()) == "`"
+            is_text = prose.quoting.ticks > 0 and (yield from self.scan.peek()) == "`"
         elif self._has_reasoned and prose.is_in_sentence() and not is_text:
             is_text = (yield from self.scan.peek()) == " "
         if is_text:

@@ -65,7 +65,7 @@ class Turn:
     def _answer_as_data(self) -> Steps[None]:
         """Send the rest of the output as the answer. Only the markup that ends the output is markup."""
         scan = self.scan
-        while (yield from self._prose.read(self._compiled.output_end)) is not END:
+        while (yield from self._prose.read(self._compiled.output_end, quotes=False)) is not END:
             start = scan.keep()
             marker = scan.take()
             if (yield from self._prose.only_stop_tokens_remain()):

@@ -10,15 +10,16 @@ import string
 from collections.abc import Callable
 from typing import Final, final
 
-from unbraid.declaration.markers import WHITESPACE
 from unbraid.events import Event
 
 _LONGEST_TOKEN: Final = 16
 _DIGITS: Final = frozenset(string.digits)
-_PUNCTUATION: Final = frozenset(string.punctuation + string.whitespace)
+_PUNCTUATION: Final = frozenset(string.punctuation + string.whitespace + "，。、：；！？（）“”’—")
 
 Transition = tuple[str, str, "FastState"]
 """What a path makes of a chunk: some JSON, the text that this takes, and where to go on, with the rest held."""
+ProseStep = tuple[str, "ProsePath"]
+"""The text to send, and where to go on."""
 
 
 class Speed:
@@ -28,10 +29,10 @@ class Speed:
         self.enabled = True
         """Scanners that are made while this is off take no fast path and no shortcut."""
         self.most_remembered = 8192
-        self.remembering: list[FastState] = []
+        self.remembering: list[FastState | ProsePath] = []
         """Each state, once for every transition that it remembers."""
 
-    def note_transition(self, state: "FastState") -> None:
+    def note_transition(self, state: "FastState | ProsePath") -> None:
         if len(self.remembering) >= self.most_remembered:
             self.forget()
         self.remembering.append(state)
@@ -50,52 +51,52 @@ class FastPath:
     """A way for chunks to go past a waiting reader."""
 
 
-@final
 class ProsePath(FastPath):
-    """A chunk that has no character of `wake` goes to `pass_on`, and what that returns is one `event`.
+    """A place in text. Like a `FastState` it is shared, and it remembers its steps for chunks that hold no word.
 
-    `gap` is where the channel holds trailing whitespace; `None` if it holds none.
+    `gap` is trailing whitespace that waits, and `held` the beginning of a marker. A *plain* chunk has no character of
+    `significant`, and does not end in whitespace.
     """
 
-    def __init__(
-        self,
-        event: Callable[[str], Event],
-        wake: frozenset[str],
-        passes_words: bool,
-        gap: list[str] | None,
-        line_is_blank: bool,
-        last_space: str,
-    ) -> None:
+    def __init__(self, event: Callable[[str], Event], significant: frozenset[str], gap: str, held: str) -> None:
         self.event = event
-        self.wake = wake
-        self._passes_words = passes_words
-        self._gap = gap
-        self.line_is_blank = line_is_blank
-        self.last_space = last_space
-        """The whitespace character in which the text ends, if it ends in one."""
-        self.in_line = not (last_space or gap or line_is_blank)
-        """The text ends in a word or a sign. A chunk that ends so too is its own event."""
-        self.word_event = event if self.in_line and passes_words else None
-        """`event`, while `in_line` is true and no word or punctuation mark has a character of `wake`."""
+        self.significant = significant
+        self.gap = gap
+        self.held = held
+        self.after_plain: ProsePath | None = None
+        """Where any plain chunk leads, which is sent after the gap. `None` if that depends on the chunk."""
+        self.word_event: Callable[[str], Event] | None = None
+        """`event`, if every word is plain, and leads back here."""
+        self.like_words: set[str] = set()
+        """Other plain chunks that have been met, and that hold no word or number."""
+        self.known: dict[str, ProseStep] = {}
 
-    def pass_on(self, chunk: str) -> str:
-        if not chunk:
-            return chunk
-        gap = self._gap
-        words = chunk.rstrip(WHITESPACE)
-        trailing = chunk[len(words) :]
-        self.line_is_blank = "\n" in trailing or (self.line_is_blank and not words)
-        if gap is not None:
-            chunk = words
-            if words and gap:
-                chunk = "".join(gap) + words
-                gap.clear()
-            if trailing:
-                gap.append(trailing)
-        self.last_space = trailing[-1:]
-        self.in_line = not trailing
-        self.word_event = self.event if self.in_line and self._passes_words else None
-        return chunk
+    def stay_after_words(self, words_are_plain: bool) -> None:
+        self.after_plain = self
+        self.word_event = self.event if words_are_plain else None
+
+    def go_after_words_to(self, path: "ProsePath") -> None:
+        self.after_plain = path
+
+    def follow(self, chunk: str) -> ProseStep | None:
+        """`None` if the reader has to see it."""
+        raise NotImplementedError
+
+    def learn(self, chunk: str) -> ProseStep | None:
+        step = self.follow(chunk)
+        if step is not None and len(chunk) <= _LONGEST_TOKEN and _PUNCTUATION.issuperset(chunk):
+            SPEED.note_transition(self)
+            self.known[chunk] = step
+        return step
+
+    def learn_plain(self, chunk: str) -> None:
+        if self.word_event is not None and len(chunk) <= _LONGEST_TOKEN and _PUNCTUATION.issuperset(chunk):
+            SPEED.note_transition(self)
+            self.like_words.add(chunk)
+
+    def forget(self) -> None:
+        self.known.clear()
+        self.like_words.clear()
 
 
 class MarkupPath(FastPath):
@@ -133,8 +134,6 @@ class FastState:
 
     def learn(self, chunk: str) -> Transition | None:
         """The transition for a chunk, remembered if it is likely to be asked for again."""
-        if chunk in self.known:
-            return self.known.get(chunk)
         text = self.held + chunk
         transition = self.path.follow(text)
         may_come_again = len(chunk) <= _LONGEST_TOKEN and _DIGITS.isdisjoint(text)

@@ -1,14 +1,14 @@
 """The loop that every chunk goes through: along the reader's fast path if that takes it, and else to the reader."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final, final
 
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.scanning.fast_paths import FastState, MarkupPath, ProsePath
-from unbraid.engine.scanning.markers import PUNCTUATION_MARKS
-from unbraid.engine.scanning.scanner import Scanner, Steps
+from unbraid.engine.scanning.scanner import NEVER, Scanner, Steps
 from unbraid.events import CallArguments, Event
 
+_NO_CHUNKS: Final[set[str]] = set()
 _lstrip: Final = str.lstrip  # Called so, it refuses bytes.
 
 
@@ -22,6 +22,8 @@ class CallStream:
         """JSON that has not yet been sent. Readers append to it."""
         self.sent: list[str] = []
         """JSON that has been sent, kept until the call ends."""
+        self.ready = False
+        """This is certainly meant as a call."""
         self.is_held = False
         """Nothing more is sent for now, because what is being read may prove to mean something else."""
 
@@ -30,6 +32,7 @@ class CallStream:
         raise NotImplementedError
 
 
+@final
 class Feeder:
     def __init__(self, scan: Scanner, reader: Steps[None], events: list[Event], call: CallStream) -> None:
         self._scan = scan
@@ -39,7 +42,8 @@ class Feeder:
         # While the reader waits in prose:
         self._prose: ProsePath | None = None
         self._word_event: Callable[[str], Event] | None = None
-        self._prose_length = 0
+        self._like_words: set[str] = _NO_CHUNKS
+        self._prose_length = 0  # without plain chunks: counting those would add a fifth to their cost
         # While it waits in markup or arguments:
         self._state: FastState | None = None
         self._passed: list[str] = []
@@ -47,70 +51,100 @@ class Feeder:
         self._room = 0  # how many more characters the path may take
         self._index: int | None = None  # of the call that the path streams to
 
-    def feed(self, delta: str) -> list[Event]:
-        """Read the next piece of the output, and return the events that it settles."""
+    def feed(self, delta: Any) -> list[Event]:
+        """`delta` should be text. Its annotation keeps compiled code from refusing anything else in its own words."""
         # This runs for every token, so the paths are followed here and not in methods of their own.
-        event = self._word_event
-        if event is not None and (_lstrip(delta).isalpha() or delta in PUNCTUATION_MARKS):
-            self._prose_length += len(delta)
-            return [event(delta)]
-        state = self._state
-        if state is not None and (room := self._room - len(delta)) >= 0:
-            if state.marker in delta or not delta.isprintable() or '"' in delta or "\\" in delta:
-                transition = state.known.get(delta) or state.learn(delta)
-                if transition is None:
-                    return self._wake(delta)
-                delta, taken, self._state = transition
-                self._passed.append(taken)
-            else:  # In a string, and JSON as it stands.
-                self._passed.append(delta)
-            self._room = room
-            if not delta:
-                return []
-            self._sink.append(delta)
-            if self._index is not None:
-                return [CallArguments(self._index, delta)]
-            return []
-        prose = self._prose
-        if prose is not None and prose.wake.isdisjoint(delta):
-            self._prose_length += len(delta)
-            if prose.in_line and delta[-1:] not in WHITESPACE:
-                return [prose.event(delta)]
-            delta = prose.pass_on(delta)
-            self._word_event = prose.word_event
-            return [prose.event(delta)] if delta else []
-        return self._wake(delta)
+        try:
+            event = self._word_event
+            if event is not None and (_lstrip(delta).isalpha() or delta in self._like_words):
+                return [event(delta)]
+            text: str = delta
+            state = self._state
+            if state is not None:
+                self._room = room = self._room - len(text)
+                if room < 0:
+                    return self._wake(text)
+                if state.marker in text or not text.isprintable() or '"' in text or "\\" in text:
+                    transition = state.known.get(text)
+                    if transition is None and (text in state.known or (transition := state.learn(text)) is None):
+                        return self._wake(text)
+                    text, taken, self._state = transition
+                    self._passed.append(taken)
+                else:  # In a string, and JSON as it stands.
+                    self._passed.append(text)
+                if not text:
+                    return []
+                self._sink.append(text)
+                return [] if self._index is None else [CallArguments(self._index, text)]
+            prose = self._prose
+            if prose is None:
+                return self._wake(text)
+            event = prose.event
+            step = prose.known.get(text)
+            if step is None:
+                following = prose.after_plain
+                if following is not None and text[-1:] not in WHITESPACE and prose.significant.isdisjoint(text):
+                    if following is prose:
+                        if not text[-1].isalnum():
+                            prose.learn_plain(text)
+                        return [event(text)]
+                    self._prose = following
+                    self._word_event = following.word_event
+                    self._like_words = following.like_words
+                    return [event(prose.gap + text)]
+                step = prose.learn(text)
+                if step is None:
+                    return self._wake(text)
+            self._prose_length += len(text)
+            text, following = step
+            if following is not prose:
+                self._prose = following
+                self._word_event = following.word_event
+                self._like_words = following.like_words
+            return [event(text)] if text else []
+        except (TypeError, AttributeError):
+            if isinstance(delta, str):
+                raise
+            raise self._refusal(delta) from None
 
-    def _feed_last(self, delta: str, cut: bool) -> list[Event]:
+    def feed_last(self, delta: object, cut: bool) -> list[Event]:
+        if not isinstance(delta, str):
+            raise self._refusal(delta)
         self._scan.close(cut)
         events = self._wake(delta)
         self._reader = None
         return events
 
-    def _wake(self, delta: str) -> list[Event]:
+    def _refusal(self, delta: object) -> Exception:
         if self._reader is None:
-            raise RuntimeError("this parser has finished; use a new one for each output")
-        if not isinstance(delta, str):
-            raise TypeError(f"the output must be text, not {type(delta).__name__}")
+            return RuntimeError("this parser has finished; use a new one for each output")
+        return TypeError(f"the output must be text, not {type(delta).__name__}")
+
+    def _wake(self, delta: str) -> list[Event]:
+        reader = self._reader
+        if reader is None or not isinstance(delta, str):
+            raise self._refusal(delta)
         scan = self._scan
         if self._state is not None:
-            scan.leave_fast_path(self._state, "".join(self._passed))
-            self._passed.clear()
+            scan.leave_fast_path(self._state, self._passed)
             self._state = None
         elif self._prose is not None:
-            scan.pass_over_prose(self._prose_length)
+            scan.leave_prose_path(self._prose, self._prose_length)
             self._prose_length = 0
             self._prose = self._word_event = None
-        path = scan.run(self._reader, delta)
+        path = scan.run(reader, delta)
         call = self._call
-        held_until = call.flush()
+        held_until = call.flush() if call.ready else NEVER
         if isinstance(path, MarkupPath):
             self._state, self._room = scan.enter_fast_path(path, held_until)
-            self._index = call.index if scan.json_sink is call.out and not call.is_held else None
-            self._sink = scan.json_sink if self._index is None else call.sent
+            self._index = index = call.index if scan.json_sink is call.out and not call.is_held else None
+            self._sink = scan.json_sink if index is None else call.sent
         elif isinstance(path, ProsePath):
             self._prose = path
             self._word_event = path.word_event
-        events = self._events[:]
+            self._like_words = path.like_words
+        if not self._events:
+            return []
+        events = self._events.copy()
         self._events.clear()
         return events

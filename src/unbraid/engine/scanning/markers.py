@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
 from unbraid.declaration.markers import GAP_PATTERN, longest_match, pattern_steps
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.marks import OTHER, Mark
 from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, LONGEST_WORD, Step, beginnings, sequence, unfinished
-
-PUNCTUATION_MARKS: Final = frozenset(".,:;?!，。、")
-"""The commonest tokens of prose that are not words."""
 
 _NEEDS_JSON_ESCAPE: Final = frozenset('"\\' + "".join(map(chr, range(32))))
 _NOTHING: Final = "(?!)"
@@ -18,6 +15,15 @@ _WINDOW: Final = 4096  # so that a character that never comes is not searched fo
 _CHARACTER: Final = Mark("a character outside the run")
 
 Entry = tuple[Mark, Iterable[str]]
+
+
+class Unless(NamedTuple):
+    """A spelling is no marker where this pattern follows it. That only saves work, so it may depend on the chunking."""
+
+    spelling: str
+    pattern: str
+    waits: bool
+    """The spelling counts as a marker's beginning until more than whitespace follows it."""
 
 
 class Patterns:
@@ -44,14 +50,15 @@ class MarkerSet:
     Patterns are compiled on first use, since most outputs meet few of a format's sets.
     """
 
-    def __init__(self, *entries: Entry) -> None:
+    def __init__(self, *entries: Entry, unless: Iterable[Unless] = ()) -> None:
+        self._unless = {each.spelling: each for each in unless}
         self._marks: dict[str, Mark] = {}
         for mark, options in entries:
             for spelling in options:
                 self._marks.setdefault(spelling, mark)
         self.wake = frozenset(spelling[0] for spelling in self._marks)
         """The characters that can begin a marker. Empty where nearly any can."""
-        self.passes_words = not any(char.isalpha() or char.isspace() or char in PUNCTUATION_MARKS for char in self.wake)
+        self.passes_words = not any(char.isalpha() or char.isspace() for char in self.wake)
         unescaped = self.wake - _NEEDS_JSON_ESCAPE
         self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
         """The marker of a fast path through a string."""
@@ -77,11 +84,11 @@ class MarkerSet:
             start = window_end
         return start
 
-    def step(self, mark: Mark) -> Step:
-        """A mark's first spelling, for usual markup. It never matches if a longer marker could stand in its place."""
-        spelling = next((spelling for spelling, meaning in self._marks.items() if meaning is mark), "")
+    def step(self, mark: Mark, spelling: str = "") -> Step:
+        """A mark's first spelling, or this one, for usual markup. It never matches if a longer marker could."""
+        spelling = spelling or next((spelling for spelling, meaning in self._marks.items() if meaning is mark), "")
         steps = {spelling: pattern_steps(spelling) for spelling in self._marks}
-        if not spelling or _begins_another(spelling, steps):
+        if self._marks.get(spelling) is not mark or _begins_another(spelling, steps):
             return IMPOSSIBLE
         return sequence(steps[spelling])
 
@@ -102,15 +109,17 @@ class MarkerSet:
 
     def _beginnings(self) -> str:
         every = [pattern_steps(spelling) for spelling in self._marks]
-        return "|".join(beginnings(steps) for steps in every if len(steps) > 1) or _NOTHING
+        waiting = [rf"{re.escape(each.spelling)}{GAP_PATTERN}\Z" for each in self._unless.values() if each.waits]
+        return "|".join([beginnings(steps) for steps in every if len(steps) > 1] + waiting) or _NOTHING
 
     def _compile(self) -> Patterns:
         steps = {spelling: pattern_steps(spelling) for spelling in sorted(self._marks, key=len, reverse=True)}
         # A marker that also begins a longer one must not match until the text shows which of them it is.
-        doubtful = [spelling for spelling in steps if _begins_another(spelling, steps)]
+        doubtful = [spelling for spelling in steps if spelling in self._unless or _begins_another(spelling, steps)]
         certain = [spelling for spelling in steps if spelling not in doubtful]
         first = ["".join(steps[spelling]) + "()" for spelling in certain]
-        last = ["".join(steps[spelling]) + "()" for spelling in doubtful]
+        exceptions = {spelling: f"(?!{each.pattern})" for spelling, each in self._unless.items()}
+        last = ["".join(steps[spelling]) + exceptions.get(spelling, "") + "()" for spelling in doubtful]
         # An alternative that can never match would keep `re` from skipping to the first characters of the others.
         begun = [pattern for pattern in [self._beginnings()] if pattern != _NOTHING]
         return Patterns(

@@ -19,7 +19,7 @@ from collections.abc import Callable, Generator
 from typing import Final, NamedTuple, TypeVar
 
 from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE
-from unbraid.engine.scanning.fast_paths import SPEED, FastPath, FastState, MarkupPath
+from unbraid.engine.scanning.fast_paths import SPEED, FastPath, FastState, MarkupPath, ProsePath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.usual_markup import LONGEST_WORD, UsualMarkup, unfinished
@@ -81,7 +81,7 @@ class Scanner:
         self._takes_usual_markup = self.is_fast and longest_name >= LONGEST_WORD
         self.json_sink: list[str] = []
         """Where the JSON of a fast path goes."""
-        self.resumed_at: MarkupPath | None = None
+        self.resumed_at: FastPath | None = None
         """The path that the chunks had come to when the reader was woken, if they took one."""
 
     # Feeding
@@ -115,15 +115,19 @@ class Scanner:
         self.ended = True
         self.cut = cut
 
-    def pass_over_prose(self, length: int) -> None:
-        """Count characters that a fast path has sent."""
-        self._base += length
+    def leave_prose_path(self, path: ProsePath, length: int) -> None:
+        """Go on from where a fast path has got to, having counted so many more characters."""
+        self._base += len(self._buffer) + length - len(path.held)
+        self._buffer = path.held
+        self.resumed_at = path
 
-    def leave_fast_path(self, state: FastState, passed: str) -> None:
-        """Go on from where a fast path has got to, having taken the text `passed`."""
+    def leave_fast_path(self, state: FastState, passed: list[str]) -> None:
+        """Go on from where a fast path has got to, and take over the text that it has passed."""
         if passed:
-            self._kept.append(passed)
-            self._base += len(passed)
+            text = "".join(passed)
+            passed.clear()
+            self._kept.append(text)
+            self._base += len(text)
         self._buffer = state.held
         self.resumed_at = state.path
 
@@ -161,10 +165,10 @@ class Scanner:
         self.back()
         return char
 
-    def expect(self, markers: MarkerSet) -> Steps[Mark]:
+    def expect(self, markers: MarkerSet, meanwhile: MarkupPath | None = None) -> Steps[Mark]:
         """Consume whitespace, and then one of the markers if it stands there."""
         while (mark := self.try_expect(markers)) is None:
-            yield markers.undecided()
+            yield meanwhile or markers.undecided()
         return mark
 
     def field(self, markers: MarkerSet, limit: int) -> Steps[tuple[str, Mark]]:
@@ -292,6 +296,10 @@ class Scanner:
         """How many characters have come that are not yet consumed."""
         return self._end - self._pos
 
+    def rest(self) -> str:
+        """Those characters. They stay."""
+        return self._buffer[self._pos : self._end]
+
     def _after_whitespace(self, pos: int) -> int:
         pos += 1
         if pos == self._end or self._buffer[pos] not in WHITESPACE:
@@ -374,7 +382,10 @@ class Scanner:
 
     @property
     def offset(self) -> int:
-        """The characters before here, with those that the prompt has written of the output."""
+        """The characters before here, with those that the prompt has written of the output.
+
+        Plain chunks on the path through prose are not among them. A parser that logs spans does not take that path.
+        """
         return self._base + self._pos
 
     @property
@@ -416,6 +427,15 @@ class Scanner:
         """Remember the text from here on, and forget what came before. Returns the offset."""
         self._kept.clear()
         self._keeping = True
+        return self._base + self._pos
+
+    def keep_at_most(self, length: int) -> int:
+        """`keep`, with the ceiling so many characters from here."""
+        self._kept.clear()
+        self._keeping = True
+        room = self._pos + length
+        self._ceiling = self._base + room
+        self._end = len(self._buffer) if len(self._buffer) < room else room
         return self._base + self._pos
 
     def release(self) -> None:

@@ -66,6 +66,11 @@ def literal(text: str) -> Step:
     return sequence([re.escape(char) for char in text])
 
 
+def ahead(step: Step) -> Step:
+    """The step must come next, but is not taken."""
+    return Step(f"(?={step.whole})", step.begun)
+
+
 def word(without: Iterable[str] = ()) -> Step:
     """An ordinary name or key, as a numbered group."""
     characters = re.escape("".join(sorted(_WORD_CHARACTERS.difference(without))))

@@ -44,7 +44,7 @@ class ContainerReader:
         if char is None:
             return self.wait()
         if self.wanted == "value":
-            return self.begin_value(char, in_list=False)
+            return self.begin_value(char)
         if self.wanted == "entry":
             return self._entry(char)
         if self.wanted == "colon":
@@ -65,7 +65,7 @@ class ContainerReader:
         self.comma.clear()
         if self.stack[-1] == "}":
             return self.begin_key(char)
-        return self.begin_value(char, in_list=True)
+        return self.begin_value(char)
 
     def _colon(self, char: str) -> None:
         if char != ":":
@@ -88,7 +88,7 @@ class ContainerReader:
     def begin_key(self, char: str) -> Steps[None] | None:
         return self._begin_scalar(char, then="colon")
 
-    def begin_value(self, char: str, in_list: bool) -> Steps[None] | None:
+    def begin_value(self, char: str) -> Steps[None] | None:
         if char not in self.literals.closers:
             return self._begin_scalar(char, then="separator")
         self._open(char)

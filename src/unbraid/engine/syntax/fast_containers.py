@@ -15,8 +15,7 @@ _KNOWN_LEVELS: Final = 3
 _LEVELS_OF_A_STATE: Final = 6
 _LONGEST_COMMA: Final = 40
 _LONGEST_TRANSITION: Final = 20  # A longer text will not be remembered, so the real reader may as well have it.
-_SHORTEST_WHOLE_VALUES: Final = 8
-_LONGEST_WHOLE_VALUES: Final = 16_384
+_LEAST_FOR_A_LEAP: Final = 48
 
 # A whole word in the first group, or else a short one that may go on.
 _WORD: Final = re.compile(rf"(true|false|null|{NUMBER})(?=[^{IN_WORD}])|[{IN_WORD}]{{1,32}}\Z")
@@ -44,10 +43,10 @@ class FastContainerReader(ContainerReader):
             self.scan.back()
         return ContainerReader.begin_key(self, char)
 
-    def begin_value(self, char: str, in_list: bool) -> Steps[None] | None:
+    def begin_value(self, char: str) -> Steps[None] | None:
         scan = self.scan
         is_container = char in self.literals.closers
-        if (in_list or is_container) and scan.available() > _SHORTEST_WHOLE_VALUES and self._take_whole_values(in_list):
+        if is_container and self._take_whole_container():
             return None
         if not is_container and char not in self.literals.quotes:
             scan.back()
@@ -58,18 +57,19 @@ class FastContainerReader(ContainerReader):
             if word and scan.is_open():
                 return self.wait()
             scan.back()
-        return ContainerReader.begin_value(self, char, in_list)
+        return ContainerReader.begin_value(self, char)
 
-    def _take_whole_values(self, in_list: bool) -> bool:
-        pattern = self.literals.whole_values(in_list)
-        if pattern is None or len(self.stack) + 2 > self.depth:
+    def _take_whole_container(self) -> bool:
+        scan = self.scan
+        if scan.available() < _LEAST_FOR_A_LEAP and not scan.ended:
             return False
-        self.scan.back()
-        found = self.scan.match(pattern, _LONGEST_WHOLE_VALUES)
-        if found is None:
-            self.scan.back()
+        scan.back()
+        inside = self.literals.leap(scan, self.depth - len(self.stack))
+        if not inside:
+            scan.back()
             return False
-        self._take(found[0])
+        self.out += inside, scan.take_some(1)
+        self.wanted = "separator"
         return True
 
     def _take(self, json: str) -> None:
@@ -134,7 +134,8 @@ class ValueState(MarkupPath):
 
     def _past_number(self, number: str, rest: str) -> Transition | None:
         """A number passes as it is written, just as `true` does, whose transition can be remembered."""
-        transition = self.holding("true").learn(rest)
+        state = self.holding("true")
+        transition = state.known.get(rest) if rest in state.known else state.learn(rest)
         if transition is None:
             return None
         json, taken, state = transition

@@ -7,18 +7,20 @@ from typing import Final
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.scanner import Scanner
 from unbraid.engine.syntax.escaped_string import EscapedString
-from unbraid.engine.syntax.fast_json import ESCAPE, LONG, PLAIN, end_of_string
+from unbraid.engine.syntax.fast_json import LONG, end_of_string
 from unbraid.engine.syntax.literals import escape
 
 _HEX: Final = "[0-9a-fA-F]"
+_PLAIN: Final = r'[^"\\\x00-\x1f]'
+_ESCAPE: Final = rf'\\(?:["\\/bfnrt]|u{_HEX}{{4}})'
 _HIGH: Final = rf"u[dD][89abAB]{_HEX}{{2}}"
 _BEGUN: Final = rf"\\(?:u{_HEX}{{0,3}})?"
 # A high surrogate waits for what follows it, so that no piece ends in half a pair. The bound keeps `re`'s stack small.
 _VALID_RUN: Final = re.compile(
-    rf'{PLAIN}*(?:\\(?:["\\/bfnrt]|(?!{_HIGH}(?:{_BEGUN})?\Z)u{_HEX}{{4}}){PLAIN}*){{0,1000}}'
+    rf'{_PLAIN}*(?:\\(?:["\\/bfnrt]|(?!{_HIGH}(?:{_BEGUN})?\Z)u{_HEX}{{4}}){_PLAIN}*){{0,1000}}'
 )
 _UNFINISHED_ESCAPE: Final = re.compile(rf"{_BEGUN}|\\{_HIGH}(?:{_BEGUN})?")
-_ESCAPE_OR_CHARACTER: Final = re.compile(f"{ESCAPE}|.", re.DOTALL)
+_ESCAPE_OR_CHARACTER: Final = re.compile(f"{_ESCAPE}|.", re.DOTALL)
 
 
 class _JsonString(EscapedString):

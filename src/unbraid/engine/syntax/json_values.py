@@ -1,11 +1,11 @@
 """JSON values, passed through as written, with the few mistakes that have one possible reading mended."""
 
-import re
+import functools
 from typing import Final
 
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
-from unbraid.engine.syntax.fast_json import shallow_values
+from unbraid.engine.syntax.fast_json import end_of_container
 from unbraid.engine.syntax.json_strings import JSON_STRING
 from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, String, is_json_word, read_word, unexpected
 
@@ -20,8 +20,8 @@ class _JsonLiterals(Literals):
     def key(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
         raise unexpected(scan, char, "a key in double quotes")
 
-    def whole_values(self, in_list: bool) -> re.Pattern[str] | None:
-        return shallow_values(in_list)
+    def leap(self, scan: Scanner, depth: int) -> str:
+        return scan.leap(functools.partial(end_of_container, depth))
 
 
 JSON: Final = _JsonLiterals(quotes=('"',))

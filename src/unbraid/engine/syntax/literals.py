@@ -95,6 +95,6 @@ class Literals:
         """Likewise for a key."""
         raise NotImplementedError
 
-    def whole_values(self, in_list: bool) -> re.Pattern[str] | None:
-        """A shortcut for a value of at most two levels that is valid JSON. In a list, more such items may follow."""
-        return None
+    def leap(self, scan: Scanner, depth: int) -> str:
+        """A shortcut: consume a container that is valid JSON and has come whole, all but its closing bracket."""
+        return ""

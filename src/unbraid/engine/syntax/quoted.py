@@ -18,7 +18,7 @@ from unbraid.engine.syntax.fast_strings import RawPath
 from unbraid.engine.syntax.json_values import read_json_word
 from unbraid.engine.syntax.literals import NEVER_ENDS, UNDECIDED, Literals, String, escape
 from unbraid.engine.syntax.values import read_object
-from unbraid.tools.conforming import AGAINST_SCHEMA, conformed
+from unbraid.tools.conforming import AGAINST_SCHEMA, conformed, plainly_conforms
 from unbraid.tools.json_text import members_of
 
 _QUOTE: Final = Mark("the quote token")
@@ -55,7 +55,7 @@ def _conform(call: CallBuilder) -> None:
     written = call.arguments()
     if "\"'" in written and any(call.schema().declares(key[1:-1]) for key, _ in members_of(written) if key[:1] == "'"):
         raise Broken("an argument's name was written in quotes")
-    arguments = conformed(written, call.schema())
+    arguments = written if plainly_conforms(written, call.schema()) else conformed(written, call.schema())
     if arguments != written:
         call.repairs.note(AGAINST_SCHEMA)
         call.replace(call.name, arguments)

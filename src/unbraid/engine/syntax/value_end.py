@@ -170,7 +170,8 @@ class RawValues:
 
     def _is_only_a_wrapper(self, text: str) -> bool:
         """Whether a value has nothing of its own before the next call."""
-        return text.strip(WHITESPACE) in ("", *self.delimiters.section_openers)
+        words = text.strip(WHITESPACE)
+        return not words or words in self.delimiters.section_openers
 
     def _repeated_opener(self, survey: Survey, argument: Argument) -> Landmark | None:
         for first in survey.landmarks_from(argument.start):

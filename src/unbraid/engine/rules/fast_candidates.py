@@ -1,0 +1,35 @@
+"""Speed code for `candidates`: brackets and backticks that are plainly text are not tried as the start of calls."""
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE
+from unbraid.engine.scanning.markers import Unless
+from unbraid.tools.offer import Offer
+
+BETWEEN_JSON_STRINGS: Final = WHITESPACE + r",:0-9.+\-eEtrufalsn"
+ANY_NAME: Final = r"\w"
+
+UNDECIDED_FENCE: Final = re.compile(rf"[`~]{{1,32}}|[`~]{{3,32}}\w{{0,32}}{GAP_PATTERN}")
+"""The beginning of a fence, up to where it shows whether it holds calls."""
+
+
+def ticks_in_text(first_characters: Iterable[str]) -> list[Unless]:
+    """They are too few for a fence, or what it holds does not begin with one of the characters, as calls would."""
+    other = f"[^{WHITESPACE}{re.escape(''.join(sorted(first_characters)))}]"
+    no_calls = rf"[`~]?[^`~]|[`~]{{2,31}}(?![`~])\w{{0,32}}(?!\w){GAP_PATTERN}{other}"
+    return [Unless(tick, no_calls, waits=False) for tick in "`~"]
+
+
+def name_initials(offer: Offer) -> str:
+    """The characters with which a Python call may begin, as the inside of a class of `re`."""
+    return re.escape("".join(sorted({name[0] for name in offer.by_name()}))) if offer.is_known else ANY_NAME
+
+
+def brackets_in_text(brackets: Iterable[str], initials: str) -> list[Unless]:
+    """What follows them is neither a call nor JSON that holds a string or a container."""
+    no_json = rf'[{BETWEEN_JSON_STRINGS}]{{0,32}}[^{BETWEEN_JSON_STRINGS}"\[{{]'
+    no_name = rf"(?!\s*[{initials}])" if initials else ""
+    opens_nothing = {"{": r"|\{"}
+    return [Unless(bracket, no_name + no_json + opens_nothing.get(bracket, ""), waits=True) for bracket in brackets]
