@@ -6,17 +6,19 @@ BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements/constraints.txt
 CORE := $(VENV)/.core-installed
 DEV := $(VENV)/.dev-installed
+PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 4 --timeout 300
+COMPILED := build/compiled
 
-.PHONY: help demo test lint docs conformance test-engines bench fuzz constraints
+.PHONY: help demo test lint docs conformance compiled test-compiled test-engines bench fuzz constraints
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: $(CORE) ## Replay recordings of a real model through the live view
 	@$(BIN)/python scripts/demo.py
 
 test: $(DEV) ## Run the tests that need no engine or model; ARGS goes to pytest
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --timeout 300 $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 lint: $(DEV) ## Check style, formatting, types and the order of imports
 	$(BIN)/ruff check .
@@ -29,6 +31,13 @@ docs: $(DEV) ## Write docs/formats.md from the declarations
 
 conformance: $(DEV) ## Print the table of results on canitoolcall's fixtures
 	@$(BIN)/python -m tests.conformance
+
+compiled: $(COMPILED)/built ## Leave a wheel in dist/ whose engine is compiled with mypyc (needs a C compiler)
+	@mkdir -p dist
+	cp $(COMPILED)/*.whl dist/
+
+test-compiled: $(DEV) compiled ## Run the tests of `make test` against that wheel, and compare the two builds
+	PYTHONPATH=$(CURDIR)/$(COMPILED)/site EXPECTED_BUILD=compiled $(BIN)/python $(PYTEST) $(ARGS)
 
 test-engines: ## Test inside vLLM, SGLang and xgrammar, and with real models (downloads several GB)
 	tests/engines/run $(ARGS)
@@ -50,6 +59,14 @@ $(CORE): pyproject.toml requirements/constraints.txt
 	@echo "Installing unbraid in $(VENV)"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@$(PIP_INSTALL) --editable .
+	@touch $@
+
+# The wheel is built from an sdist, so that no compiled file is left beside the source to shadow it.
+$(COMPILED)/built: $(CORE) $(shell find src -name '*.py')
+	@$(PIP_INSTALL) build hatch-mypyc hatchling mypy
+	@rm -rf $(COMPILED)
+	HATCH_BUILD_HOOK_ENABLE_MYPYC=1 $(BIN)/python -m build --quiet --no-isolation --outdir $(COMPILED)
+	@$(PIP_INSTALL) --no-deps --target $(COMPILED)/site $(COMPILED)/*.whl
 	@touch $@
 
 # The tests use only the chat templates that trl ships. They never import it, so they need none of its requirements.

@@ -40,12 +40,13 @@ def home(tmp_path_factory):
 
 def run(home, program, *arguments):
     command, environment = [home / "env/bin" / program, *arguments], child_environment()
+    environment.pop("PYTHONPATH", None)
     return subprocess.run(command, cwd=home, env=environment, input=OUTPUT, capture_output=True, encoding="utf-8")
 
 
 def test_the_installed_command_works(home):
-    assert run(home, "unbraid", "--version").stdout == f"unbraid {__version__}\n"
-    assert run(home, "python", "-m", "unbraid", "--version").stdout == f"unbraid {__version__}\n"
+    assert run(home, "unbraid", "--version").stdout == f"unbraid {__version__} (pure Python)\n"
+    assert run(home, "python", "-m", "unbraid", "--version").stdout == f"unbraid {__version__} (pure Python)\n"
     assert len(run(home, "unbraid", "formats").stdout.splitlines()) == len(list_formats())
     assert "└ complete" in run(home, "unbraid", "parse", "-f", "hermes", "-o", "pretty").stdout
     message = json.loads(run(home, "unbraid", "parse", "-f", "hermes").stdout)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from unbraid import __version__
+from unbraid.builds import running_build
 from unbraid.extras import MissingExtraError
 
 _SUBCOMMANDS = ("parse", "formats", "detect", "grammar", "serve")
@@ -37,7 +38,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, message="unbraid %(version)s")
+@click.version_option(__version__, message=f"unbraid %(version)s ({running_build()})")
 def main() -> None:
     """Turn the raw text of open-weight models into reasoning, an answer and tool calls."""
     if isinstance(sys.stdout, io.TextIOWrapper):
