@@ -80,7 +80,7 @@ def test_a_delta_that_is_not_text_is_refused_and_changes_nothing(before, delta):
     assert parser.feed("a") == undisturbed.feed("a") != []
     with pytest.raises(TypeError):
         parser.feed(delta)
-    assert parser.feed(" b") + parser.finish() == [unbraid.Content(" b")]
+    assert parser.feed(" b") + parser.finish() == undisturbed.feed(" b") + undisturbed.finish()
 
 
 def test_a_finished_parser_refuses_more():
