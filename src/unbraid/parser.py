@@ -56,7 +56,7 @@ class Parser:
             raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
         compiled = CompiledFormat.of(get_format(format))
         kind = TextTurn if compiled.routes is None else MessageTurn
-        options = Options(hold, split_reasoning, constrained_answer, limits, self._logs_spans)
+        options = Options(hold, bool(split_reasoning), bool(constrained_answer), limits, self._logs_spans)
         self._turn = turn = kind(compiled, Offer(tools), options)
         self._feeder = feeder = Feeder(turn.scan, turn.start(prompt), turn.events, turn.call)
         if type(self).feed is _OWN_FEED:  # One call fewer for each token, unless a subclass wants to see them.

@@ -7,16 +7,31 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import settings
 from msgspec.structs import replace
 
 import unbraid
-from tests.support import ALL_FORMATS, calls_of, kinds_of, outcome, random_cuts, read, render, stream, tool
+from tests.strategies import markers_of
+from tests.support import (
+    ALL_FORMATS,
+    calls_of,
+    kinds_of,
+    outcome,
+    random_cuts,
+    read,
+    render,
+    speed_code_off,
+    stream,
+    tool,
+)
 from unbraid import CallArguments
 from unbraid.declaration import NamedCall, Tagged
 from unbraid.engine.scanning.fast_paths import SPEED
 
 TOOLS = [tool("f", s="string", n="integer", rows="array")]
 NESTING_FORMATS = ["hermes", "pythonic", "gemma4"]
+REASONS = ["stop", "stop", "length"]
+ROUNDS_OF_MARKDOWN = 12 * settings().max_examples
 CALL = "f", {"s": 'a "b"\n<c>\\', "n": -12, "rows": [{"id": 1, "x": [1.5, None]}, {"id": 20, "x": "true"}]}
 
 
@@ -121,6 +136,27 @@ def test_no_word_of_the_answer_and_no_number_is_remembered(format):
     assert calls_of(unbraid.collect(stream(pieces, format, tools=TOOLS))) == [("f", {"n": 4711})]
     assert remembered()
     assert not [chunk for chunk in remembered() if "Secret" in chunk or "47" in chunk or "11" in chunk]
+
+
+MARKDOWN = [
+    *("`", "``", "```", "~~~", "\n```\n", "\n```", "python", "json", "\n", "\n\n", " ", " " * 45, "word", ".py", "_12"),
+    *("[", "]", "{", "}", '"', ",", ":", "[f", "(", '{"type": "x", ', '{"type"', '{"a": ', '"name": "f"', '["', "\\"),
+]
+
+
+@pytest.mark.parametrize("format", ["hermes", "llama3_json", "pythonic", "xlam", "qwen3_coder", "minimax_m3", "openai"])
+def test_markdown_among_calls_reads_alike_with_and_without_speed_code(format):
+    rng = random.Random(0)
+    call = render(format, ("f", {"s": "`a"}))
+    parts = [*MARKDOWN, *markers_of(format), *[call] * 4, call[:-1], call[1:], call.replace("{", '{"type": "x", ', 1)]
+    for _ in range(ROUNDS_OF_MARKDOWN):
+        pieces = ["So", *rng.choices(parts, k=rng.randint(1, 12))]
+        pieces.insert(rng.randrange(len(pieces)), rng.choice(["", "", "Some < {more} words.\n" * 20]))
+        text, options = "".join(pieces), {"tools": rng.choice([TOOLS, None]), "finish_reason": rng.choice(REASONS)}
+        with speed_code_off():
+            expected = outcome(unbraid.parse(text, format, **options))
+        for cuts in ([text], pieces, random_cuts(text, rng, longest=4)):
+            assert outcome(unbraid.collect(stream(cuts, format, **options))) == expected, cuts
 
 
 def test_what_is_remembered_is_bounded():

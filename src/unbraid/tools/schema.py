@@ -153,7 +153,7 @@ def _list(node: dict[str, Any], name: str) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple)) else []
 
 
-def _mapping(node: dict[str, Any], name: str) -> dict[str, Any]:
+def _mapping(node: dict[str, Any], name: str) -> dict[Any, Any]:
     value = node.get(name)
     return value if isinstance(value, dict) else {}
 

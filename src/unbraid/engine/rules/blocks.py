@@ -4,9 +4,9 @@ from typing import Final
 
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.rules.broken import LOOKAHEAD, BrokenCalls
-from unbraid.engine.rules.compiled import SECTION, SECTION_END, CallOpener, CompiledFormat
+from unbraid.engine.rules.compiled import SECTION, SECTION_END, CompiledFormat
 from unbraid.engine.rules.recovery import Recovery
-from unbraid.engine.rules.styles import CallStyle
+from unbraid.engine.rules.styles import CallOpener, CallStyle
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Cut, Steps

@@ -8,8 +8,9 @@ from typing import Final
 from unbraid.engine.output.calls import CallBuilder, Tentative
 from unbraid.engine.rules.blocks import Blocks, begins_block
 from unbraid.engine.rules.broken import BrokenCalls
-from unbraid.engine.rules.compiled import ANSWER_END, REASONING_END, CallOpener, CompiledFormat
+from unbraid.engine.rules.compiled import ANSWER_END, REASONING_END, CompiledFormat
 from unbraid.engine.rules.prose import Prose
+from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import NEVER, NO_CHAR, Broken, Cut, Steps

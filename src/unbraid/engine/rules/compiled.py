@@ -12,7 +12,7 @@ from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.prompt import PromptPatterns
 from unbraid.engine.rules.prose import STOP
 from unbraid.engine.rules.routes import Routes
-from unbraid.engine.rules.styles import CallStyle, json_call
+from unbraid.engine.rules.styles import CallOpener, CallStyle, json_call
 from unbraid.engine.scanning.markers import Entry, MarkerSet, Unless
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
@@ -29,27 +29,6 @@ ESCAPE: Final = Mark("a backslash in a JSON answer")
 _MOST_MARKER_SETS: Final = 256
 _HERMES_OPENER: Final = "<tool_call>"
 """So many models have learned JSON after this tag that they write it there in any format, and without the tag too."""
-
-
-class CallOpener(Mark):
-    """Where styles share an opener, JSON is told from the other by how it begins."""
-
-    def __init__(self, style: CallStyle, is_marker: bool, bare: bool) -> None:
-        super().__init__("a call's opener")
-        self.style = style
-        self.json_too: CallStyle | None = None
-        self.is_marker = is_marker
-        """False for the bracket that begins a call with no opener of its own."""
-        self.bare = bare
-
-    def share_with(self, style: CallStyle) -> None:
-        if self.json_too is not None or style.is_json == self.style.is_json:
-            return
-        if style.is_json:
-            self.json_too = style
-        else:
-            self.json_too = self.style
-            self.style = style
 
 
 class ReasoningOpener(Mark):
@@ -186,7 +165,8 @@ class CompiledFormat:
                 entries += self._closers
             unless: list[Unless] = []
             if initials is not None:
-                unless += brackets_in_text(self._brackets if calls_possible else (), initials)
+                # After a call, even a failed candidate has an effect: no closer is owed any longer.
+                unless += brackets_in_text(self._brackets if calls_possible and not after_call else (), initials)
                 unless += ticks_in_text(self.block.wake | {"{", "["}) if fences else ()
             if len(self._in_text) >= _MOST_MARKER_SETS:
                 self._in_text.clear()

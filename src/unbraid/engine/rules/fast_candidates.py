@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE
+from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.scanning.markers import Unless
 from unbraid.tools.offer import Offer
 
@@ -33,3 +34,9 @@ def brackets_in_text(brackets: Iterable[str], initials: str) -> list[Unless]:
     no_name = rf"(?!\s*[{initials}])" if initials else ""
     opens_nothing = {"{": r"|\{"}
     return [Unless(bracket, no_name + no_json + opens_nothing.get(bracket, ""), waits=True) for bracket in brackets]
+
+
+def may_begin_calls(bracket: CallOpener, text: str, start: int) -> bool | None:
+    """`None` if the text cannot yet tell."""
+    as_json = bracket.json_too is not None and bracket.json_too.reader.may_begin(text, start)
+    return bracket.style.reader.may_begin(text, start) if as_json is False else as_json

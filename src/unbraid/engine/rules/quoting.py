@@ -52,6 +52,9 @@ class Quoting:
         """Whether it matters which word comes next."""
         return self._may_open[1] > 0 or self._run[1] >= _SHORTEST_FENCE
 
+    def begins_fence_line(self) -> bool:
+        return self._run_starts_line and self._run[1] >= _SHORTEST_FENCE
+
     def read(self, text: str) -> None:
         position = 0
         if "`" in text or "~" in text:

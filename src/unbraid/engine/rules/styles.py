@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from unbraid.declaration import BodyCall, CallSyntax, Format, Json, JsonCall, NamedCall, PythonCall, Quoted
 from unbraid.declaration.markers import Marker, spellings
 from unbraid.engine.scanning.markers import MarkerSet
+from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
 
 OTHER_ARGUMENT_KEYS: Final = ("args", "input")
@@ -52,6 +53,27 @@ class CallStyle:
         if isinstance(syntax, BodyCall):
             return [json_arguments]
         return [json_arguments, _reader(json_call(), self.delimiters)]
+
+
+class CallOpener(Mark):
+    """Where styles share an opener, JSON is told from the other by how it begins."""
+
+    def __init__(self, style: CallStyle, is_marker: bool, bare: bool) -> None:
+        super().__init__("a call's opener")
+        self.style = style
+        self.json_too: CallStyle | None = None
+        self.is_marker = is_marker
+        """False for the bracket that begins a call with no opener of its own."""
+        self.bare = bare
+
+    def share_with(self, style: CallStyle) -> None:
+        if self.json_too is not None or style.is_json == self.style.is_json:
+            return
+        if style.is_json:
+            self.json_too = style
+        else:
+            self.json_too = self.style
+            self.style = style
 
 
 def json_call(close: Marker = "") -> JsonCall:

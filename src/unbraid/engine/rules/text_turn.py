@@ -9,7 +9,6 @@ from unbraid.engine.rules.compiled import (
     ANSWER_END,
     REASONING_END,
     UNMARKED,
-    CallOpener,
     CompiledFormat,
     ReasoningOpener,
 )
@@ -17,6 +16,7 @@ from unbraid.engine.rules.fast_candidates import name_initials
 from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.json_answer import pass_json
 from unbraid.engine.rules.prose import STOP
+from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.rules.turn import Options, Turn
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark

@@ -12,6 +12,9 @@ from typing import Final, final
 
 from unbraid.events import Event
 
+BEFORE_WORDS: Final = " \n._-/=("
+"""To speed code, a *word* is letters and digits, after any of these."""
+
 _LONGEST_TOKEN: Final = 16
 _DIGITS: Final = frozenset(string.digits)
 _PUNCTUATION: Final = frozenset(string.punctuation + string.whitespace + "，。、：；！？（）“”’—")
@@ -82,9 +85,12 @@ class ProsePath(FastPath):
         """`None` if the reader has to see it."""
         raise NotImplementedError
 
+    def may_come_again(self, chunk: str) -> bool:
+        return _PUNCTUATION.issuperset(chunk)
+
     def learn(self, chunk: str) -> ProseStep | None:
         step = self.follow(chunk)
-        if step is not None and len(chunk) <= _LONGEST_TOKEN and _PUNCTUATION.issuperset(chunk):
+        if step is not None and len(chunk) <= _LONGEST_TOKEN and self.may_come_again(chunk):
             SPEED.note_transition(self)
             self.known[chunk] = step
         return step

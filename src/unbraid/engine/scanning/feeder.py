@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final, final
 
 from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.scanning.fast_paths import FastState, MarkupPath, ProsePath
+from unbraid.engine.scanning.fast_paths import BEFORE_WORDS, FastState, MarkupPath, ProsePath
 from unbraid.engine.scanning.scanner import NEVER, Scanner, Steps
 from unbraid.events import CallArguments, Event
 
@@ -56,7 +56,7 @@ class Feeder:
         # This runs for every token, so the paths are followed here and not in methods of their own.
         try:
             event = self._word_event
-            if event is not None and (_lstrip(delta).isalpha() or delta in self._like_words):
+            if event is not None and (_lstrip(delta, BEFORE_WORDS).isalnum() or delta in self._like_words):
                 return [event(delta)]
             text: str = delta
             state = self._state

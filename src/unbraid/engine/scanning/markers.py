@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from unbraid.declaration.markers import GAP_PATTERN, longest_match, pattern_steps
-from unbraid.engine.scanning.fast_paths import MarkupPath
+from unbraid.engine.scanning.fast_paths import BEFORE_WORDS, MarkupPath
 from unbraid.engine.scanning.marks import OTHER, Mark
 from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, LONGEST_WORD, Step, beginnings, sequence, unfinished
 
 _NEEDS_JSON_ESCAPE: Final = frozenset('"\\' + "".join(map(chr, range(32))))
 _NOTHING: Final = "(?!)"
 _WINDOW: Final = 4096  # so that a character that never comes is not searched for to the end, again and again
+_WORTH_A_PATTERN: Final = 256
 _CHARACTER: Final = Mark("a character outside the run")
 
 Entry = tuple[Mark, Iterable[str]]
@@ -51,18 +52,19 @@ class MarkerSet:
     """
 
     def __init__(self, *entries: Entry, unless: Iterable[Unless] = ()) -> None:
-        self._unless = {each.spelling: each for each in unless}
+        self.unless = {each.spelling: each for each in unless}
         self._marks: dict[str, Mark] = {}
         for mark, options in entries:
             for spelling in options:
                 self._marks.setdefault(spelling, mark)
         self.wake = frozenset(spelling[0] for spelling in self._marks)
         """The characters that can begin a marker. Empty where nearly any can."""
-        self.passes_words = not any(char.isalpha() or char.isspace() for char in self.wake)
+        self.passes_words = not any(char.isalnum() or char in BEFORE_WORDS for char in self.wake)
         unescaped = self.wake - _NEEDS_JSON_ESCAPE
         self.sole_wake = min(unescaped) if len(unescaped) == 1 else ""
         """The marker of a fast path through a string."""
         self.compiled: Patterns | None = None
+        self._by_first_character: dict[str, MarkerSet] = {}
         self._undecided: MarkupPath | None = None
         self._unmarked: MarkupPath | None = None
 
@@ -72,17 +74,31 @@ class MarkerSet:
         return self.compiled
 
     def skip(self, text: str, start: int, end: int) -> int:
-        """The first place where a marker may begin. On long text `str.find` is many times faster than `re`."""
+        """The first place where a marker may begin.
+
+        On long text `str.find` is many times faster than `re`, and `re` is if it looks for one first character.
+        """
         while self.wake and start < end:
             nearest = window_end = min(start + _WINDOW, end)
             for char in self.wake:
-                found = text.find(char, start, nearest)
-                if found >= 0:
-                    nearest = found
+                first = text.find(char, start, nearest)
+                if first >= 0:
+                    nearest = self._skip_lookalikes(char, text, first, nearest)
             if nearest < window_end:
                 return nearest
             start = window_end
         return start
+
+    def _skip_lookalikes(self, char: str, text: str, start: int, end: int) -> int:
+        if end - start < _WORTH_A_PATTERN or len(self.wake) == 1:
+            return start
+        own = self._by_first_character.get(char)
+        if own is None:
+            entries = [(mark, [spelling]) for spelling, mark in self._marks.items() if spelling[0] == char]
+            unless = [each for each in self.unless.values() if each.spelling[0] == char]
+            own = self._by_first_character[char] = MarkerSet(*entries, unless=unless)
+        found = own.patterns().open_ended.search(text, start, end)
+        return found.start() if found else end
 
     def step(self, mark: Mark, spelling: str = "") -> Step:
         """A mark's first spelling, or this one, for usual markup. It never matches if a longer marker could."""
@@ -109,16 +125,16 @@ class MarkerSet:
 
     def _beginnings(self) -> str:
         every = [pattern_steps(spelling) for spelling in self._marks]
-        waiting = [rf"{re.escape(each.spelling)}{GAP_PATTERN}\Z" for each in self._unless.values() if each.waits]
+        waiting = [rf"{re.escape(each.spelling)}{GAP_PATTERN}\Z" for each in self.unless.values() if each.waits]
         return "|".join([beginnings(steps) for steps in every if len(steps) > 1] + waiting) or _NOTHING
 
     def _compile(self) -> Patterns:
         steps = {spelling: pattern_steps(spelling) for spelling in sorted(self._marks, key=len, reverse=True)}
         # A marker that also begins a longer one must not match until the text shows which of them it is.
-        doubtful = [spelling for spelling in steps if spelling in self._unless or _begins_another(spelling, steps)]
+        doubtful = [spelling for spelling in steps if spelling in self.unless or _begins_another(spelling, steps)]
         certain = [spelling for spelling in steps if spelling not in doubtful]
         first = ["".join(steps[spelling]) + "()" for spelling in certain]
-        exceptions = {spelling: f"(?!{each.pattern})" for spelling, each in self._unless.items()}
+        exceptions = {spelling: f"(?!{each.pattern})" for spelling, each in self.unless.items()}
         last = ["".join(steps[spelling]) + exceptions.get(spelling, "") + "()" for spelling in doubtful]
         # An alternative that can never match would keep `re` from skipping to the first characters of the others.
         begun = [pattern for pattern in [self._beginnings()] if pattern != _NOTHING]

@@ -16,6 +16,7 @@ from unbraid.engine.scanning.fast_paths import MarkupPath, Transition
 LONGEST_WORD: Final = 64
 
 _WORD_CHARACTERS: Final = frozenset(string.ascii_letters + string.digits + "_-.:")
+_GAP: Final = re.compile(GAP_PATTERN)
 
 Match = Callable[[str, int, int], re.Match[str] | None]
 
@@ -50,6 +51,12 @@ class Step(NamedTuple):
 IMPOSSIBLE: Final = Step("(?!)")
 SPACE: Final = Step(GAP_PATTERN)
 """Optional whitespace."""
+
+
+def after_gap(text: str, start: int) -> int:
+    """Where `SPACE` ends."""
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
 
 
 def beginnings(patterns: Sequence[str]) -> str:

@@ -22,6 +22,10 @@ class Reader:
         """Read to the end of the call or calls, and end each. Returns whether the closer has yet to be read."""
         raise NotImplementedError
 
+    def may_begin(self, text: str, start: int) -> bool | None:
+        """For speed code: `False` if a bare call would fail at once here, and `None` if the text cannot yet tell."""
+        return True
+
 
 class Delimiters:
     def __init__(self, format: Format, syntax: CallSyntax) -> None:

@@ -4,9 +4,11 @@ import functools
 import re
 from typing import Final
 
+from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.calls import CallBuilder
+from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.scanner import Steps
-from unbraid.engine.scanning.usual_markup import SPACE, Step, UsualMarkup, literal, usual_markup, word
+from unbraid.engine.scanning.usual_markup import SPACE, Step, UsualMarkup, after_gap, literal, usual_markup, word
 
 _BRACE_IS_NEXT: Final = Step(r"(?=\{)", r"\Z")
 
@@ -35,6 +37,24 @@ class UsualObject:
         if not call.bare:
             found = yield from call.scan.usual(self._then_arguments)
         return found is not None
+
+
+class FirstKeys:
+    """Most objects in code are known not to be calls by their first key, or by the one after their `"type"`."""
+
+    def __init__(self, members: MarkerSet, ignored_key: Step) -> None:
+        self._members = members
+        self._ignored = usual_markup(SPACE, ignored_key, literal(":"), SPACE, literal('"'), word(), literal('",'))
+
+    def may_be_a_calls(self, text: str, start: int) -> bool | None:
+        ignored = self._ignored.match(text, start, len(text))
+        if ignored is not None and ignored.lastgroup is None:
+            return None
+        start = after_gap(text, start if ignored is None else ignored.end())
+        key = self._members.patterns().open_ended.match(text, start)
+        if start == len(text) or (key is not None and not key.lastindex):
+            return None
+        return key is not None or text[start] in WHITESPACE
 
 
 class _WhileOffered(UsualMarkup):

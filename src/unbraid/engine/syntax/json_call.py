@@ -11,7 +11,7 @@ from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters
-from unbraid.engine.syntax.fast_json_call import UsualObject
+from unbraid.engine.syntax.fast_json_call import FirstKeys, UsualObject
 from unbraid.engine.syntax.json_arguments import read_arguments
 from unbraid.engine.syntax.json_strings import JSON_STRING, decode
 from unbraid.engine.syntax.json_values import JSON
@@ -41,6 +41,7 @@ class JsonCallReader(ListedCalls):
         keys = [(role, [json.dumps(key, ensure_ascii=False)]) for key, role in self._roles.items()]
         self._members = MarkerSet((_OBJECT_END, "}"), *keys)
         opener = MarkerSet((_OPENER, stripped_spellings(syntax.open)))
+        self._first_keys = FirstKeys(self._members, self._members.step(_IGNORED))
         self._usual = UsualObject(
             self._members.step(_NAME),
             self._members.step(_ARGUMENTS),
@@ -56,6 +57,9 @@ class JsonCallReader(ListedCalls):
 
     def begins_call(self, char: str) -> bool:
         return char == "{"
+
+    def may_go_on(self, text: str, start: int) -> bool | None:
+        return self._name_is_key or self._first_keys.may_be_a_calls(text, start)
 
     def read_call(self, call: CallBuilder) -> Steps[None]:
         return self._read_keyed(call) if self._name_is_key else self._read_object(call)

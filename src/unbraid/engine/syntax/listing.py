@@ -2,10 +2,12 @@
 
 from typing import Final
 
+from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.calls import NOT_OFFERED, CallBuilder
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.marks import OTHER
 from unbraid.engine.scanning.scanner import BLANK, Broken, Cut, Steps
+from unbraid.engine.scanning.usual_markup import after_gap
 from unbraid.engine.syntax.call_end import end_call
 from unbraid.engine.syntax.delimiters import Delimiters, Reader
 from unbraid.engine.syntax.literals import unexpected
@@ -34,6 +36,16 @@ class ListedCalls(Reader):
     def reopening(self) -> MarkupPath:
         """The fast path from the end of one call into the next."""
         return BLANK
+
+    def may_begin(self, text: str, start: int) -> bool | None:
+        first = after_gap(text, start + 1) if text[start] == "[" else start
+        if first == len(text):
+            return None
+        return text[first] in WHITESPACE or (self.begins_call(text[first]) and self.may_go_on(text, first + 1))
+
+    def may_go_on(self, text: str, start: int) -> bool | None:
+        """`may_begin`, for the text after a call's first character."""
+        return True
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
