@@ -146,10 +146,10 @@ class CompiledFormat:
         unmarked: bool,
         after_call: bool,
         fences: bool,
-        initials: str | None,
+        names: str | None,
     ) -> MarkerSet:
-        """What can end a stretch of text. `initials` are those of bare calls' names; `None` takes no shortcut."""
-        key = open_pair, calls_possible, unmarked, after_call, fences, initials
+        """What can end a stretch of text. `names` is a pattern for bare calls' names; `None` takes no shortcut."""
+        key = open_pair, calls_possible, unmarked, after_call, fences, names
         markers = self._in_text.get(key)
         if markers is None:
             entries = [*self._block_openers] if calls_possible else []
@@ -164,9 +164,9 @@ class CompiledFormat:
             if after_call:
                 entries += self._closers
             unless: list[Unless] = []
-            if initials is not None:
+            if names is not None:
                 # After a call, even a failed candidate has an effect: no closer is owed any longer.
-                unless += brackets_in_text(self._brackets if calls_possible and not after_call else (), initials)
+                unless += brackets_in_text(self._brackets if calls_possible and not after_call else (), names)
                 unless += ticks_in_text(self.block.wake | {"{", "["}) if fences else ()
             if len(self._in_text) >= _MOST_MARKER_SETS:
                 self._in_text.clear()

@@ -7,10 +7,12 @@ from typing import Final
 from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE
 from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.scanning.markers import Unless
+from unbraid.engine.scanning.usual_markup import LONGEST_WORD
+from unbraid.limits import Limits
 from unbraid.tools.offer import Offer
 
 BETWEEN_JSON_STRINGS: Final = WHITESPACE + r",:0-9.+\-eEtrufalsn"
-ANY_NAME: Final = r"\w"
+FARTHEST_LOOK: Final = 512
 
 UNDECIDED_FENCE: Final = re.compile(rf"[`~]{{1,32}}|[`~]{{3,32}}\w{{0,32}}{GAP_PATTERN}")
 """The beginning of a fence, up to where it shows whether it holds calls."""
@@ -23,15 +25,22 @@ def ticks_in_text(first_characters: Iterable[str]) -> list[Unless]:
     return [Unless(tick, no_calls, waits=False) for tick in "`~"]
 
 
-def name_initials(offer: Offer) -> str:
-    """The characters with which a Python call may begin, as the inside of a class of `re`."""
-    return re.escape("".join(sorted({name[0] for name in offer.by_name()}))) if offer.is_known else ANY_NAME
+def name_beginnings(offer: Offer) -> str:
+    """A pattern for what may begin a Python call."""
+    if not offer.is_known:
+        return r"\w"
+    return "|".join(sorted({rf"{re.escape(name[0])}(?:{re.escape(name[1:2])}|\Z)" for name in offer.by_name()}))
 
 
-def brackets_in_text(brackets: Iterable[str], initials: str) -> list[Unless]:
+def leave_room_for_shortcuts(limits: Limits) -> bool:
+    """Under tighter limits, even the little that a shortcut skips could pass one."""
+    return limits.call_length >= FARTHEST_LOOK and limits.name_length >= LONGEST_WORD
+
+
+def brackets_in_text(brackets: Iterable[str], names: str) -> list[Unless]:
     """What follows them is neither a call nor JSON that holds a string or a container."""
     no_json = rf'[{BETWEEN_JSON_STRINGS}]{{0,32}}[^{BETWEEN_JSON_STRINGS}"\[{{]'
-    no_name = rf"(?!\s*[{initials}])" if initials else ""
+    no_name = rf"(?!\s*(?:{names}))" if names else ""
     opens_nothing = {"{": r"|\{"}
     return [Unless(bracket, no_name + no_json + opens_nothing.get(bracket, ""), waits=True) for bracket in brackets]
 

@@ -109,13 +109,21 @@ class Recovery:
         if (yield from self._may_be_related(style, text)):
             attempts = [_Attempt(reader, text, at_fault, _OTHER_SYNTAX) for reader in style.relatives()]
         if not text.strip(WHITESPACE):
-            if (yield from scan.expect(style.delimiters.next_call)) is BOUNDARY:
-                readers = [style.reader] if style.quote_token else [style.reader, *style.relatives()]
-                attempts += [_Attempt(reader, "", scan.offset, _OPENED_TWICE) for reader in readers]
+            attempts += yield from self._after_second_opener(style)
         elif style.is_json and style.closer is not None and text.rstrip(WHITESPACE).endswith("}"):
             attempts.append(_Attempt(style.relatives()[0], text + "}", at_fault, "the call's last brace was missing"))
         scan.rewind(at_fault)
         return attempts + (yield from self._edited(style, text))
+
+    def _after_second_opener(self, style: CallStyle) -> Steps[list[_Attempt]]:
+        scan = self._scan
+        if (yield from scan.expect(style.delimiters.next_call)) is not BOUNDARY:
+            return []
+        rest = scan.offset
+        if (yield from scan.expect(style.delimiters.next_call)) is BOUNDARY:  # No reader takes a third.
+            return []
+        readers = [style.reader] if style.quote_token else [style.reader, *style.relatives()]
+        return [_Attempt(reader, "", rest, _OPENED_TWICE) for reader in readers]
 
     def _may_be_related(self, style: CallStyle, text: str) -> Steps[bool]:
         """A quick look that spares most broken calls a second reading."""

@@ -12,7 +12,12 @@ from unbraid.engine.rules.compiled import (
     CompiledFormat,
     ReasoningOpener,
 )
-from unbraid.engine.rules.fast_candidates import name_initials
+from unbraid.engine.rules.fast_candidates import (
+    FARTHEST_LOOK,
+    leave_room_for_shortcuts,
+    may_begin_calls,
+    name_beginnings,
+)
 from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.json_answer import pass_json
 from unbraid.engine.rules.prose import STOP
@@ -38,6 +43,7 @@ class TextTurn(Turn):
         self._has_reasoned = False
         self._answer_is_open = False
         self._has_answered = False
+        self._takes_shortcuts = self.scan.is_fast and leave_room_for_shortcuts(options.limits)
 
     def in_reasoning(self) -> bool:
         return self._open_pair is not None
@@ -60,10 +66,11 @@ class TextTurn(Turn):
         allows_calls = self.call.offer.allows_calls
         unmarked = compiled.has_unmarked_calls and allows_calls and self.call.offer.is_known
         needs_no_marker = unmarked or (compiled.has_bare_calls and allows_calls)
-        initials = name_initials(self.call.offer) if compiled.has_bare_names else ""
+        shortcuts = None
+        if self._takes_shortcuts:
+            shortcuts = name_beginnings(self.call.offer) if compiled.has_bare_names else ""
         while True:
             after_call = self.call.made > 0
-            shortcuts = initials if self.scan.is_fast else None
             in_answer = needs_no_marker and self._open_pair is None
             fences = in_answer and compiled.format.fenced_calls
             markers = compiled.in_text(self._open_pair, allows_calls, unmarked, after_call, fences, shortcuts)
@@ -109,7 +116,8 @@ class TextTurn(Turn):
         offset = self.scan.offset
         is_draft = self._open_pair is not None and not self._compiled.format.calls_in_reasoning
         if is_draft or self._prose.is_quoted():
-            return self._tentative_calls(fenced=False) if candidates.allows_tentative_at(offset) else self._as_text()
+            is_text = not candidates.allows_tentative_at(offset) or self._is_plainly_text(mark)
+            return self._as_text() if is_text else self._tentative_calls(fenced=False)
         if isinstance(mark, CallOpener) and mark.bare:
             if candidates.allows_call_at(offset):
                 return candidates.bare(mark)
@@ -126,6 +134,11 @@ class TextTurn(Turn):
         self.call.settle()
         self.scan.take()
         return self._blocks.read(self._blocks.attempt(mark))
+
+    def _is_plainly_text(self, mark: Mark) -> bool:
+        if not (self._takes_shortcuts and isinstance(mark, CallOpener) and mark.bare) or self.call.made:
+            return False
+        return may_begin_calls(mark, self.scan.rest(FARTHEST_LOOK), 0) is False
 
     def _as_text(self) -> Steps[None]:
         self._prose.write(self.scan.take())

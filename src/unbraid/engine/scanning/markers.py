@@ -78,27 +78,29 @@ class MarkerSet:
 
         On long text `str.find` is many times faster than `re`, and `re` is if it looks for one first character.
         """
+        if text[start] in self.wake and self.patterns().open_ended.match(text, start, end):
+            return start
         while self.wake and start < end:
             nearest = window_end = min(start + _WINDOW, end)
             for char in self.wake:
                 first = text.find(char, start, nearest)
-                if first >= 0:
-                    nearest = self._skip_lookalikes(char, text, first, nearest)
+                if first >= 0 and len(self.wake) > 1 and nearest - first > _WORTH_A_PATTERN:
+                    patterns = self._beginning_with(char).patterns()
+                    found = patterns.open_ended.search(text, first, min(nearest + patterns.longest, end))
+                    first = found.start() if found else nearest
+                if 0 <= first < nearest:
+                    nearest = first
             if nearest < window_end:
                 return nearest
             start = window_end
         return start
 
-    def _skip_lookalikes(self, char: str, text: str, start: int, end: int) -> int:
-        if end - start < _WORTH_A_PATTERN or len(self.wake) == 1:
-            return start
-        own = self._by_first_character.get(char)
-        if own is None:
+    def _beginning_with(self, char: str) -> "MarkerSet":
+        if char not in self._by_first_character:
             entries = [(mark, [spelling]) for spelling, mark in self._marks.items() if spelling[0] == char]
             unless = [each for each in self.unless.values() if each.spelling[0] == char]
-            own = self._by_first_character[char] = MarkerSet(*entries, unless=unless)
-        found = own.patterns().open_ended.search(text, start, end)
-        return found.start() if found else end
+            self._by_first_character[char] = MarkerSet(*entries, unless=unless)
+        return self._by_first_character[char]
 
     def step(self, mark: Mark, spelling: str = "") -> Step:
         """A mark's first spelling, or this one, for usual markup. It never matches if a longer marker could."""

@@ -296,9 +296,9 @@ class Scanner:
         """How many characters have come that are not yet consumed."""
         return self._end - self._pos
 
-    def rest(self) -> str:
-        """Those characters. They stay."""
-        return self._buffer[self._pos : self._end]
+    def rest(self, most: int = 0) -> str:
+        """Those characters, or the first so many. They stay."""
+        return self._buffer[self._pos : min(self._end, self._pos + most) if most else self._end]
 
     def _after_whitespace(self, pos: int) -> int:
         pos += 1
