@@ -22,6 +22,7 @@ ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOGGING_LEVEL": "INFO",  # Importing trl would otherwise silence the log that tests read.
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
 }
 _RIG_FLAGS = (
