@@ -112,6 +112,7 @@ def _common_runs(format: Format) -> dict[str, Run]:
     before_string, after_string = _around(call, "STRING")
     return {
         "<": repeat("<"),
+        "{": repeat("{"),
         "whitespace": repeat(" \n\t "),
         "backticks": repeat("`"),
         "backslashes": repeat("\\"),
@@ -128,7 +129,7 @@ def _common_runs(format: Format) -> dict[str, Run]:
 def _rare_runs(format: Format) -> dict[str, Run]:
     call = render(format, [_CALL])
     units = (
-        *(" ", "\n", "\r\n", "[", "{", "(", "]", "}", '"', "'", ",", ";", ":", "-", "&", "a", "é", "\ud83d", "\x00"),
+        *(" ", "\n", "\r\n", "[", "(", "]", "}", '"', "'", ",", ";", ":", "-", "&", "a", "é", "\ud83d", "\x00"),
         *("[]", "{}", "[a(", "a.", "a=", "` ", "```\n", "~~~", "`\n", "\\u", "\\ud83d", "\\N{", "\\n", "&amp;", "]]>"),
         *('", ', "', ", "')", '""', "1,", "1e", '{"name": ', '{"a":1,', '"a":1,', "<a>", "<![CDATA["),
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from benchmarks import chart, scaling, speed
+from benchmarks import chart, scaling, speed, token_ids
 from benchmarks.footprint import Footprint, LongArgument
 from benchmarks.markup import SYNTAXES
 from benchmarks.peers import PEERS
@@ -21,9 +21,12 @@ from benchmarks.speed import OURS, TARGETS, Cost, Row, fastest_peer, lead, whole
 
 _TITLES = {name: target.title for name, target in TARGETS.items()}
 _TARGET_GROUPS = {
-    "Prose, reasoning": ("prose", "reasoning"),
+    "Prose": ("prose",),
+    "Reasoning": ("reasoning",),
+    "Markdown": ("markdown",),
     "File write, 2k to 32k tokens": ("file_2k", "file_8k", "file_32k"),
-    "One small call, eight parallel calls, 200 small objects": ("small_call", "parallel", "objects"),
+    "One small call, eight calls": ("small_call", "parallel"),
+    "200 small objects": ("objects",),
 }
 
 
@@ -76,11 +79,11 @@ def grid(rows: Sequence[Row], cell: Callable[[Row], str], summary: Callable[[lis
 
 
 def misses_lead(row: Row) -> bool:
-    return (ratio := lead(row.streamed)) is not None and ratio < TARGETS[row.workload].least_lead
+    return (ratio := lead(row.streamed)) is not None and ratio < row.target.least_lead
 
 
 def misses_floor(row: Row) -> bool:
-    return row.floors > TARGETS[row.workload].most_floors
+    return row.floors > row.target.most_floors
 
 
 def lead_cell(costs: dict[str, Cost], missed: bool = False) -> str:
@@ -88,54 +91,80 @@ def lead_cell(costs: dict[str, Cost], missed: bool = False) -> str:
     return "≥" * (peer is not None and costs[peer].capped_at is not None) + times(lead(costs), missed)
 
 
-def targets(rows: Sequence[Row], footprint: Footprint, growths: Sequence[scaling.Growth]) -> Iterator[Sequence[str]]:
+def against(target: str, ratios: Sequence[float], misses: Sequence[bool]) -> str:
+    return f"{span(ratios)}; {target}: {verdict(misses)}"
+
+
+def speed_targets(pure: Sequence[Row], compiled: Sequence[Row]) -> Iterator[Sequence[str]]:
+    def floors(rows: Sequence[Row]) -> str:
+        target = f"at most {rows[0].target.most_floors}"
+        return against(target, [row.floors for row in rows], list(map(misses_floor, rows)))
+
+    def leads(rows: Sequence[Row]) -> str:
+        led = [row for row in rows if lead(row.streamed) is not None]
+        target = f"at least {rows[0].target.least_lead}"
+        return against(target, [lead(row.streamed) for row in led], list(map(misses_lead, led)))
+
     for title, workloads in _TARGET_GROUPS.items():
-        target, own = TARGETS[workloads[0]], [row for row in rows if row.workload in workloads]
-        if target.most_floors < float("inf"):
-            measured = span([row.floors for row in own])
-            yield title, f"at most {target.most_floors}× the floor", measured, verdict(list(map(misses_floor, own)))
-        led = [row for row in own if lead(row.streamed) is not None]
-        measured = span([lead(row.streamed) for row in led])
-        yield title, f"a lead of at least {target.least_lead}×", measured, verdict(list(map(misses_lead, led)))
-    means = [mean for own in by_family(rows).values() if (mean := whole_lead(own)) is not None]
-    yield "Whole outputs", "a lead in each family's geometric mean", span(means), verdict([mean <= 1 for mean in means])
-    ratios, most = [row.growth for row in footprint.long_arguments], LongArgument.MOST_GROWTH
-    title = "Cost per token of a 32k string argument"
+        builds = [[row for row in rows if row.workload in workloads] for rows in (pure, compiled)]
+        if builds[0][0].target.most_floors < float("inf"):
+            yield title, "Floors", *map(floors, builds)
+        yield title, "Lead", *map(leads, builds)
+    means = [mean for own in by_family(pure).values() if (mean := whole_lead(own)) is not None]
+    cells = [ratio for row in compiled if (ratio := lead(row.whole)) is not None]
     yield (
-        title,
-        f"at most {most}× that of a 2k one",
-        span(ratios),
-        verdict([row.missed for row in footprint.long_arguments]),
+        "Whole outputs",
+        "Lead",
+        against("at least 1 in each family's mean", means, [mean < 1 for mean in means]),
+        against("at least 1 in every cell", cells, [ratio < 1 for ratio in cells]),
     )
-    measured, misses = f"{times(max(growth.ratio for growth in growths))} at worst", [g.failed for g in growths]
-    yield "Ten times a degenerate input", f"at most {scaling.MOST_GROWTH}× the time", measured, verdict(misses)
 
 
-def losses(rows: Sequence[Row], inside: Sequence[InsideVllm]) -> str:
-    def places(cases: Iterable[tuple[str, str, float]]) -> str:
-        found: dict[str, list[str]] = {}
-        for family, workload, ratio in cases:
-            found.setdefault(family, []).append(f"{_TITLES[workload].lower().replace(',', '')} {times(ratio)}")
-        return "".join(f"\n  - `{family}`: {', '.join(items)}" for family, items in found.items())
+def other_targets(
+    footprint: Footprint, growths: Sequence[scaling.Growth], tokens: token_ids.TokenCosts
+) -> Iterator[Sequence[str]]:
+    def at_most(title: str, most: float, unit: str, values: Sequence[float]) -> Sequence[str]:
+        return title, f"at most {most}{unit}", f"{number(max(values))}{unit}", verdict([v > most for v in values])
 
-    def slower(costs: Callable[[Row], dict[str, Cost]]) -> str:
+    long_arguments = [row.growth for row in footprint.long_arguments]
+    yield at_most("A token of a 32k string argument, against one of 2k", LongArgument.MOST_GROWTH, "×", long_arguments)
+    worst, misses = times(max(growth.ratio for growth in growths)), [growth.failed for growth in growths]
+    yield "Ten times a degenerate input", f"at most {scaling.MOST_GROWTH}×", worst, verdict(misses)
+    costs = [growth.microseconds for growth in growths]
+    yield at_most("A character of a degenerate input", scaling.MOST_MICROSECONDS, " µs", costs)
+    yield at_most("`Codec.read`, against `decode` and `parse`", token_ids.MOST_RATIO, "×", [*tokens.ratios.values()])
+    yield at_most("An id among 100,000, against one of 10,000", token_ids.MOST_GROWTH, "×", [*tokens.growths.values()])
+
+
+def places(cases: Iterable[tuple[str, str, str]]) -> str:
+    found: dict[str, list[str]] = {}
+    for family, workload, figure in cases:
+        found.setdefault(_TITLES[workload].lower().replace(",", ""), []).append(f"`{family}` {figure}")
+    return "; ".join(f"{workload} in {', '.join(items)}" for workload, items in found.items())
+
+
+def losses(pure: Sequence[Row], compiled: Sequence[Row], inside: Sequence[InsideVllm]) -> str:
+    def slower(rows: Sequence[Row], costs: Callable[[Row], dict[str, Cost]]) -> str:
         leads = ((row, lead(costs(row))) for row in rows)
-        return places((row.family, row.workload, 1 / ratio) for row, ratio in leads if ratio is not None and ratio < 1)
+        return places((row.family, row.workload, times(1 / ratio)) for row, ratio in leads if ratio and ratio < 1)
+
+    def short(rows: Sequence[Row]) -> str:
+        floors = [(row.family, row.workload, f"({number(row.floors)} floors)") for row in rows if misses_floor(row)]
+        leads = [(row.family, row.workload, f"(lead {number(lead(row.streamed))})") for row in rows if misses_lead(row)]
+        return places(floors + leads)
 
     dearer = [row for row in inside if row.unbraid_us > row.builtin_us and row.workload in TARGETS]
     parts = {
-        "Streaming, the fastest correct peer is faster by these factors:": slower(lambda row: row.streamed),
-        "On whole outputs, the fastest correct peer is faster by these factors:": slower(lambda row: row.whole),
-        "Inside vLLM, its own parser is faster than the plugin by these factors:": places(
-            (row.family, row.workload, row.unbraid_us / row.builtin_us) for row in dearer
+        "Streaming, a correct peer is faster than pure Python": slower(pure, lambda row: row.streamed) or "nowhere",
+        "Streaming targets that pure Python misses": short(pure),
+        "Streaming targets that the compiled build misses": short(compiled),
+        "On whole outputs, a peer is faster than pure Python": slower(pure, lambda row: row.whole),
+        "On whole outputs, a peer is faster than the compiled build": slower(compiled, lambda row: row.whole),
+        "Inside vLLM, its own parser is faster than the plugin": places(
+            (row.family, row.workload, times(row.unbraid_us / row.builtin_us)) for row in dearer
         ),
     }
-    listed = [f"- {title}{items}" for title, items in parts.items() if items]
-    if not slower(lambda row: row.streamed):
-        listed.insert(0, "- Streaming, no correct peer is faster on any workload.")
-    if short := sum(misses_lead(row) or misses_floor(row) for row in rows):
-        listed.append(f"- {short} of the {len(rows)} streamed outputs miss a target. They are bold in the next tables.")
-    return "\n".join(listed)
+    return "\n".join(f"- {title}: {items}." for title, items in parts.items() if items)
 
 
 def inside_vllm(rows: Sequence[InsideVllm]) -> str:
@@ -190,10 +219,16 @@ def machine() -> str:
 
 
 def figures_of(
-    rows: list[Row], inside: list[InsideVllm], footprint: Footprint, growths: list[scaling.Growth]
+    rows: list[Row],
+    compiled: list[Row],
+    inside: list[InsideVllm],
+    footprint: Footprint,
+    growths: list[scaling.Growth],
+    tokens: token_ids.TokenCosts,
 ) -> dict[str, object]:
     """What the pages' templates are filled with."""
     rows = [row for row in rows if row.workload in TARGETS]
+    compiled = [row for row in compiled if row.workload in TARGETS]
     sizes = [growth.characters for growth in growths if growth.characters]
     long_arguments = (
         (SYNTAXES[row.format], f"`{row.format}`", number(row.short), number(row.long), times(row.growth, row.missed))
@@ -208,12 +243,17 @@ def figures_of(
         for figure in footprint.figures
     )
     return dict(  # noqa: C408
-        targets=table(("Workload", "Target", "Measured", "Result"), targets(rows, footprint, growths), 4),
+        targets=table(("Workload", "Measure", "Pure Python", "Compiled"), speed_targets(rows, compiled), 4),
+        other_targets=table(("Cost", "Target", "At worst", "Result"), other_targets(footprint, growths, tokens), 4),
+        first_read=number(tokens.first_read),
         floor=number(statistics.median(row.microseconds(row.floor) for row in rows)),
-        losses=losses(rows, inside),
+        losses=losses(rows, compiled, inside),
         leads=grid(rows, lambda row: lead_cell(row.streamed, misses_lead(row))),
         floors=grid(rows, lambda row: times(row.floors, misses_floor(row))),
         whole=grid(rows, lambda row: lead_cell(row.whole), lambda own: times(whole_lead(own), whole_lead(own) <= 1)),
+        compiled_leads=grid(compiled, lambda row: lead_cell(row.streamed, misses_lead(row))),
+        compiled_floors=grid(compiled, lambda row: times(row.floors, misses_floor(row))),
+        compiled_whole=grid(compiled, lambda row: lead_cell(row.whole, (lead(row.whole) or 1) < 1)),
         inside_vllm=inside_vllm(inside),
         long_arguments=table(("Syntax", "Format", "2k tokens", "32k tokens", "Growth"), long_arguments, 2),
         footprint=table(("Figure", "Measured", "Target"), figures, 3),
@@ -238,9 +278,11 @@ def main(figures: Path, destination: Path) -> None:
     rows = load(figures / "speed.json", list[Row])
     values = figures_of(
         rows,
+        load(figures / "compiled.json", list[Row]),
         load(figures / "inside_vllm.json", list[InsideVllm]),
         load(figures / "footprint.json", Footprint),
         load(figures / "scaling.json", list[scaling.Growth]),
+        load(figures / "token_ids.json", token_ids.TokenCosts),
     )
     chart.draw(rows, destination.with_name("performance.svg"))
     for template, page in (("page.md.in", destination), ("tables.md.in", destination.with_stem("performance-tables"))):

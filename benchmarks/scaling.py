@@ -17,6 +17,8 @@ from benchmarks.results import json_option, save
 from benchmarks.timing import OverCap, cpu_cap, cpu_seconds, interleaved
 
 MOST_GROWTH = 15
+MOST_MICROSECONDS = 10
+"""For each character."""
 MEMORY_CAP = 1 << 30
 CAP_SECONDS = 20
 DELTA_LENGTH = 4
@@ -46,6 +48,10 @@ class Growth(Struct):
     def microseconds(self) -> float:
         """Per character."""
         return self.seconds / max(self.characters, 1) * 1e6
+
+    @property
+    def is_dear(self) -> bool:
+        return self.microseconds > MOST_MICROSECONDS
 
     def __str__(self) -> str:
         outcome = (
@@ -87,7 +93,7 @@ def measure(format: unbraid.Format, case: Case, mode: str, least_seconds: float)
                 seconds = interleaved(tasks, rounds, sample_seconds=0)
                 growth.characters, growth.seconds = len(texts["large"]), seconds["large"]
                 growth.ratio = seconds["large"] / seconds["small"]
-                if growth.ratio <= 0.9 * MOST_GROWTH:
+                if growth.ratio <= 0.9 * MOST_GROWTH and not (growth.is_dear and rounds == 1):
                     break
     except OverCap:
         growth.error = None if growth.failed else f"took over {CAP_SECONDS} s"
@@ -121,8 +127,8 @@ def main(formats: Sequence[str], quick: bool, deep: bool, only: str, millisecond
     results = []
     for growth in measure_all(formats, deep, only, milliseconds / 1000):
         results.append(growth)
-        if growth.failed:
-            click.echo(f"FAILED {growth}")
+        if growth.failed or growth.is_dear:
+            click.echo(f"{'FAILED' if growth.failed else 'DEAR'} {growth}")
     if not results:
         raise click.ClickException(f"no case matches {only!r}")
     failures = sum(growth.failed for growth in results)

@@ -20,6 +20,7 @@ from benchmarks.peers import PEERS, load_peer
 from benchmarks.results import json_option, save
 from benchmarks.timing import OverCap, cpu_cap, cpu_seconds, interleaved
 from benchmarks.workloads import WORKLOADS, Workload, build
+from unbraid.builds import Build, running_build
 
 OURS = "unbraid"
 CAP_SECONDS = 2.5
@@ -46,6 +47,17 @@ TARGETS = {
     "objects": Target("200 objects", 2),
 }
 """The other workloads are only for the chart."""
+COMPILED_TARGETS = {
+    "prose": Target("Prose", 15, 1.8),
+    "markdown": Target("Markdown", 12, 2.5),
+    "reasoning": Target("Reasoning", 15, 2),
+    "file_2k": Target("File, 2k", 12, 2.5),
+    "file_8k": Target("File, 8k", 12, 2.5),
+    "file_32k": Target("File, 32k", 12, 2.5),
+    "small_call": Target("Small call", 4),
+    "parallel": Target("8 calls", 4),
+    "objects": Target("200 objects", 7),
+}
 _NO_TARGET = Target("", 0)
 
 
@@ -62,12 +74,17 @@ class Cost(Struct):
 class Row(Struct):
     """Every parser on one output."""
 
+    build: Build
     family: str
     workload: str
     tokens: int
     floor: float
     streamed: dict[str, Cost]
     whole: dict[str, Cost]
+
+    @property
+    def target(self) -> Target:
+        return (COMPILED_TARGETS if self.build == "compiled" else TARGETS).get(self.workload, _NO_TARGET)
 
     @property
     def floors(self) -> float:
@@ -99,7 +116,9 @@ def lead(costs: Mapping[str, Cost]) -> float | None:
 
 
 def whole_lead(rows: Sequence[Row]) -> float | None:
-    leads = [ratio for row in rows if row.workload in TARGETS and (ratio := lead(row.whole)) is not None]
+    """The geometric mean over the workloads that have a target, Markdown aside."""
+    counted = [row for row in rows if row.workload in TARGETS and row.workload != "markdown"]
+    leads = [ratio for row in counted if (ratio := lead(row.whole)) is not None]
     return geometric_mean(leads) if leads else None
 
 
@@ -132,7 +151,7 @@ def _measure_row(workload: Workload, drivers: Mapping[str, Driver], rounds: int)
     for costs, times in ((streamed, stream_times), (whole, whole_times)):
         for name, seconds in times.items():
             costs[name].seconds = seconds
-    return Row(workload.family.name, workload.name, len(workload.deltas), floor, streamed, whole)
+    return Row(running_build(), workload.family.name, workload.name, len(workload.deltas), floor, streamed, whole)
 
 
 def _worth_repeating(costs: Mapping[str, Cost]) -> list[str]:
@@ -177,13 +196,13 @@ def _line(row: Row) -> str:
         cost, ratio = row.microseconds(costs[peer].seconds), lead(costs)
         return f"{peer:>13} {cost:7.2f} {ratio:6.1f}x{'!' if ratio < least else ' '}"
 
-    target = TARGETS.get(row.workload, _NO_TARGET)
+    target, least_whole = row.target, 1 if row.build == "compiled" else 0
     missed = "!" if row.floors > target.most_floors else " "
     return (
         f"{row.family:13}{row.workload:11}{row.tokens:6}{row.microseconds(row.floor):7.3f}"
         f"{row.microseconds(row.streamed[OURS].seconds):9.3f}{row.floors:7.1f}x{missed}"
         f"{against_peer(row.streamed, target.least_lead)}"
-        f"{row.microseconds(row.whole[OURS].seconds):8.3f}{against_peer(row.whole, 0)} {row.fault or ''}"
+        f"{row.microseconds(row.whole[OURS].seconds):8.3f}{against_peer(row.whole, least_whole)} {row.fault or ''}"
     ).rstrip()
 
 
@@ -204,7 +223,7 @@ def main(
 ) -> None:
     """Print CPU microseconds per token, and the ratios. `!` marks a missed target; a wrong result is an error."""
     peer_columns = " " * 30 if no_peers else f"{'fastest peer':>13}{'cost':>8}{'lead':>8} "
-    click.echo(f"{'':24}tokens  floor streamed  floors {peer_columns}   whole{peer_columns}".rstrip())
+    click.echo(f"{running_build():24}tokens  floor streamed  floors {peer_columns}   whole{peer_columns}".rstrip())
     rows = []
     for row in measure(families or list(FAMILIES), workloads or WORKLOADS, () if no_peers else peers or PEERS, rounds):
         click.echo(_line(row))
