@@ -2,20 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable
-from itertools import repeat
+from typing import Final
 
 from unbraid.tools.json_text import Member, as_list, as_object, members_of
 from unbraid.tools.schema import UNKNOWN, Schema, Types
 
-AGAINST_SCHEMA = "a value was written as a type that its schema does not allow"
+AGAINST_SCHEMA: Final = "a value was written as a type that its schema does not allow"
 
-_DEEPEST = 16
-_PADDED_NUMBER = re.compile(r"(-?)0*((?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)").fullmatch
-_is_whole_number = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch
-_TYPE_BY_FIRST_CHARACTER = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "{": "object", "[": "array"}
-_TYPE_OF_SCALAR: dict[type, str] = {str: "string", bool: "boolean", int: "integer", float: "number"}
-_decode = json.JSONDecoder().raw_decode
+_DEEPEST: Final = 16
+_PADDED_NUMBER: Final = re.compile(r"(-?)0*((?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)").fullmatch
+_is_whole_number: Final = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch
+_TYPE_BY_FIRST_CHARACTER: Final = {
+    '"': "string",
+    "t": "boolean",
+    "f": "boolean",
+    "n": "null",
+    "{": "object",
+    "[": "array",
+}
+_TYPE_OF_SCALAR: Final[dict[type, str]] = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_decode: Final = json.JSONDecoder().raw_decode
 
 
 def type_of(value: str) -> str:
@@ -41,23 +47,21 @@ def plainly_conforms(arguments: str, schema: Schema) -> bool:
 
 
 def _has_allowed_types(container: object, schema: Schema, depth: int) -> bool:
-    children: Iterable[tuple[object, Schema]]
     if schema is UNKNOWN or depth > _DEEPEST:
         return True
     if isinstance(container, dict):
-        children = [(value, schema.member(key)) for key, value in container.items()]
-    elif isinstance(container, list) and schema.has_one_kind_of_item():
-        children = zip(container, repeat(schema.item(0)))
-    else:
+        return all(_is_allowed(value, schema.member(key), depth) for key, value in container.items())
+    if not (isinstance(container, list) and schema.has_one_kind_of_item()):
         return False
-    for value, child in children:
-        kind = _TYPE_OF_SCALAR.get(type(value))
-        if kind is None:
-            if value is not None and not _has_allowed_types(value, child, depth + 1):
-                return False
-        elif child.types is not None and kind not in child.types:
-            return False
-    return True
+    item = schema.item(0)
+    return all(_is_allowed(value, item, depth) for value in container)
+
+
+def _is_allowed(value: object, schema: Schema, depth: int) -> bool:
+    kind = _TYPE_OF_SCALAR.get(type(value))
+    if kind is None:
+        return value is None or _has_allowed_types(value, schema, depth + 1)
+    return schema.types is None or kind in schema.types
 
 
 def conformed(value: str, schema: Schema, depth: int = 0) -> str:

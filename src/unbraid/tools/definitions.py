@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, Final
 
 from unbraid.tools.functions import definition_of
 
-_SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema")
-_SOUNDS_LIKE_A_SCHEMA = r"(?i)(?!_|.*(output|response|return|example)).*(schema|param|arg|input)"
+_SCHEMA_FIELDS: Final = ("parameters", "input_schema", "inputSchema")
+_SOUNDS_LIKE_A_SCHEMA: Final = r"(?i)(?!_|.*(output|response|return|example)).*(schema|param|arg|input)"
 
 # vLLM shows a namespace's function to the model as `namespace__name`, and SGLang as `namespace.name`.
-_SEPARATORS = ("__", ".")
+_SEPARATORS: Final = ("__", ".")
 
 
 def as_sequence(tools: Iterable[Any] | None) -> Sequence[Any] | None:

@@ -1,16 +1,17 @@
 """What a model meant by a name or by arguments that no tool takes as they are written."""
 
 import re
+from typing import Final
 
 from unbraid.tools.json_text import members_of, object_in
 from unbraid.tools.offer import Offer
 from unbraid.tools.schema import Schema
 
-WRAPPER_KEYS = ("arguments", "input")
+WRAPPER_KEYS: Final = ("arguments", "input")
 """Under these, models put all the arguments into one."""
 
-NAMESPACE = "functions."
-_is_bare_id = re.compile(r"(?:call|tool|toolu|functions?)?[0-9a-f]*[0-9][0-9a-f]*").fullmatch
+NAMESPACE: Final = "functions."
+_is_bare_id: Final = re.compile(r"(?:call|tool|toolu|functions?)?[0-9a-f]*[0-9][0-9a-f]*").fullmatch
 
 
 def without_quotes(word: str) -> str:

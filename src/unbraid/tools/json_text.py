@@ -3,12 +3,13 @@
 import json
 import re
 from json.encoder import encode_basestring
+from typing import Final
 
 Member = tuple[str, str]
 """A key, and its value as JSON text. The items of a list have empty keys."""
 
-_decode = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
-_PUNCTUATION = re.compile(r"[\s,:]*")
+_decode: Final = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+_PUNCTUATION: Final = re.compile(r"[\s,:]*")
 
 
 def members_of(container: str) -> list[Member]:

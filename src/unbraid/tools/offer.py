@@ -1,12 +1,12 @@
 """The tools of one request, as a parser asks about them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from unbraid.tools.definitions import as_sequence, index_tools, parameters_of
 from unbraid.tools.schema import UNKNOWN, Schema
 
-_FEW_TOOLS = 16
+_FEW_TOOLS: Final = 16
 
 
 class Offer:

@@ -1,22 +1,22 @@
 """The types that a JSON Schema allows at a place in the arguments. This is not validation: odd schemas never raise."""
 
-from typing import Any
+from typing import Any, Final
 
 from unbraid.tools.keywords import TYPES, resolve, standard_type
 from unbraid.tools.patterns import is_found
 
 Types = frozenset[str]
 
-STRING: Types = frozenset({"string"})
-_NOTHING: Types = frozenset()
-_DEEPEST = 64
+STRING: Final[Types] = frozenset({"string"})
+_NOTHING: Final[Types] = frozenset()
+_DEEPEST: Final = 64
 
-_ALLOWED_BY_TYPE: dict[str | None, Types] = {name: frozenset({name}) for name in TYPES}
+_ALLOWED_BY_TYPE: Final[dict[str | None, Types]] = {name: frozenset({name}) for name in TYPES}
 _ALLOWED_BY_TYPE["number"] = frozenset({"number", "integer"})
-_TYPE_OF_VALUE = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
-_COMBINERS = ("allOf", "anyOf", "oneOf")
-_BEYOND_TYPE = frozenset({*_COMBINERS, "$ref", "enum", "const", "nullable"})
-_BEYOND_SCALAR = _BEYOND_TYPE | {"properties", "items"}
+_TYPE_OF_VALUE: Final = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_COMBINERS: Final = ("allOf", "anyOf", "oneOf")
+_BEYOND_TYPE: Final = frozenset({*_COMBINERS, "$ref", "enum", "const", "nullable"})
+_BEYOND_SCALAR: Final = _BEYOND_TYPE | {"properties", "items"}
 
 
 class Schema:
@@ -48,7 +48,7 @@ class Schema:
         only = self._properties.get(key)
         if isinstance(only, dict):
             name = only.get("type")
-            if type(name) is str and name in _SCALARS and _BEYOND_SCALAR.isdisjoint(only):
+            if type(name) is str and name in _SCALARS and (len(only) == 1 or _BEYOND_SCALAR.isdisjoint(only)):
                 return _SCALARS[name]
             return Schema([only], self._root)
         found = [child for node in self._nodes if isinstance(child := _mapping(node, "properties").get(key), dict)]
@@ -158,5 +158,5 @@ def _mapping(node: dict[str, Any], name: str) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {}
 
 
-UNKNOWN = Schema([], None)
-_SCALARS = {name: Schema([{"type": name}], None) for name in ("string", "integer", "number", "boolean")}
+UNKNOWN: Final = Schema([], None)
+_SCALARS: Final = {name: Schema([{"type": name}], None) for name in ("string", "integer", "number", "boolean")}

@@ -7,6 +7,7 @@ from typing import Final
 from unbraid.declaration.markers import WHITESPACE
 
 _SHORTEST_FENCE: Final = 3
+_LONG_TEXT: Final = 256
 _LINE_ENDS: Final = ("\n", "\r")
 _LANGUAGE: Final = string.ascii_lowercase + string.digits
 _RUN: Final = re.compile("`+|~+")
@@ -56,6 +57,16 @@ class Quoting:
         return self._run_starts_line and self._run[1] >= _SHORTEST_FENCE
 
     def read(self, text: str) -> None:
+        """Of whole lines, only those with a run as long as a fence's leave a trace."""
+        start = 0
+        if len(text) > _LONG_TEXT:
+            last_line = text.rfind("\n") + 1
+            for line in _lines_with_fences(text, last_line):
+                self._read(line)
+            start = last_line
+        self._read(text[start:])
+
+    def _read(self, text: str) -> None:
         position = 0
         if "`" in text or "~" in text:
             for run in _RUN.finditer(text):
@@ -123,3 +134,14 @@ class Quoting:
             self.ticks = length
             if length >= _SHORTEST_FENCE:  # After a list's bullet or a few words, it may be a fence all the same.
                 self._may_open = run
+
+
+def _lines_with_fences(text: str, end: int) -> list[str]:
+    """Those before `end`, which is a line's start, and in any case the first, which may go on from earlier text."""
+    starts = {0}
+    for tick in "`~":
+        found = text.find(tick, 0, end)  # One character is found, or missed, many times faster.
+        while found >= 0 and (found := text.find(tick * _SHORTEST_FENCE, found, end)) >= 0:
+            starts.add(text.rfind("\n", 0, found) + 1)
+            found = text.find("\n", found)
+    return [text[start : text.find("\n", start) + 1] for start in sorted(starts)]

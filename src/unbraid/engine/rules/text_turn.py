@@ -69,7 +69,7 @@ class TextTurn(Turn):
         shortcuts = None
         if self._takes_shortcuts:
             shortcuts = name_beginnings(self.call.offer) if compiled.has_bare_names else ""
-        while True:
+        while self.scan.available() or not self.scan.ended:
             after_call = self.call.made > 0
             in_answer = needs_no_marker and self._open_pair is None
             fences = in_answer and compiled.format.fenced_calls
@@ -82,8 +82,7 @@ class TextTurn(Turn):
                 return
             mark = yield from self._prose.read(markers, True, first)
             if mark is END:
-                self._prose.channel.finish()
-                return
+                break
             if begins_block(mark):
                 yield from self._calls(mark)
             elif isinstance(mark, ReasoningOpener):
@@ -100,6 +99,7 @@ class TextTurn(Turn):
                 yield from self._unmarked_calls(fenced=False)
             else:
                 self._late_closer(mark)
+        self._prose.channel.finish()
 
     def _answer_begins(self, markers: MarkerSet) -> Steps[bool]:
         """Whether text comes next, and not markup."""

@@ -1,7 +1,5 @@
 """One output of the model: the objects that read it, and the state in which its prompt leaves them."""
 
-from typing import NamedTuple
-
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.channel import Channel
 from unbraid.engine.output.spans import NO_SPANS, SpanLog
@@ -17,14 +15,17 @@ from unbraid.limits import Limits
 from unbraid.tools.offer import Offer
 
 
-class Options(NamedTuple):
+class Options:
     """Those of `Parser`."""
 
-    hold: int | None
-    split_reasoning: bool
-    constrained_answer: bool
-    limits: Limits
-    logs_spans: bool
+    def __init__(
+        self, hold: int | None, split_reasoning: bool, constrained_answer: bool, limits: Limits, logs_spans: bool
+    ) -> None:
+        self.hold = hold
+        self.split_reasoning = split_reasoning
+        self.constrained_answer = constrained_answer
+        self.limits = limits
+        self.logs_spans = logs_spans
 
 
 class Turn:

@@ -9,7 +9,6 @@ from unbraid.engine.scanning.scanner import NEVER, Scanner, Steps
 from unbraid.events import CallArguments, Event
 
 _NO_CHUNKS: Final[set[str]] = set()
-_lstrip: Final = str.lstrip  # Called so, it refuses bytes.
 
 
 class CallStream:
@@ -55,10 +54,10 @@ class Feeder:
         """`delta` should be text. Its annotation keeps compiled code from refusing anything else in its own words."""
         # This runs for every token, so the paths are followed here and not in methods of their own.
         try:
-            event = self._word_event
-            if event is not None and (_lstrip(delta, BEFORE_WORDS).isalnum() or delta in self._like_words):
-                return [event(delta)]
             text: str = delta
+            event = self._word_event
+            if event is not None and (text.lstrip(BEFORE_WORDS).isalnum() or text in self._like_words):
+                return [event(text)]
             state = self._state
             if state is not None:
                 self._room = room = self._room - len(text)

@@ -35,6 +35,8 @@ def end_of_container(depth: int, text: str, start: int) -> int:
         value, end = _scan_value(text, start)
     except (ValueError, RecursionError):
         return NEVER
+    if text.count("{", start, end) + text.count("[", start, end) <= depth:
+        return end - 1
     level = [value]
     for _ in range(depth):  # An object counts twice, for its pairs.
         level = gc.get_referents(*level)  # all that they hold, with no loop in Python
