@@ -58,7 +58,7 @@ class Parser:
         kind = TextTurn if compiled.routes is None else MessageTurn
         options = Options(hold, bool(split_reasoning), bool(constrained_answer), limits, self._logs_spans)
         self._turn = turn = kind(compiled, Offer(tools), options)
-        self._feeder = feeder = Feeder(turn.scan, turn.start(prompt), turn.events, turn.call)
+        self._feeder = feeder = Feeder(turn.scan, turn.start(prompt), turn.events, turn.call, turn.first_path)
         if type(self).feed is _OWN_FEED:  # One call fewer for each token, unless a subclass wants to see them.
             self.feed = feeder.feed  # type: ignore[method-assign]
 

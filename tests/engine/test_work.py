@@ -73,6 +73,12 @@ def test_a_string_does_not_wake_the_reader(format):
     assert scanner_after([start, *[" word", " 12,"] * 500], format, tools=TOOLS).work().wakes <= 3
 
 
+@pytest.mark.parametrize("format", ["hermes", "llama3_json", "qwen3_coder", "gemma4"])
+def test_the_markup_before_the_first_name_does_not_wake_the_reader(format):
+    up_to_name = render(format, ("name", {"s": "x"})).rpartition("name")[0]
+    assert scanner_after(up_to_name + "na", format, tools=[tool("name")]).work().wakes == 0
+
+
 def test_the_switch_turns_the_fast_paths_off():
     with speed_code_off():
         assert scanner_after(WORDS, "hermes").work().wakes == len(WORDS)

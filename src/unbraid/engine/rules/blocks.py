@@ -129,7 +129,7 @@ class Blocks:
         while True:
             any_whole = call.made > made_before
             try:
-                meanwhile = self._compiled.up_to_name if opened and not any_broken else None
+                meanwhile = self._compiled.up_to_name.in_section if opened and not any_broken else None
                 mark = pending or (yield from scan.expect(self._compiled.in_section, meanwhile))
                 pending = None
                 is_first = opened and not (any_whole or any_broken)

@@ -6,7 +6,7 @@ from typing import Final
 from unbraid.declaration import BodyCall, Format, PythonCall
 from unbraid.declaration.markers import WHITESPACE, any_of, may_be_absent, stripped_spellings, written
 from unbraid.declaration.properties import is_bare
-from unbraid.engine.rules.fast_blocks import up_to_name
+from unbraid.engine.rules.fast_blocks import UpToName
 from unbraid.engine.rules.fast_candidates import brackets_in_text, ticks_in_text
 from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.prompt import PromptPatterns
@@ -87,7 +87,7 @@ class CompiledFormat:
         self._json_style: CallStyle | None = None
         self.block = MarkerSet(*self._block_openers)
         self.in_section = MarkerSet(*calls, section_end, *sections, turn_over)
-        self.up_to_name = up_to_name(format)
+        self.up_to_name = UpToName(format, self.styles[0])
         self.stray_end = MarkerSet(*marked, *self._closers, *sections, turn_over)
         self.broken_end = MarkerSet(*(calls if self.has_bare_calls else marked), *self._closers, *sections, turn_over)
 

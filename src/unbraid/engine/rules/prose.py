@@ -55,8 +55,9 @@ class Prose:
         pieces: list[str] = []
         while True:
             mark = scan.try_until(markers if first is None or self.has_text else first, pieces)
-            text = pieces.pop() if pieces else ""
-            self._send(text)
+            text = ""
+            if pieces:
+                self._send(text := pieces.pop())
             if mark is END:
                 return mark
             stop_tokens = ""
@@ -67,7 +68,7 @@ class Prose:
                 scan.release()
                 if is_over:
                     return END
-            if quotes:  # Only now, since at the end of the output nothing depends on it.
+            if text and quotes:  # Only now, since at the end of the output nothing depends on it.
                 self.quoting.read(text)
             elif text:
                 self.quoting.skip(text)

@@ -23,6 +23,7 @@ from unbraid.engine.rules.json_answer import pass_json
 from unbraid.engine.rules.prose import STOP
 from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.rules.turn import Options, Turn
+from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import Steps
@@ -61,6 +62,12 @@ class TextTurn(Turn):
                 return True
         return False
 
+    def first_path(self) -> MarkupPath | None:
+        is_plain_start = self._open_pair is None and not (self.scan.origin or self._constrained_answer)
+        if is_plain_start and self._takes_shortcuts and self.call.offer.allows_calls:
+            return self._compiled.up_to_name.from_start(self.call.offer)
+        return None
+
     def read(self) -> Steps[None]:
         compiled = self._compiled
         allows_calls = self.call.offer.allows_calls
@@ -75,7 +82,9 @@ class TextTurn(Turn):
             fences = in_answer and compiled.format.fenced_calls
             markers = compiled.in_text(self._open_pair, allows_calls, unmarked, after_call, fences, shortcuts)
             first = None
-            if in_answer and not after_call:  # A fence that is the whole answer may hold calls in any such format.
+            if in_answer and not (
+                after_call or fences
+            ):  # A fence that is the whole answer may hold calls in any such format.
                 first = compiled.in_text(None, allows_calls, unmarked, False, True, shortcuts)
             if self._constrained_answer and self._open_pair is None and (yield from self._answer_begins(markers)):
                 yield from self._answer_as_data()

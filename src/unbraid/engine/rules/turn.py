@@ -8,6 +8,7 @@ from unbraid.engine.rules.broken import BrokenCalls
 from unbraid.engine.rules.candidates import Candidates
 from unbraid.engine.rules.compiled import CompiledFormat
 from unbraid.engine.rules.prose import Prose
+from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.marks import END
 from unbraid.engine.scanning.scanner import Scanner, Steps
 from unbraid.events import Content, Event, Reasoning
@@ -76,6 +77,10 @@ class Turn:
                 self._prose.write(marker)
             scan.release()
         self._content.finish()
+
+    def first_path(self) -> MarkupPath | None:
+        """For the chunks that come before the reader has run."""
+        return None
 
     def read(self) -> Steps[None]:
         raise NotImplementedError

@@ -8,6 +8,8 @@ from unbraid.engine.scanning.fast_paths import BEFORE_WORDS, FastState, MarkupPa
 from unbraid.engine.scanning.scanner import NEVER, Scanner, Steps
 from unbraid.events import CallArguments, Event
 
+FirstPath = Callable[[], MarkupPath | None]
+
 _NO_CHUNKS: Final[set[str]] = set()
 
 
@@ -33,11 +35,14 @@ class CallStream:
 
 @final
 class Feeder:
-    def __init__(self, scan: Scanner, reader: Steps[None], events: list[Event], call: CallStream) -> None:
+    def __init__(
+        self, scan: Scanner, reader: Steps[None], events: list[Event], call: CallStream, first_path: FirstPath
+    ) -> None:
         self._scan = scan
         self._reader: Steps[None] | None = reader
         self._events = events
         self._call = call
+        self._first_path: FirstPath | None = first_path
         # While the reader waits in prose:
         self._prose: ProsePath | None = None
         self._word_event: Callable[[str], Event] | None = None
@@ -68,7 +73,8 @@ class Feeder:
                     if transition is None and (text in state.known or (transition := state.learn(text)) is None):
                         return self._wake(text)
                     text, taken, self._state = transition
-                    self._passed.append(taken)
+                    if taken:
+                        self._passed.append(taken)
                 else:  # In a string, and JSON as it stands.
                     self._passed.append(text)
                 if not text:
@@ -77,7 +83,7 @@ class Feeder:
                 return [] if self._index is None else [CallArguments(self._index, text)]
             prose = self._prose
             if prose is None:
-                return self._wake(text)
+                return self._wake(text) if self._first_path is None else self._begin(self._first_path(), text)
             event = prose.event
             step = prose.known.get(text)
             if step is None:
@@ -106,9 +112,16 @@ class Feeder:
                 raise
             raise self._refusal(delta) from None
 
+    def _begin(self, path: MarkupPath | None, delta: str) -> list[Event]:
+        self._first_path = None
+        if path is not None:
+            self._state, self._room = self._scan.enter_fast_path(path, NEVER)
+        return self.feed(delta)
+
     def feed_last(self, delta: object, cut: bool) -> list[Event]:
         if not isinstance(delta, str):
             raise self._refusal(delta)
+        self._first_path = None
         self._scan.close(cut)
         events = self._wake(delta)
         self._reader = None

@@ -14,7 +14,6 @@ Time is linear. Between chunks the buffer holds nothing but a beginning of marku
 """
 
 import re
-import sys
 from collections.abc import Callable, Generator
 from typing import Final, NamedTuple, TypeVar
 
@@ -27,8 +26,8 @@ from unbraid.events import ProblemKind
 
 NO_CHAR: Final = ""
 """The character at the end of the output."""
-NEVER: Final = sys.maxsize
-"""An offset that no output reaches."""
+NEVER: Final = 1 << 60
+"""An offset that no output reaches. Compiled code still keeps it in a machine word."""
 
 _Result = TypeVar("_Result")
 Steps = Generator[FastPath | None, None, _Result]
@@ -91,7 +90,8 @@ class Scanner:
         self._wakes += 1
         self._buffer = buffer = self._buffer + chunk
         room = self._ceiling - self._base
-        self._end = len(buffer) if len(buffer) < room else room
+        size = len(buffer)
+        self._end = size if size < room else room
         path = next(reader, None)
         self.resumed_at = None
         pos = self._pos
@@ -123,8 +123,7 @@ class Scanner:
 
     def leave_fast_path(self, state: FastState, passed: list[str]) -> None:
         """Go on from where a fast path has got to, and take over the text that it has passed."""
-        if passed:
-            text = "".join(passed)
+        if text := "".join(passed):
             passed.clear()
             self._kept.append(text)
             self._base += len(text)
@@ -248,16 +247,17 @@ class Scanner:
         """The whitespace goes into the list, if one is given."""
         buffer = self._buffer
         pos = self._pos
-        if pos < self._end and buffer[pos] in WHITESPACE:
+        while pos < self._end:
+            char = buffer[pos]
+            if char not in WHITESPACE:
+                self._edge = pos
+                self._pos = pos + 1
+                return char
             start = pos
             pos = self._after_whitespace(start)
             if whitespace is not None:
                 whitespace.append(buffer[start:pos])
-        self._edge = pos
-        if pos < self._end:
-            self._pos = pos + 1
-            return buffer[pos]
-        self._pos = pos
+        self._edge = self._pos = pos
         return None if self._more_may_come() else NO_CHAR
 
     def try_usual(self, markup: UsualMarkup) -> re.Match[str] | None:
@@ -433,10 +433,12 @@ class Scanner:
         """`keep`, with the ceiling so many characters from here."""
         self._kept.clear()
         self._keeping = True
-        room = self._pos + length
-        self._ceiling = self._base + room
-        self._end = len(self._buffer) if len(self._buffer) < room else room
-        return self._base + self._pos
+        start = self._base + self._pos
+        self._ceiling = start + length
+        self._end = len(self._buffer)
+        if self._end > length:
+            self._end = min(self._end, self._pos + length)
+        return start
 
     def release(self) -> None:
         """Stop remembering text, and lift the ceiling."""

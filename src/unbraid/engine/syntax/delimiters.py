@@ -8,6 +8,7 @@ from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.scanning.scanner import Scanner, Steps
+from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, Step
 
 CLOSE: Final = Mark("the call's own closer")
 BOUNDARY: Final = Mark("markup that cannot be inside a call, and so shows that the call is over")
@@ -21,6 +22,10 @@ class Reader:
     def read(self, call: CallBuilder) -> Steps[bool]:
         """Read to the end of the call or calls, and end each. Returns whether the closer has yet to be read."""
         raise NotImplementedError
+
+    def usual_start(self, bare: bool) -> list[Step]:
+        """For speed code: what usually follows the opener, for as long as nothing would be sent."""
+        return [IMPOSSIBLE]
 
     def may_begin(self, text: str, start: int) -> bool | None:
         """For speed code: `False` if a bare call would fail at once here, and `None` if the text cannot yet tell."""

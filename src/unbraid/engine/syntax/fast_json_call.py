@@ -17,8 +17,10 @@ class UsualObject:
     def __init__(self, name_key: Step, arguments_key: Step, closer: Step, opener: Step) -> None:
         name = SPACE, name_key, literal(":"), SPACE, literal('"'), word(), literal('"')
         then_arguments = literal(","), SPACE, arguments_key, literal(":"), SPACE, _BRACE_IS_NEXT
-        self.opening = usual_markup(SPACE, literal("{"), *name)
-        self.reopening = usual_markup(SPACE, closer, SPACE, opener, SPACE, literal("{"), *name)
+        self.start = [SPACE, literal("{"), *name]
+        self.then_arguments = list(then_arguments)
+        self.opening = usual_markup(*self.start)
+        self.reopening = usual_markup(SPACE, closer, SPACE, opener, *self.start)
         self._name = usual_markup(*name)
         self._then_arguments = usual_markup(*then_arguments)
         self._name_and_arguments = usual_markup(*name, *then_arguments)
@@ -29,7 +31,7 @@ class UsualObject:
         if call.bare:  # It is not known to be a call until its arguments begin.
             markup = self._name_and_arguments
             if call.offer.is_known:
-                markup = _while_offered(markup, tuple(call.offer.by_name()))
+                markup = while_offered(markup, tuple(call.offer.by_name()))
         found = yield from call.scan.usual(markup)
         if found is None:
             return False
@@ -74,4 +76,4 @@ class _WhileOffered(UsualMarkup):
         return found if is_growing and any(name.startswith(found[1]) for name in self._names) else None
 
 
-_while_offered: Final = functools.lru_cache(maxsize=128)(_WhileOffered)
+while_offered: Final = functools.lru_cache(maxsize=128)(_WhileOffered)

@@ -10,6 +10,7 @@ from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.scanning.usual_markup import Step
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters
 from unbraid.engine.syntax.fast_json_call import FirstKeys, UsualObject
 from unbraid.engine.syntax.json_arguments import read_arguments
@@ -48,6 +49,9 @@ class JsonCallReader(ListedCalls):
             delimiters.call_end.step(CLOSE),
             opener.step(_OPENER),
         )
+
+    def usual_start(self, bare: bool) -> list[Step]:
+        return self._usual.start + (self._usual.then_arguments if bare else [])
 
     def opening(self) -> MarkupPath:
         return self._usual.opening

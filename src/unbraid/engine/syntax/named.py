@@ -10,7 +10,7 @@ from unbraid.engine.output.calls import GUESSED_NAME, NAME_TOO_LONG, CallBuilder
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Steps
-from unbraid.engine.scanning.usual_markup import ahead, usual_markup, word
+from unbraid.engine.scanning.usual_markup import Step, ahead, usual_markup, word
 from unbraid.engine.syntax.call_end import end_call
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.entities import decode_attribute
@@ -71,7 +71,11 @@ class NamedCallReader(Reader):
         if not stripped_spellings(syntax.name_end):
             first = next(iter(_first_tags(syntax.arguments)), "{")
             name_end = ahead(self._word_end.step(_ARGUMENTS, first))
-        self._usual_name = usual_markup(word(self._word_end.wake), name_end)
+        self._name_steps = [word(self._word_end.wake), name_end]
+        self._usual_name = usual_markup(*self._name_steps)
+
+    def usual_start(self, bare: bool) -> list[Step]:
+        return self._name_steps
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         usual = yield from call.scan.usual(self._usual_name)
