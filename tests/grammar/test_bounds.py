@@ -11,8 +11,8 @@ from tests.grammar.samples import message
 from unbraid.grammar import gbnf_for, tag_for
 from unbraid.tools.policy import policy_of
 
-MOST_CALLS = 1_500_000
-"""Of Python functions. That is about a second."""
+MOST_CALLS = 2_200_000
+"""Of Python functions, which newer Pythons count more of. That is about a second and a half."""
 
 
 def work(format, tools, build=tag_for):
