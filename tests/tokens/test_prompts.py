@@ -65,6 +65,11 @@ def test_a_rollout(name):
         assert ("Zürich" in text or "Z\\u00fcrich" in text) == bool(message.tool_calls)
         assert not re.search(r'\\"city|\\\\"Süd', text), "the arguments were encoded twice"
 
+        if set(whole).isdisjoint(codec.stop_ids) and codec.format.messages is None:  # DeepSeek's, after a lone call
+            with pytest.raises(ValueError, match="no stop token"):
+                codec.bridge([QUESTION, turn], later, tools=[weather])
+            continue
+
         # What the model would have sampled ends in the last stop token before the later messages.
         bridge = codec.bridge([QUESTION, turn], later, tools=[weather])
         sampled = tokenizer.decode(whole[: -len(bridge)])
