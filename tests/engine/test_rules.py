@@ -285,3 +285,13 @@ def test_only_its_own_kind_of_fence_closes_a_fence(opener, inside):
 def test_a_format_that_reasons_once_reads_a_second_opener_as_text(format, reasoning):
     message = read("<think>One\n</think>Hi\n<think>Two", format)
     assert (message.reasoning, "<think>Two" in message.content) == (reasoning, format == "qwen4")
+
+
+def test_an_answer_may_begin_with_inline_code():
+    message = read("<think>Hm.</think>`x` it is.", "hermes")
+    assert (message.reasoning, message.content) == ("Hm.", "`x` it is.")
+
+
+def test_a_tagged_key_has_the_limit_of_a_name():
+    text = render("glm47", ("f", {"k" * 9: "x"}))
+    assert kinds_of(read(text, "glm47", limits=unbraid.Limits(name_length=8))) == ["limit"]

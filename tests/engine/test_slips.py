@@ -315,3 +315,36 @@ def test_markup_that_means_nothing_after_a_closer_does_not_join_the_value():
 def test_an_id_with_a_blank_name_and_arguments_that_fit_nothing(tools):
     message = read(render("kimi_k2", ("X", {"x": 1})).replace("X", ""), "kimi_k2", tools=tools)
     assert (message.tool_calls, kinds_of(message)) == ([], ["malformed"])
+
+
+def test_a_guessed_name_stays_held_after_a_value_that_had_to_wait():
+    example = "See:\n" + render("glm47", READ)
+    text = render("glm47", ("functions.read_file", {"path": example, "undeclared": "x"}))
+    events = stream(text, "glm47", tools=TOOLS)
+    assert [event.name for event in events if type(event) is CallStart] == ["functions.read_file"]
+
+
+def test_an_opener_in_the_middle_of_a_line_does_not_end_a_value_that_lacks_its_closer():
+    text = "<tool_call>read_file<arg_key>path</arg_key><arg_value>Say <tool_call> first</tool_call>"
+    assert calls_of(read(text, "glm47", tools=TOOLS)) == [("read_file", {"path": "Say <tool_call> first"})]
+
+
+def test_json_after_a_whole_call_of_a_section_is_stray_text():
+    stray = '{"name": "wait", "arguments": {}}\n'
+    message = read(
+        render("deepseek_v32", READ).replace("invoke>\n</", f"invoke>\n{stray}</"), "deepseek_v32", tools=TOOLS
+    )
+    assert (calls_of(message), [problem.text for problem in message.problems]) == ([READ], [stray])
+
+
+def test_stray_text_before_a_closer_is_kept_in_the_problem_and_out_of_its_message():
+    (problem,) = read('<tool_call>{"name": "wait", "arguments": {}} Done.</tool_call>', "hermes", tools=TOOLS).problems
+    assert problem.text == "Done." and "Done" not in problem.message
+
+
+def test_a_pair_of_quote_tokens_inside_a_string_is_data():
+    code = f"say({QUOTE}a, b{QUOTE}) {{twice}}"
+    message = read(
+        render("gemma4", ("read_file", {"path": "a", "code": "@"})).replace("@", code), "gemma4", tools=TOOLS
+    )
+    assert (calls_of(message), kinds_of(message)) == ([("read_file", {"path": "a", "code": code})], ["repaired"])

@@ -182,3 +182,8 @@ def test_a_reading_can_be_pickled():
     reading = unbraid.read(render("glm47", ("f", {"s": "x"})), "glm47", tools=TOOLS)
     copy = pickle.loads(pickle.dumps(reading))
     assert (copy, copy.well_formed) == (reading, True)
+
+
+def test_broken_calls_that_touch_have_a_span_each():
+    spans = unbraid.read("<tool_call>x</tool_call><tool_call>y</tool_call>", "hermes").spans
+    assert [(span.kind, span.start, span.end) for span in spans] == [("broken_call", 0, 24), ("broken_call", 24, 48)]

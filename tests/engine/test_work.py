@@ -79,6 +79,12 @@ def test_the_markup_before_the_first_name_does_not_wake_the_reader(format):
     assert scanner_after(up_to_name + "na", format, tools=[tool("name")]).work().wakes == 0
 
 
+@pytest.mark.parametrize("format", ["hermes", "pythonic", "gemma4"])
+def test_a_list_of_objects_does_not_wake_the_reader(format):
+    text = render(format, ("f", {"rows": [{"id": 12, "name": "x", "on": [1.5]}] * 100}))
+    assert scanner_after(by_fours(text), format, tools=TOOLS).work().wakes < 12
+
+
 def test_the_switch_turns_the_fast_paths_off():
     with speed_code_off():
         assert scanner_after(WORDS, "hermes").work().wakes == len(WORDS)
