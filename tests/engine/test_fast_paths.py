@@ -184,3 +184,10 @@ def test_threads_share_fast_paths_while_transitions_are_being_forgotten(monkeypa
             assert all(pool.map(agrees, range(200)))
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("rest", [', "arguments": {"n": 2}}', ', "id": "x", "arguments": {"n": 2}}', "}"])
+def test_a_chunk_that_ends_one_call_and_names_the_next_carries_no_state_over(rest):
+    pieces = ['<tool_call>{"name": "f", "arguments": {"s": "a', "b", '"}}</tool_call><tool_call>{"name": "f"' + rest]
+    expected = [("f", {"s": "ab"}), ("f", {"n": 2} if "arguments" in rest else {})]
+    assert calls_of(unbraid.collect(stream([*pieces, "</tool_call>"], "hermes"))) == expected

@@ -67,6 +67,11 @@ def test_markdown_does_not_wake_the_reader(format):
     )
 
 
+def test_nothing_between_a_name_and_the_end_of_its_arguments_wakes_the_reader():
+    pieces = ['<tool_call>{"name": "f",', ' "', "arguments", '":', ' {"', "s", '":', ' "a"']
+    assert scanner_after(pieces, "hermes").work().wakes == 1
+
+
 @pytest.mark.parametrize("format", ALL_FORMATS)
 def test_a_string_does_not_wake_the_reader(format):
     start = render(format, ("f", {"s": "@"})).partition("@")[0]

@@ -7,6 +7,7 @@ from typing import Final
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.fast_paths import MarkupPath, Transition
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.scanning.usual_markup import UsualMarkup
 from unbraid.engine.syntax.containers import ContainerReader, Wanted
 from unbraid.engine.syntax.literals import IN_WORD, NUMBER, Literals, String
 
@@ -28,6 +29,21 @@ class FastContainerReader(ContainerReader):
         if self.scan.available() <= 2 and self.scan.match(_JUST_OPENED) and self.scan.is_open():
             yield from self.wait()  # There is nothing to send yet, so the fast path may as well have all of it.
         yield from self.read()
+
+    def read_after(self, markup: UsualMarkup) -> Steps[bool]:
+        """Read some markup, and the value after it. `False` if the markup is not as usual."""
+        scan = self.scan
+        reached = None
+        if scan.may_become(markup):
+            scan.send_json_to(self.out)
+            yield _shared_approach(markup, self.literals, min(self.depth, _LEVELS_OF_A_STATE))
+            reached = scan.resumed_at
+        if isinstance(reached, ValueState):
+            self.resume(reached, outer=0)
+        elif (yield from scan.usual(markup)) is None:
+            return False
+        yield from self.read()
+        return True
 
     def begin_key(self, char: str) -> Steps[None] | None:
         usual_key = self.literals.usual_key
@@ -156,4 +172,23 @@ class ValueState(MarkupPath):
         return "".join(out), text[: scan.offset], path.holding(text[scan.offset :])
 
 
+class Approach(MarkupPath):
+    """Through usual markup and on into the value after it, with no need for the reader in between."""
+
+    def __init__(self, markup: UsualMarkup, literals: Literals, depth: int) -> None:
+        super().__init__()
+        self._markup = markup
+        self._before_value = ValueState(literals, "", "value", None, "", depth)
+
+    def follow(self, text: str) -> Transition | None:
+        found = self._markup.match(text, 0, len(text))
+        if found is None:
+            return None
+        if found.lastgroup is None:
+            return "", "", self.holding(text)
+        inside = self._before_value.follow(text[found.end() :])
+        return None if inside is None else (inside[0], found[0] + inside[1], inside[2])
+
+
 _shared_state: Final = functools.lru_cache(maxsize=1024)(ValueState)
+_shared_approach: Final = functools.lru_cache(maxsize=128)(Approach)

@@ -9,6 +9,8 @@ from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.scanner import Steps
 from unbraid.engine.scanning.usual_markup import SPACE, Step, UsualMarkup, after_gap, literal, usual_markup, word
+from unbraid.engine.syntax.fast_containers import FastContainerReader
+from unbraid.engine.syntax.json_values import JSON
 
 _BRACE_IS_NEXT: Final = Step(r"(?=\{)", r"\Z")
 
@@ -25,20 +27,27 @@ class UsualObject:
         self._then_arguments = usual_markup(*then_arguments)
         self._name_and_arguments = usual_markup(*name, *then_arguments)
 
-    def read_up_to_arguments(self, call: CallBuilder) -> Steps[bool]:
-        """Returns whether the arguments' brace is next. If not, the name may have been read all the same."""
+    def read_name_and_arguments(self, call: CallBuilder) -> Steps[bool]:
+        """Returns whether the arguments have been read. If not, the name may have been read all the same."""
+        scan = call.scan
         markup = self._name
         if call.bare:  # It is not known to be a call until its arguments begin.
             markup = self._name_and_arguments
             if call.offer.is_known:
                 markup = while_offered(markup, tuple(call.offer.by_name()))
-        found = yield from call.scan.usual(markup)
+        found = yield from scan.usual(markup)
         if found is None:
             return False
         call.set_name(found[1])
-        if not call.bare:
-            found = yield from call.scan.usual(self._then_arguments)
-        return found is not None
+        if call.bare:
+            call.commit()
+        reader = FastContainerReader(JSON, scan, call.out, call.repairs, call.limits.depth)
+        if call.bare or scan.try_usual(self._then_arguments):
+            yield from reader.read_from_brace()
+        elif not (yield from reader.read_after(self._then_arguments)):
+            return False
+        call.out.pop()  # the closing brace
+        return True
 
 
 class FirstKeys:

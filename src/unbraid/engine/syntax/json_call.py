@@ -69,13 +69,9 @@ class JsonCallReader(ListedCalls):
         return self._read_keyed(call) if self._name_is_key else self._read_object(call)
 
     def _read_object(self, call: CallBuilder) -> Steps[None]:
-        has_arguments = yield from self._usual.read_up_to_arguments(call)
-        if has_arguments:
-            call.scan.try_char()
-            call.commit()
-            yield from read_arguments(call, "{")
-            if call.scan.available() and call.scan.accept("}"):
-                return
+        has_arguments = yield from self._usual.read_name_and_arguments(call)
+        if has_arguments and call.scan.available() and call.scan.accept("}"):
+            return
         has_strangers = False
         char = (yield from _after_member(call.scan)) if call.name else "{"
         while char != "}":
