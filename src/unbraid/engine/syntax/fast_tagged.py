@@ -56,4 +56,4 @@ class UsualTags:
 
 
 def _key_or_closer(usual: re.Match[str]) -> Key | Mark:
-    return CLOSE if usual[1] is None else Key(usual[1], usual[2], usual[3])
+    return CLOSE if usual[1] is None else (usual[1], usual[2], usual[3])

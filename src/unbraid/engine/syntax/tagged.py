@@ -72,7 +72,7 @@ class TaggedArguments(Reader):
         name = checked_key(call, name, call.schema())
         scan.take()
         lead = (yield from self._tags.layout.read_lead(scan)) if self._tags.layout.lead else ""
-        return Key(decode_attribute(name) if self._escaped_names else name, flag.strip(WHITESPACE), lead)
+        return decode_attribute(name) if self._escaped_names else name, flag.strip(WHITESPACE), lead
 
     def _begin_argument(self, call: CallBuilder, key: Key, given: set[str]) -> Argument:
         name, flag, lead = key

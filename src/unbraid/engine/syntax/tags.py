@@ -1,7 +1,7 @@
 """The markers of one tagged syntax, in the sets in which its readers look for them."""
 
 import re
-from typing import Final, NamedTuple
+from typing import Final
 
 from unbraid.declaration import Tagged
 from unbraid.declaration.markers import WHITESPACE, stripped_spellings, without_suffix, written
@@ -24,12 +24,8 @@ _TAG: Final = re.compile("<[^<>]+>")
 _TWO_TAGS: Final = re.compile(r"(</[^<>]+>)\s*(<[^<>/]+>)").fullmatch
 
 
-class Key(NamedTuple):
-    """All that stands before a value."""
-
-    name: str
-    flag: str
-    lead: str
+Key = tuple[str, str, str]
+"""All that stands before a value: its name, its flag and its lead."""
 
 
 class TagSets:
