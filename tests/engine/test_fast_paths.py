@@ -159,6 +159,23 @@ def test_markdown_among_calls_reads_alike_with_and_without_speed_code(format):
             assert outcome(unbraid.collect(stream(cuts, format, **options))) == expected, cuts
 
 
+@pytest.mark.parametrize("between", [" So", " So []", " So `[a]`"])
+def test_a_bracket_before_a_late_closer_reads_alike_with_and_without_speed_code(between):
+    text = f'<|python_start|>[f(s="a")]{between} <|python_end|> it is.'
+    with speed_code_off():
+        expected = outcome(unbraid.parse(text, "pythonic"))
+    assert outcome(unbraid.parse(text, "pythonic")) == expected
+
+
+@pytest.mark.parametrize("format", ["hermes", "pythonic"])
+def test_a_call_is_found_on_either_side_of_the_edge_of_a_search_window(format):
+    call = render(format, ("f", {"s": "a"}))
+    for length in (*range(1300), *range(4080, 4100)):
+        for unit in ("a < {b} [c] ", "only words, "):
+            text = (unit * (length // len(unit))).ljust(length) + "\n" + call + " " * 300
+            assert calls_of(unbraid.parse(text, format, tools=TOOLS)) == [("f", {"s": "a"})], length
+
+
 def test_what_is_remembered_is_bounded():
     words = [f"\\n{chr(0x4E00 + number)}" for number in range(SPEED.most_remembered + 100)]
     start, end = hermes('{"s": "@"}').split("@")

@@ -67,6 +67,17 @@ def test_markdown_does_not_wake_the_reader(format):
     )
 
 
+@pytest.mark.parametrize("format", ["llama3_json", "pythonic"])
+def test_plain_brackets_after_a_call_are_not_tried_as_calls(format):
+    text = render(format, ("f", {"s": "x"})) + " So" + " []{}" * 200
+    assert scanner_after([text], format, tools=TOOLS).work().characters_revisited < 10
+
+
+def test_an_index_in_code_does_not_wake_the_reader():
+    pieces = ["See\n```python\nx = ", *["rows", "[first]", " + "] * 200]
+    assert scanner_after(pieces, "pythonic", tools=TOOLS).work().wakes < 9
+
+
 def test_nothing_between_a_name_and_the_end_of_its_arguments_wakes_the_reader():
     pieces = ['<tool_call>{"name": "f",', ' "', "arguments", '":', ' {"', "s", '":', ' "a"']
     assert scanner_after(pieces, "hermes").work().wakes == 1

@@ -165,8 +165,7 @@ class CompiledFormat:
                 entries += self._closers
             unless: list[Unless] = []
             if names is not None:
-                # After a call, even a failed candidate has an effect: no closer is owed any longer.
-                unless += brackets_in_text(self._brackets if calls_possible and not after_call else (), names)
+                unless += brackets_in_text(self._brackets if calls_possible else (), names)
                 unless += ticks_in_text(self.block.wake | {"{", "["}) if fences else ()
             if len(self._in_text) >= _MOST_MARKER_SETS:
                 self._in_text.clear()

@@ -73,10 +73,9 @@ class TextTurn(Turn):
         allows_calls = self.call.offer.allows_calls
         unmarked = compiled.has_unmarked_calls and allows_calls and self.call.offer.is_known
         needs_no_marker = unmarked or (compiled.has_bare_calls and allows_calls)
-        shortcuts = None
-        if self._takes_shortcuts:
-            shortcuts = name_beginnings(self.call.offer) if compiled.has_bare_names else ""
+        names = name_beginnings(self.call.offer) if self._takes_shortcuts and compiled.has_bare_names else ""
         while self.scan.available() or not self.scan.ended:
+            shortcuts = names if self._may_skip_candidates() else None
             after_call = self.call.made > 0
             in_answer = needs_no_marker and self._open_pair is None
             fences = in_answer and compiled.format.fenced_calls
@@ -144,8 +143,12 @@ class TextTurn(Turn):
         self.scan.take()
         return self._blocks.read(self._blocks.attempt(mark))
 
+    def _may_skip_candidates(self) -> bool:
+        """While a closer is owed, even a failed candidate has an effect: it ends the debt."""
+        return self._takes_shortcuts and not self._blocks.owes_closer
+
     def _is_plainly_text(self, mark: Mark) -> bool:
-        if not (self._takes_shortcuts and isinstance(mark, CallOpener) and mark.bare) or self.call.made:
+        if not (isinstance(mark, CallOpener) and mark.bare and self._may_skip_candidates()):
             return False
         return may_begin_calls(mark, self.scan.rest(FARTHEST_LOOK), 0) is False
 

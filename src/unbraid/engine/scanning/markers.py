@@ -12,7 +12,7 @@ from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, LONGEST_WORD, Step,
 _NEEDS_JSON_ESCAPE: Final = frozenset('"\\' + "".join(map(chr, range(32))))
 _NOTHING: Final = "(?!)"
 _WINDOW: Final = 4096  # so that a character that never comes is not searched for to the end, again and again
-_WORTH_A_PATTERN: Final = 256
+_FIRST_REACH: Final = 128  # so that a near marker does not wait for a long search with another one's pattern
 _CHARACTER: Final = Mark("a character outside the run")
 
 Entry = tuple[Mark, Iterable[str]]
@@ -80,11 +80,14 @@ class MarkerSet:
         """
         if text[start] in self.wake and self.patterns().open_ended.match(text, start, end):
             return start
+        reach = _FIRST_REACH
         while self.wake and start < end:
             nearest = window_end = min(start + _WINDOW, end)
             for char in self.wake:
                 first = text.find(char, start, nearest)
-                if first >= 0 and len(self.wake) > 1 and nearest - first > _WORTH_A_PATTERN:
+                if first >= 0 and len(self.wake) > 1:
+                    window_end = min(window_end, first + reach)
+                    nearest = min(nearest, window_end)
                     patterns = self._beginning_with(char).patterns()
                     found = patterns.open_ended.search(text, first, min(nearest + patterns.longest, end))
                     first = found.start() if found else nearest
@@ -93,6 +96,7 @@ class MarkerSet:
             if nearest < window_end:
                 return nearest
             start = window_end
+            reach = min(8 * reach, _WINDOW)
         return start
 
     def _beginning_with(self, char: str) -> "MarkerSet":

@@ -1,5 +1,6 @@
 """`f(s="x", n=2)`"""
 
+import re
 from json.encoder import encode_basestring
 from typing import Final
 
@@ -9,6 +10,7 @@ from unbraid.engine.output.calls import NAME_TOO_LONG, CallBuilder
 from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.marks import OTHER, TOO_LONG
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Steps
+from unbraid.engine.scanning.usual_markup import LONGEST_WORD
 from unbraid.engine.syntax.delimiters import KEY_TOO_LONG, Delimiters
 from unbraid.engine.syntax.listing import ListedCalls, read_name
 from unbraid.engine.syntax.literals import escape, unexpected
@@ -16,7 +18,9 @@ from unbraid.engine.syntax.python_values import PYTHON, QUOTES, python_string
 from unbraid.engine.syntax.values import read_value
 
 # Wider than Python's identifiers, because templates write whatever names the tools have.
-_NAME_END: Final = RunEnd(r"\w.:/\-")
+_IN_NAME: Final = r"\w.:/\-"
+_NAME_END: Final = RunEnd(_IN_NAME)
+_ENDS_WITHOUT_PARENTHESIS: Final = re.compile(rf"[{_IN_NAME}]{{0,{LONGEST_WORD}}}[^{_IN_NAME}(]")
 _KEY_END: Final = RunEnd(r"""^=,()\[\]{}<>'"\n""")
 
 
@@ -28,6 +32,9 @@ class PythonCallReader(ListedCalls):
 
     def begins_call(self, char: str) -> bool:
         return char.isalnum() or char == "_"
+
+    def may_go_on(self, text: str, start: int) -> bool | None:
+        return not _ENDS_WITHOUT_PARENTHESIS.match(text, start)
 
     def read_call(self, call: CallBuilder) -> Steps[None]:
         scan = call.scan
