@@ -139,8 +139,8 @@ def other_targets(
 def places(cases: Iterable[tuple[str, str, str]]) -> str:
     found: dict[str, list[str]] = {}
     for family, workload, figure in cases:
-        found.setdefault(_TITLES[workload].lower().replace(",", ""), []).append(f"`{family}` {figure}")
-    return "; ".join(f"{workload} in {', '.join(items)}" for workload, items in found.items())
+        found.setdefault(workload, []).append(f"`{family}` {figure}")
+    return "".join(f"\n  - {title}: {', '.join(found[name])}" for name, title in _TITLES.items() if name in found)
 
 
 def losses(pure: Sequence[Row], compiled: Sequence[Row], inside: Sequence[InsideVllm]) -> str:
@@ -155,7 +155,7 @@ def losses(pure: Sequence[Row], compiled: Sequence[Row], inside: Sequence[Inside
 
     dearer = [row for row in inside if row.unbraid_us > row.builtin_us and row.workload in TARGETS]
     parts = {
-        "Streaming, a correct peer is faster than pure Python": slower(pure, lambda row: row.streamed) or "nowhere",
+        "Streaming, a correct peer is faster than pure Python": slower(pure, lambda row: row.streamed) or " nowhere.",
         "Streaming targets that pure Python misses": short(pure),
         "Streaming targets that the compiled build misses": short(compiled),
         "On whole outputs, a peer is faster than pure Python": slower(pure, lambda row: row.whole),
@@ -164,7 +164,7 @@ def losses(pure: Sequence[Row], compiled: Sequence[Row], inside: Sequence[Inside
             (row.family, row.workload, times(row.unbraid_us / row.builtin_us)) for row in dearer
         ),
     }
-    return "\n".join(f"- {title}: {items}." for title, items in parts.items() if items)
+    return "\n".join(f"- {title}:{items}" for title, items in parts.items() if items)
 
 
 def inside_vllm(rows: Sequence[InsideVllm]) -> str:
