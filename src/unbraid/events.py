@@ -47,13 +47,15 @@ class Problem(Struct, frozen=True, gc=False):
     """The model departed from its format.
 
     `message` never quotes the model, so it is safe to log; `text` is the raw text concerned. A problem with the `index`
-    of a call that has had no `CallEnd` withdraws that call.
+    of a call that has had no `CallEnd` withdraws that call. `code` names the cause, and stays the same when the message
+    is reworded.
     """
 
     kind: ProblemKind
     message: str
     text: str
     index: int | None = None
+    code: str = ""
 
 
 Event = Content | Reasoning | CallStart | CallArguments | CallEnd | Problem
