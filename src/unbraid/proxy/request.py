@@ -18,6 +18,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """As `Conversation.prompt` takes them."""
     begun_answer: str = ""
     """Text that the model is to go on from."""
+    begun_reasoning: str = ""
+    """The reasoning before `begun_answer`. If that is empty, the model is to go on reasoning from here."""
     tools: list[JsonObject]
     """What the model is shown. Without a grammar, not showing a tool is the only way to keep it from being called."""
     policy: ToolPolicy
@@ -25,6 +27,8 @@ class Request(Struct, frozen=True, kw_only=True):
     template_variables: JsonObject
     reasoning_effort: str | None
     thinking: bool | None = None
+    thinking_budget: int | None = None
+    """The most tokens of reasoning, after which the model must answer."""
     stream: bool
     include_usage: bool = True
     n: int = 1
@@ -32,6 +36,9 @@ class Request(Struct, frozen=True, kw_only=True):
     stop: list[str] = []
     options: JsonObject
     """Sampling options, which the upstream checks."""
+    logprobs: int | None = None
+    """If log probabilities are asked for, the number of alternatives to give with each token."""
+    return_token_ids: bool = False
     notices: Notices
     echo: JsonObject = {}
     """What the reply repeats of the request."""
@@ -41,6 +48,15 @@ class Request(Struct, frozen=True, kw_only=True):
     def strict_tools(self) -> list[JsonObject]:
         strict = (tool for tool in self.tools if tool["function"].get("strict"))
         return [tool for tool in strict if not self.policy.rules_out(tool["function"]["name"])]
+
+
+class Sampled(Struct, frozen=True, kw_only=True):
+    """Tokens of one choice as the model sampled them, markup included. Each list is empty unless it was asked for."""
+
+    logprobs: list[JsonObject] = []
+    """As in a chat completion: `token`, `logprob`, `bytes`, and `top_logprobs` with those three for each."""
+    ids: list[int] = []
+    prompt_ids: list[int] = []
 
 
 class Plan(Struct, frozen=True):

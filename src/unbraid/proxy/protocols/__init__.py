@@ -10,7 +10,7 @@ from typing import Protocol
 
 from unbraid.events import Event
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.request import JsonObject, Request
+from unbraid.proxy.request import JsonObject, Request, Sampled
 from unbraid.serving.endings import Ending
 
 
@@ -20,11 +20,14 @@ class Writer(Protocol):
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
         """Add a choice's events, and its end if there is an `ending`."""
 
+    def add_sampled(self, choice: int, sampled: Sampled) -> None:
+        """Add a choice's next tokens, before the events that they give."""
+
     def keep_alive(self) -> None:
         """Add something that shows a silent stream to be alive."""
 
-    def end(self, usage: JsonObject | None) -> None:
-        """All choices have ended."""
+    def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
+        """All choices have ended. `usage` is as in a chat completion, and `timings` are llama-server's."""
 
     def fail(self, error: ApiError) -> None:
         """End a stream with an error."""
@@ -47,3 +50,9 @@ class ClientProtocol(Protocol):
 
     def belongs_in_stream(self, error: ApiError) -> bool:
         """Whether clients look for this error among a stream's events, even when it comes before all of them."""
+
+
+class CountingProtocol(ClientProtocol, Protocol):
+    """A route that takes a request and only counts its prompt."""
+
+    def counted(self, tokens: int) -> JsonObject: ...

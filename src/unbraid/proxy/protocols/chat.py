@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from typing import Any
 
 import msgspec
 
@@ -11,7 +12,7 @@ from unbraid.message import collect
 from unbraid.proxy.errors import ApiError
 from unbraid.proxy.protocols import Writer
 from unbraid.proxy.protocols.chat_request import read_request
-from unbraid.proxy.request import JsonObject, Request
+from unbraid.proxy.request import JsonObject, Request, Sampled
 from unbraid.serving.endings import Ending
 from unbraid.serving.hold import DEFAULT_HOLD
 from unbraid.surrogates import encodable_json, encodable_text
@@ -71,8 +72,9 @@ class _Reply:
         self._pending.clear()
         return data
 
-    def _with_usage(self, kind: str, choices: list[JsonObject], usage: JsonObject | None) -> bytes:
+    def _with_usage(self, kind: str, choices: list[JsonObject], usage: JsonObject | None, **more: Any) -> bytes:
         body = {**self._identity, "object": kind, "choices": choices, "usage": usage}
+        body |= {name: value for name, value in more.items() if value}
         return encodable_json(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
@@ -87,18 +89,35 @@ class _Chunks(_Reply):
         if len(events) == 1 and ending is None and (chunk := self._wires[choice].encoded(events[0])):
             self._pending.append(_frame(chunk))
             return
-        if self._unannounced and (events or ending is not None):
-            # The official client fails unless choices first appear in order, so the first to speak opens them all.
-            self._unannounced = False
-            self._add_chunks([first for wire in self._wires for first in wire.start()])
+        if events or ending is not None:
+            self._announce()
         self._add_chunks(self._wires[choice].feed(events))
         if ending is not None:
             self._add_chunks(self._wires[choice].finish(ending.for_client()))
 
-    def end(self, usage: JsonObject | None) -> None:
+    def add_sampled(self, choice: int, sampled: Sampled) -> None:
+        """In a chunk of their own, since a token may give no text, or text that is sent later."""
+        self._announce()
+        self._add_chunks(self._wires[choice].start())
+        entry = {"index": choice, "delta": {}, "finish_reason": None, **_members_for(sampled)}
+        self._add_document([entry], None, prompt_token_ids=sampled.prompt_ids)
+
+    def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
         if self._include_usage and usage:
-            self._pending.append(_frame(self._with_usage("chat.completion.chunk", [], usage)))
+            self._add_document([], usage, timings=timings)
+        elif timings:
+            # Only a client that asks for the usage expects a chunk with no choice.
+            self._add_document([{"index": 0, "delta": {}, "finish_reason": None}], None, timings=timings)
         self._pending.append(_frame(b"[DONE]"))
+
+    def _announce(self) -> None:
+        """The official client fails unless choices first appear in order, so the first to speak opens them all."""
+        if self._unannounced:
+            self._unannounced = False
+            self._add_chunks([first for wire in self._wires for first in wire.start()])
+
+    def _add_document(self, choices: list[JsonObject], usage: JsonObject | None, **more: Any) -> None:
+        self._pending.append(_frame(self._with_usage("chat.completion.chunk", choices, usage, **more)))
 
     def _add_chunks(self, chunks: list[JsonObject]) -> None:
         for chunk in chunks:
@@ -110,23 +129,37 @@ class _WholeCompletion(_Reply):
         super().__init__(model)
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._reasons: dict[int, str] = {}
+        self._sampled = [Sampled() for _ in range(request.n)]
+        self._prompt_ids: list[int] = []
 
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
         self._events[choice] += events
         if ending is not None:
             self._reasons[choice] = ending.for_client()
 
-    def end(self, usage: JsonObject | None) -> None:
+    def add_sampled(self, choice: int, sampled: Sampled) -> None:
+        self._sampled[choice].logprobs.extend(sampled.logprobs)
+        self._sampled[choice].ids.extend(sampled.ids)
+        self._prompt_ids = self._prompt_ids or sampled.prompt_ids
+
+    def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
         choices = [
             {
                 "index": index,
                 "message": message.to_openai(),
-                "logprobs": None,
+                **_members_for(self._sampled[index]),
                 "finish_reason": finish_reason(self._reasons[index], bool(message.tool_calls)),
             }
             for index, message in enumerate(map(collect, self._events))
         ]
-        self._pending.append(self._with_usage("chat.completion", choices, usage))
+        more = {"prompt_token_ids": self._prompt_ids, "timings": timings}
+        self._pending.append(self._with_usage("chat.completion", choices, usage, **more))
+
+
+def _members_for(sampled: Sampled) -> JsonObject:
+    """Those of a choice. The ids are where vLLM and SGLang put them."""
+    logprobs = {"content": sampled.logprobs, "refusal": None} if sampled.logprobs else None
+    return {"logprobs": logprobs, **({"token_ids": sampled.ids} if sampled.ids else {})}
 
 
 def _frame(data: bytes) -> bytes:

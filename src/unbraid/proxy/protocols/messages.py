@@ -42,6 +42,13 @@ class Messages:
         return False
 
 
+class MessagesCount(Messages):
+    path = "/v1/messages/count_tokens"
+
+    def counted(self, tokens: int) -> JsonObject:
+        return {"input_tokens": tokens}
+
+
 class _Message(NamedEvents[MessagesStream]):
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(MessagesStream(encodable_text(model)), request.stream)

@@ -7,7 +7,7 @@ import msgspec
 
 from unbraid.events import Event
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.request import JsonObject
+from unbraid.proxy.request import JsonObject, Sampled
 from unbraid.proxy.upstream.usage import counts_of
 from unbraid.serving.endings import UNKNOWN, Ending
 from unbraid.wire.blocks import Usage
@@ -37,11 +37,14 @@ class NamedEvents(ABC, Generic[_Wire]):
         if not self._streams:
             self._wire.pending.clear()
 
+    def add_sampled(self, choice: int, sampled: Sampled) -> None:
+        """Neither protocol's reader asks for them."""
+
     def keep_alive(self) -> None:
         self._start()
         self._wire.keep_alive()
 
-    def end(self, usage: JsonObject | None) -> None:
+    def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
         self._start()
         self._whole = self._finish(self._ending, counts_of(usage))
 

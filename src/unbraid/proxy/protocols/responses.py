@@ -31,6 +31,13 @@ class Responses:
         return isinstance(error, FullContextError)  # Codex recognises it only in `response.failed`.
 
 
+class ResponsesCount(Responses):
+    path = "/v1/responses/input_tokens"
+
+    def counted(self, tokens: int) -> JsonObject:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
+
+
 class _Response(NamedEvents[ResponsesStream]):
     def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
         return self._wire.finish(ending.for_client(), usage)
