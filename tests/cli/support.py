@@ -25,7 +25,7 @@ OUTPUT = f"<think>\nHot? 🌞\n</think>\n\nLet me check.\n{CALL}"
 BROKEN_CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": Paris}}\n</tool_call>'
 TAGGED_CALL = "<tool_call>\n<function=get_weather>\n<parameter=zip>\n{}\n</parameter>\n</function>\n</tool_call>"
 
-_UNSET = ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "PYTHONUNBUFFERED", "PYTHONPATH")
+_UNSET = ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "PYTHONUNBUFFERED")
 
 
 def unbraid(*arguments, stdin=None):

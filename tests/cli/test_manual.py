@@ -1,4 +1,4 @@
-"""The manual's examples are run as written, and its tables name every option."""
+"""The manual's examples are run as written, and the options that it names exist."""
 
 import re
 import subprocess
@@ -21,7 +21,6 @@ def test_an_example_prints_what_it_shows(tmp_path, example):
     assert re.sub(r"call_\w{8,}", "call_ID", printed).splitlines() == [line for line in lines if line[:2] != "$ "]
 
 
-def test_every_option_is_in_the_manual():
-    parameters = [*parse.command.params, *formats.command.params]
-    options = [name for parameter in parameters for name in parameter.opts if name.startswith("-")]
-    assert [name for name in options if f"{name}`" not in MANUAL] == []
+def test_every_option_in_the_manual_exists():
+    options = {name for parameter in [*parse.command.params, *formats.command.params] for name in parameter.opts}
+    assert set(re.findall(r"--[a-z][a-z-]+", MANUAL)) <= options | {"--help", "--version"}

@@ -45,8 +45,8 @@ def test_a_saved_file_reads_like_a_clean_one(tmp_path, encoding, newline):
     assert (parsed["content"], calls_in(parsed)) == (None, [("get_weather", {"zip": "é\n\nb"})])
 
 
-def test_a_models_own_crlf_is_kept():
-    parsed = message("-f", "qwen3_coder", stdin=TAGGED_CALL.format("a\r\nb"))
+def test_a_models_own_crlf_can_be_kept():
+    parsed = message("-f", "qwen3_coder", "--keep-crlf", stdin=TAGGED_CALL.format("a\r\nb"))
     assert calls_in(parsed) == [("get_weather", {"zip": "a\r\nb"})]
 
 

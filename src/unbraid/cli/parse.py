@@ -13,10 +13,8 @@ import click
 
 from unbraid.cli import options
 from unbraid.cli.parsing.log import Display, parse_log
-from unbraid.cli.parsing.model import Model, ModelError
-from unbraid.cli.parsing.outputs import TextOutput
-from unbraid.cli.parsing.reading import Input, decoded, with_replacements, without_saved_crlf
-from unbraid.cli.parsing.records import Defaults
+from unbraid.cli.parsing.records import Defaults, Model, ModelError, TextOutput
+from unbraid.cli.parsing.source import Source
 from unbraid.cli.parsing.views import EventsView, MessageView, SseView, View, reading_fields
 from unbraid.cli.terminal import warn
 from unbraid.parser import Parser
@@ -54,7 +52,7 @@ _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsVi
     "--summary", "summary_file", metavar="FILE", help="Also write a log's summary as JSON; - is standard output."
 )
 @click.option("--prefer-ids", is_flag=True, help="Read a record's token ids even if it has text too. Needs --model.")
-@click.option("--keep-crlf", is_flag=True, help="Do not read CRLF as LF in a text whose first line ends in CRLF.")
+@click.option("--keep-crlf", is_flag=True, help="Do not read CRLF as LF: the line ends are the model's own.")
 def command(
     file: str,
     format_name: str | None,
@@ -99,16 +97,15 @@ def command(
             if file.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
                 warn(f"{file} is taken as one output; add --jsonl if it is a log")
             format = options.resolve_format(format_name, model)
-            _parse_output(
-                source, TextOutput([], format, tools, prompt, Ending(finish_reason or "stop")), display, keep_crlf
-            )
+            empty = TextOutput([], format, tools, prompt, Ending(finish_reason or "stop"))
+            _parse_output(source, empty, display, keep_crlf=keep_crlf)
     if source.interrupted:
         raise KeyboardInterrupt
     if not all_read:
         sys.exit(1)
 
 
-def _parse_log(source: Input, defaults: Defaults, display: Display, summary_file: str | None) -> bool:
+def _parse_log(source: Source, defaults: Defaults, display: Display, summary_file: str | None) -> bool:
     """Returns whether all lines could be read."""
     with click.open_file(summary_file, "w") if summary_file else nullcontext() as destination:
         try:
@@ -121,16 +118,11 @@ def _parse_log(source: Input, defaults: Defaults, display: Display, summary_file
     return not summary.bad_lines
 
 
-def _parse_output(source: Input, output: TextOutput, display: Display, keep_crlf: bool) -> None:
+def _parse_output(source: Source, output: TextOutput, display: Display, *, keep_crlf: bool) -> None:
     """`output` has no text yet."""
-
-    def note(text: str) -> None:
-        warn(f"{source.name}: {text}")
-
     parser = Parser(output.format, tools=output.tools, prompt=output.prompt, hold=display.hold)
     view = display.view_type({})
-    pieces = with_replacements(decoded(source), note)
-    for piece in pieces if keep_crlf else without_saved_crlf(pieces, note):
+    for piece in source.pieces(keep_crlf=keep_crlf):
         view.show(parser.feed(piece))
         if display.shows_spans:
             output.deltas.append(piece)
@@ -141,11 +133,11 @@ def _parse_output(source: Input, output: TextOutput, display: Display, keep_crlf
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[Input]:
+def _opened(file: str) -> Iterator[Source]:
     if file == "-" and sys.stdin is None:
         raise ValueError("standard input is closed; name a file")
     with gzip.open(file) if file.lower().endswith(".gz") else click.open_file(file, "rb") as stream:
-        yield Input(cast(io.BufferedIOBase, stream), "standard input" if file == "-" else file)
+        yield Source(cast(io.BufferedIOBase, stream), "standard input" if file == "-" else file)
 
 
 def _prepare_view(output: str) -> type[View]:

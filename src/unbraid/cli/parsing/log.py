@@ -1,15 +1,17 @@
-"""`parse --jsonl`: a log of outputs, one record a line, in constant memory."""
+"""`parse --jsonl`: a log of outputs, one record a line, in constant memory, and its summary."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from unbraid.cli.parsing.reading import Input, decoded, lines
-from unbraid.cli.parsing.records import Defaults, Record, read_records
-from unbraid.cli.parsing.summary import Summary
+from unbraid.cli.parsing.records import Defaults, Parsed, Record, read_records
+from unbraid.cli.parsing.source import Source
 from unbraid.cli.parsing.views import Origin, View, reading_fields
 from unbraid.cli.terminal import warn
+from unbraid.events import REPLACED, CallEnd, Problem
+from unbraid.reading import Reading
 
 
 class Display(NamedTuple):
@@ -19,7 +21,57 @@ class Display(NamedTuple):
     counts_well_formed: bool
 
 
-def parse_log(source: Input, defaults: Defaults, display: Display) -> Summary:
+class Summary:
+    def __init__(self) -> None:
+        self.records = 0
+        self.bad_lines = 0
+        self._calls = 0
+        self._cut = 0
+        self._cut_in_reasoning = 0
+        self._well_formed: int | None = None
+        self._problems: Counter[str] = Counter()
+
+    def add(self, parsed: Parsed, reading: Reading | None) -> None:
+        self.records += 1
+        self._cut += parsed.is_cut
+        self._cut_in_reasoning += parsed.is_cut and parsed.in_reasoning
+        if reading is not None:
+            self._well_formed = (self._well_formed or 0) + reading.well_formed
+        for event in parsed.events:
+            if type(event) is CallEnd:
+                self._calls += 1
+            elif type(event) is Problem and event.message != REPLACED:
+                self._problems[event.kind] += 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "records": self.records,
+            "calls": self._calls,
+            "well_formed": self._well_formed or 0,
+            "cut": self._cut,
+            "cut_in_reasoning": self._cut_in_reasoning,
+            "problems": dict(self._problems.most_common()),
+            "bad_lines": self.bad_lines,
+        }
+
+    def __str__(self) -> str:
+        parts = [_count(self.records, "record"), _count(self._calls, "call")]
+        if self._problems:
+            kinds = ", ".join(f"{count:,} {kind}" for kind, count in self._problems.most_common())
+            parts.append(f"{_count(self._problems.total(), 'problem')} ({kinds})")
+        if self._cut:
+            in_reasoning = f" ({self._cut_in_reasoning:,} in reasoning)" if self._cut_in_reasoning else ""
+            parts.append(f"{self._cut:,} cut{in_reasoning}")
+        if self._well_formed is not None:
+            parts.append(f"{self._well_formed:,} well formed")
+        return ", ".join(parts) + (f"; skipped {_count(self.bad_lines, 'bad line')}" if self.bad_lines else "")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def parse_log(source: Source, defaults: Defaults, display: Display) -> Summary:
     """Show every record."""
     summary = Summary()
     has_warned = False
@@ -46,8 +98,8 @@ def parse_log(source: Input, defaults: Defaults, display: Display) -> Summary:
     return summary
 
 
-def _record_lines(source: Input) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(lines(decoded(source)), start=1):
+def _record_lines(source: Source) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(source.lines(), start=1):
         if source.interrupted:
             break  # What is left is half a line.
         line = line.removeprefix("\ufeff")  # Each of several joined files may bring its own byte order mark.
@@ -63,7 +115,7 @@ def _origin(line: int, record: Record) -> Origin:
 
 
 @contextmanager
-def _progress_bar(source: Input) -> Iterator[Callable[[int], None]]:
+def _progress_bar(source: Source) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda records: None
         return

@@ -1,18 +1,27 @@
-"""One line of a log: its outputs, and what the parser should know about each."""
+"""One line of a log: its outputs, as text or as token ids, and all that is needed to parse each.
 
+`read_records` raises `ValueError` for a fault of that line, and `ModelError` where no line could be read.
+"""
+
+import functools
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
 from unbraid.cli.options import checked_tools
-from unbraid.cli.parsing.model import Model
-from unbraid.cli.parsing.outputs import Output, TextOutput, TokenOutput
-from unbraid.cli.parsing.reading import UNDECODABLE
 from unbraid.declaration import Format
+from unbraid.events import Event
+from unbraid.extras import require
 from unbraid.formats.registry import get_format
+from unbraid.parser import Parser
+from unbraid.reading import Reading, read
 from unbraid.serving.endings import Ending
+
+if TYPE_CHECKING:
+    from unbraid.templates.template import ChatTemplate
+    from unbraid.tokens.codec import Codec
 
 # The names that servers, evaluation tools and trainers give to each field, ours first.
 _OUTPUT = ("output", "raw_output", "model_output", "generated_text", "completion", "response", "text", "content")
@@ -23,6 +32,107 @@ _MATCHED = ("matched_stop", "stopping_word", "stop_sequence")
 _ID = ("id", "custom_id", "request_id")
 
 _TAIL_CHARACTERS = 256
+
+
+class Parsed(NamedTuple):
+    events: list[Event]
+    ending: Ending
+    is_cut: bool
+    in_reasoning: bool
+
+
+class TextOutput(NamedTuple):
+    deltas: list[str]
+    format: Format
+    tools: list[Any] | None
+    prompt: str
+    ending: Ending
+
+    def parse(self, hold: int | None) -> Parsed:
+        parser = Parser(self.format, tools=self.tools, prompt=self.prompt, hold=hold)
+        reason = self.ending.for_parser(self.format)
+        events = [event for delta in self.deltas for event in parser.feed(delta)] + parser.finish(reason)
+        return Parsed(events, self.ending, reason != "stop", parser.in_reasoning)
+
+    def read(self) -> Reading:
+        reason = self.ending.for_parser(self.format)
+        return read("".join(self.deltas), self.format, tools=self.tools, prompt=self.prompt, finish_reason=reason)
+
+
+class TokenOutput(NamedTuple):
+    ids: list[int]
+    codec: "Codec"
+    tools: list[Any] | None
+    prompt: str | list[int]
+    ending: Ending | None
+    """`None` where only the last id tells."""
+
+    def parse(self, hold: int | None) -> Parsed:
+        ending = self.ending or Ending("length" if self.read().cut else "stop")
+        parser = self.codec.parser(tools=self.tools, prompt=self.prompt, hold=hold)
+        reason = ending.for_parser(self.codec.format)
+        events = parser.feed(self.ids) + parser.finish(reason)
+        return Parsed(events, ending, reason != "stop", parser.in_reasoning)
+
+    def read(self) -> Reading:
+        reason = None if self.ending is None else self.ending.for_parser(self.codec.format)
+        return self.codec.read(self.ids, tools=self.tools, prompt=self.prompt, finish_reason=reason)
+
+
+Output = TextOutput | TokenOutput
+
+
+class ModelError(Exception):
+    """No record can be read with this model, so it is not the fault of one line."""
+
+
+class Model:
+    """What `--model` knows: the template for messages, and the tokenizer for ids. Each is loaded when first needed."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._codecs: dict[str, Codec] = {}
+
+    def prompt(self, messages: list[Any], tools: list[Any] | None, variables: Any) -> str:
+        if not isinstance(variables, dict):
+            raise ValueError("`chat_template_kwargs` must be an object")
+        given = {"messages": self._template.history.adapt(messages), "tools": tools or None}
+        return self._template.render_within(10, {"add_generation_prompt": True, **variables, **given})
+
+    def decode(self, ids: list[int]) -> str:
+        try:
+            return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+        except OverflowError:
+            raise ValueError("`prompt` has a number that is no token id") from None
+
+    def codec(self, format: Format) -> "Codec":
+        from unbraid.tokens.codec import Codec
+
+        if format.name not in self._codecs:
+            self._codecs[format.name] = Codec(self._tokenizer, format)
+        return self._codecs[format.name]
+
+    @functools.cached_property
+    def _template(self) -> "ChatTemplate":
+        require("detect", "jinja2")
+        from unbraid.templates.sources import load_template
+
+        try:
+            return load_template(self._name)
+        except ValueError as error:
+            raise ModelError(str(error)) from None
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        require("tokens", "transformers")
+        from transformers import AutoTokenizer
+
+        try:
+            return AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
+        except Exception as error:  # The library raises many kinds for a folder that lacks a file.
+            raise ModelError(
+                f"token ids need a tokenizer, and that of {self._name} cannot be loaded: {error}"
+            ) from None
 
 
 class Defaults(Struct, frozen=True):
@@ -59,10 +169,10 @@ def read_records(line: str, defaults: Defaults) -> list[Record]:
 
 
 def _fields(line: str) -> dict[str, Any]:
-    if UNDECODABLE in line:
-        raise ValueError("it has bytes that are not UTF-8")
     try:
-        value = json.loads(line)
+        value = json.loads(line.encode())
+    except UnicodeEncodeError:  # `Source.lines` leaves surrogates for them.
+        raise ValueError("it has bytes that are not UTF-8") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON ({error.msg}: column {error.colno}); a log has one whole record a line") from None
     except RecursionError:
