@@ -75,7 +75,8 @@ class TestQwen36(Vllm, constrained.OpenedByThePrompt, Budgets, differential.Besi
     )
     def test_hidden_reasoning_is_not_constrained(self, ours, family, options, expected):
         text = family.reasoning + (expected.content or family.call())
-        assert (ask(ours, family, text, extra={"include_reasoning": False}, **options), ours.refused) == (expected, [])
+        assert ask(ours, family, text, extra={"include_reasoning": False}, **options) == expected
+        assert not "".join(ours.refused).strip()
 
 
 class TestGlm(Vllm, constrained.OpenedByThePrompt, differential.InTheSweep):

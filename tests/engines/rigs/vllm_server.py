@@ -29,6 +29,7 @@ _RIG_FLAGS = (
     *("--worker-cls", "tests.engines.rigs.vllm_worker.ScriptedWorker"),
     *("--scheduler-cls", "tests.engines.rigs.vllm_worker.NotingScheduler"),
     *("--no-async-scheduling", "--no-enable-prefix-caching", "--enforce-eager", "--disable-log-stats"),
+    *("--max-num-batched-tokens", "32768"),  # A model with no KV cache has its context cut to one step.
 )
 _START_SECONDS = 600
 _PROCESSES = multiprocessing.get_context("forkserver")

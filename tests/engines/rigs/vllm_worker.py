@@ -125,8 +125,6 @@ class ScriptedWorker(WorkerBase):
     def get_kv_cache_layer_configs(self):
         return {}
 
-    get_kv_cache_spec = get_kv_cache_layer_configs  # Its name in vLLM 0.34.
-
     def get_supported_kv_cache_layouts(self):
         return ["LBNHC"]
 
@@ -139,7 +137,7 @@ class ScriptedWorker(WorkerBase):
     def _nothing(self, *_, **__):
         pass
 
-    init_device = load_model = initialize_from_config = shutdown = _nothing
+    init_device = load_model = initialize_from_config = update_max_model_len = shutdown = _nothing
 
     def execute_model(self, step):
         for name in step.finished_req_ids:

@@ -4,7 +4,7 @@ import logging
 
 from unbraid.plugins.launch import refuse
 
-SUPPORTED = "0.34 and 0.35"
+SUPPORTED = "0.36"
 logger = logging.getLogger("vllm.unbraid")  # vLLM gives handlers only to the loggers below its own.
 
 

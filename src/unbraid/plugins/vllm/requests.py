@@ -43,5 +43,5 @@ def keep_special_tokens(request: Any) -> None:
 
 
 def grammar_may_wait(request: Any) -> bool:
-    """Chat starts the grammar at the first token when the reasoning is not to be shown, open or not."""
-    return isinstance(request, ResponsesRequest) or bool(request.include_reasoning)
+    """Whether vLLM would keep a grammar waiting for the end of open reasoning, and not start it at the first token."""
+    return isinstance(request, ResponsesRequest) or not request.resolve_reasoning_ended(None, [])

@@ -1,8 +1,7 @@
-"""The adapter inside vLLM's parser manager and stream processor. These run on each supported version."""
+"""The adapter inside vLLM's parser manager and stream processor."""
 
 import copy
 import json
-import os
 import sys
 from importlib.metadata import distribution
 from types import SimpleNamespace
@@ -31,7 +30,7 @@ from tests.engines.plugins.grammars import allows
 from tests.engines.plugins.served import CITY, OPEN
 from tests.engines.plugins.vllm_adapter.driving import Driver, load_tokenizer
 from unbraid.plugins.settings import forget_settings
-from unbraid.plugins.vllm import register, server
+from unbraid.plugins.vllm import SUPPORTED, register, server
 
 TURN = "<|im_start|>assistant\n"
 ANSWER = '{"city": "Oslo"}'
@@ -77,7 +76,7 @@ def assert_all(results, expected):
 
 
 def test_the_version_under_test():
-    assert vllm.__version__ == os.environ.get("EXPECTED_VLLM", "0.35.0")
+    assert vllm.__version__.startswith(SUPPORTED)
 
 
 @pytest.mark.parametrize("case", CASES, ids=case_id)
@@ -196,8 +195,8 @@ class TestNames:
     def test_every_built_in_tool_parser_has_a_prefixed_name(self):
         names = set(ToolParserManager.list_registered())
         theirs = {name for name in names if not name.startswith(("unbraid", "tng_r1t2"))}
-        # `hf` names no format, and vLLM 0.35 dropped `jamba`.
-        assert {name for name in theirs if f"unbraid_{name}" not in names} - {"jamba"} == {"hf"}
+        # `hf` names no format.
+        assert {name for name in theirs if f"unbraid_{name}" not in names} == {"hf"}
 
     def test_tng_r1t2(self, tokenizer):
         for case in cases_of("tng_r1t2"):
@@ -283,6 +282,14 @@ class TestGrammars:
         request = Driver(tokenizer, "unbraid", None).request(TURN + OPEN, tool_choice="required")
         assert allows(request.structured_outputs.structural_tag, f"Hm.\n</think>\n\n{hermes(OSLO)}")
         assert not allows(request.structured_outputs.structural_tag, f"{hermes(OSLO)} Or not.")
+
+    @pytest.mark.parametrize("shown", [True, False])
+    def test_beside_their_reasoning_parser_the_tag_starts_after_the_reasoning(self, tokenizer, shown):
+        driver = Driver(tokenizer, "unbraid", "qwen3")
+        request = driver.request(TURN + OPEN, tool_choice="required", include_reasoning=shown)
+        assert not request.resolve_reasoning_ended(driver.parser(TURN + OPEN), driver.encode(TURN + OPEN))
+        assert allows(request.structured_outputs.structural_tag, f"\n\n{hermes(OSLO)}")
+        assert not allows(request.structured_outputs.structural_tag, f"Prose.</think>{hermes(OSLO)}")
 
     def test_the_operator_can_turn_tags_off(self, tokenizer, monkeypatch):
         monkeypatch.setenv("VLLM_ENFORCE_STRICT_TOOL_CALLING", "0")
