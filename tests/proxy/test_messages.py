@@ -9,6 +9,9 @@ from pydantic import TypeAdapter
 
 from tests.proxy.fake_upstream import DIE, DONE, answer, event, piece, refusal
 from tests.proxy.rig import CHATML, QUESTION, TOOLS, hermes_call
+from unbraid.events import Content
+from unbraid.proxy.protocols.messages import Messages, MessagesCount
+from unbraid.serving.endings import Ending
 
 PATH = "/v1/messages"
 FUNCTIONS = [
@@ -186,6 +189,68 @@ def test_system_turns_add_and_remove_tools(proxy, upstream):
     ]
     reply(proxy, messages=[*QUESTION, {"role": "system", "content": changes}], tools=FUNCTIONS[:1])
     assert [name in upstream.body["prompt"] for name in ("get_weather", "get_time")] == [False, True]
+
+
+def read(protocol=Messages, **fields):
+    return protocol().read(json.dumps(BASE | fields).encode())
+
+
+def test_a_summary_carries_changes_of_tools():
+    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "get_weather"}}
+    summary = {"type": "compaction", "content": "It rained.", "tool_changes": [removal]}
+    request = read(messages=[{"role": "assistant", "content": [summary]}, *QUESTION], tools=FUNCTIONS)
+    assert (request.messages[0]["content"], request.tools) == ("It rained.", TOOLS[1:])
+    assert request.policy.rules_out("get_weather")
+
+
+def test_a_system_turn_can_expire_and_can_set_the_effort():
+    def passing(text):
+        return {"role": "system", "content": text, "clear_at": "next_user_message"}
+
+    effort = {"role": "system", "output_config": {"effort": "low"}}
+    messages = [*QUESTION, passing("Old."), effort, *QUESTION, passing("New.")]
+    request = read(messages=messages, output_config={"effort": "high"})
+    assert request.messages == [*QUESTION, *QUESTION, {"role": "system", "content": "New."}]
+    assert request.reasoning_effort == "low"
+
+
+def test_a_failed_result_a_tools_examples_and_a_budget():
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "No such city.", "status": "failed"}
+    tool = {**FUNCTIONS[0], "input_examples": [{"city": "Zürich"}]}
+    thinking = {"type": "enabled", "budget_tokens": 2000}
+    request = read(messages=[{"role": "user", "content": [result]}], tools=[tool], thinking=thinking)
+    assert request.messages[0]["content"] == "Error: No such city."
+    assert request.tools[0]["function"]["description"] == 'Look.\n\nExamples of its arguments:\n{"city": "Zürich"}'
+    assert request.thinking_budget == 2000
+
+
+def test_omitted_thinking_is_not_shown_but_returns_to_the_model(proxy, upstream, stream):
+    upstream.script = answer(f"Hm, Zürich.\n</think>\n\n{hermes_call()}")
+    fields = {"tools": FUNCTIONS, "thinking": {"type": "adaptive", "display": "omitted"}}
+    message = reply(proxy, stream, **fields)
+    assert outline(message) == [("thinking", ""), ("tool_use", {"city": "Zürich"})]
+    foreign = {"type": "thinking", "thinking": "", "signature": "unbraid:?"}
+    reply(proxy, messages=[*QUESTION, {"role": "assistant", "content": [foreign, *message["content"]]}], **fields)
+    assert "<think>\nHm, Zürich.\n</think>" in upstream.body["prompt"]
+
+
+def test_a_request_for_no_tokens_fills_the_cache(proxy, upstream, stream):
+    message = reply(proxy, stream, max_tokens=0, resumption={"type": "disabled"})
+    assert (message["content"], message["stop_reason"], message["usage"]["output_tokens"]) == ([], "max_tokens", 0)
+    assert upstream.body["max_tokens"] == 1
+
+
+def test_a_count_ignores_compaction():
+    assert read(MessagesCount, compaction={"type": "summarize"}).messages == QUESTION
+
+
+def test_a_full_context_and_the_tokens_of_thinking():
+    writer = Messages().writer(read(), "any")
+    writer.add(0, [Content("It is")], Ending("model_context_window_exceeded"))
+    writer.end({"prompt_tokens": 7, "completion_tokens": 5, "completion_tokens_details": {"reasoning_tokens": 3}})
+    message = Message.model_validate_json(writer.take())
+    assert (message.id, message.stop_reason) == (writer.id, "model_context_window_exceeded")
+    assert message.usage.output_tokens_details.thinking_tokens == 3
 
 
 def test_tokens_are_counted_by_the_upstream_or_else_estimated(start, upstream, caplog):

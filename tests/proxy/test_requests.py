@@ -1,13 +1,16 @@
 """What is refused, and what reaches each kind of upstream."""
 
 import json
+import tracemalloc
 
 import pytest
 from aiohttp import web
 
-from tests.proxy.fake_upstream import refusal
-from tests.proxy.rig import CHATML, QUESTION, TOOLS, named
+from tests.proxy.fake_upstream import answer, refusal
+from tests.proxy.rig import CHATML, QUESTION, TOOLS, hermes_call, named
 from unbraid import get_format
+from unbraid.proxy.errors import ApiError
+from unbraid.proxy.protocols.chat import Chat
 from unbraid.proxy.upstream.dialects import marker_tokens
 
 
@@ -34,7 +37,12 @@ REFUSED = [
     ("messages[0].tool_calls[0].function", {"messages": [{"role": "assistant", "tool_calls": [{"id": "a"}]}]}),
     ("model", {"model": "m" * 5000}),
     ("tools", {"tools": {}}),
-    ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}),
+    ("tools[0].type", {"tools": [{"type": "web_search"}]}),
+    ("tools[0].custom", {"tools": [{"type": "custom", "name": "f"}]}),
+    ("continue_final_message", {"continue_final_message": True}),
+    ("continue_final_message", {"continue_final_message": True, **called_with("{}")}),
+    ("add_generation_prompt", {"add_generation_prompt": False}),
+    ("reasoning_format", {"reasoning_format": "none"}),
     ("tools[0].function", {"tools": [{"type": "function", "name": "f"}]}),
     ("tools[0].function.name", {"tools": [{"type": "function", "function": {}}]}),
     ("tool_choice", {"tools": TOOLS, "tool_choice": "sometimes"}),
@@ -46,7 +54,7 @@ REFUSED = [
     ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": []}}),
     *((name, {name: value}) for name, value in {"n": 0, "max_tokens": 0, "stop": 1, "stream": "yes"}.items()),
     *((name, {name: True}) for name in ("logprobs", "skip_special_tokens", "prompt", "temprature")),
-    *((name, {name: ["x"]}) for name in ("functions", "modalities", "audio", "prediction", "web_search_options")),
+    *((name, {name: ["x"]}) for name in ("functions", "modalities", "audio", "web_search_options")),
 ]
 
 
@@ -110,6 +118,147 @@ def test_hints_are_taken_and_logged_once(proxy, caplog):
 def test_no_earlier_call_ends_a_conversation(proxy, upstream, arguments, shown):
     proxy.complete(**called_with(arguments))
     assert f'{{"name": "get_time", "arguments": {shown}}}' in upstream.body["prompt"]
+
+
+def read(**fields):
+    return Chat().read(json.dumps({"messages": QUESTION, **fields}).encode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_too_many_values_are_refused_before_they_are_decoded(encoding):
+    body = ('{"user": "∀ \\\\", "messages": [' + "{}," * 600_000 + "{}]}").encode(encoding)
+    tracemalloc.start()
+    with pytest.raises(ApiError, match="a body may hold at most 1,000,000 JSON keys and values"):
+        Chat().read(body)
+    _, most_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert most_bytes < 6 * len(body)  # Decoded, it is 24 times as large.
+
+
+def test_json_in_a_text_is_not_counted_but_the_arguments_of_all_calls_are():
+    many = json.dumps({"a": [{}] * 300_000})
+    assert read(**user(many * 2)).messages[0]["content"] == many * 2
+    with pytest.raises(ApiError, match="arguments of earlier calls may hold at most"):
+        read(messages=called_with(many)["messages"] * 2)
+
+
+def assistant(content=None, **members):
+    return {"role": "assistant", "content": content, **members}
+
+
+def parts(kind, *texts, member="text"):
+    return [{"type": kind, member: text} for text in texts]
+
+
+ENCRYPTED = {"type": "reasoning.encrypted", "data": "AAAA"}
+REASONING_FORMS = {
+    "details": [assistant("Yes.", reasoning_details=[*parts("reasoning.text", "H", "m."), ENCRYPTED])],
+    "a summary": [assistant("Yes.", reasoning_details=parts("reasoning.summary", "Hm.", member="summary"))],
+    "twice": [assistant("Yes.", reasoning="Hm.", reasoning_details=parts("reasoning.text", "Hm."))],
+    "blocks": [assistant("Yes.", thinking_blocks=parts("thinking", "Hm.", member="thinking"))],
+    "a part": [assistant(parts("thinking", "Hm.", member="thinking") + parts("text", "Yes."))],
+    "a nested part": [assistant(parts("thinking", parts("text", "Hm."), member="thinking") + parts("text", "Yes."))],
+    "a reasoning part": [assistant(parts("reasoning", "Hm.") + parts("text", "Yes."))],
+    "a message": [assistant(reasoning_content="Hm."), assistant("Yes.")],
+    "a message and again": [assistant("", reasoning="Hm."), assistant("Yes.", reasoning="Hm.")],
+    "a role": [{"role": "reasoning", "content": "Hm."}, assistant("Yes.")],
+}
+
+
+@pytest.mark.parametrize("turn", REASONING_FORMS.values(), ids=REASONING_FORMS)
+def test_reasoning_comes_back_in_any_form(turn):
+    assert read(messages=[*QUESTION, *turn]).messages == [*QUESTION, assistant("Yes.", reasoning_content="Hm.")]
+
+
+def test_reasoning_of_its_own_joins_the_call_that_follows(proxy, upstream):
+    question, calling = called_with("{}")["messages"]
+    proxy.complete(messages=[question, assistant(reasoning_content="Hm."), calling, {"role": "tool", "content": "9"}])
+    assert "<think>\nHm.\n</think>\n\n<tool_call>" in upstream.body["prompt"]
+
+
+def test_a_final_message_is_continued(proxy, upstream, stream):
+    upstream.script = answer(" sunny.")
+    continuing = {"continue_final_message": True, "add_generation_prompt": False}
+    choice = proxy.choice(stream, messages=[*QUESTION, assistant("It is")], **continuing)
+    assert upstream.body["prompt"].endswith("<|im_start|>assistant\nIt is")
+    assert choice["message"]["content"] == " sunny."
+    request = read(messages=[*QUESTION, assistant("It is", reasoning="Hm.")], **continuing)
+    assert (request.messages, request.begun_reasoning, request.begun_answer) == (QUESTION, "Hm.", "It is")
+
+
+SCHEMA = {"type": "object", "properties": {"sky": {"description": "Its colour."}}}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}},
+        {"response_format": {"type": "json_schema", "schema": SCHEMA}},
+        {"response_format": {"type": "json_object", "schema": SCHEMA}},
+        {"json_schema": SCHEMA},
+    ],
+)
+def test_a_schema_is_enforced_and_shown_wherever_it_is_given(fields):
+    request = read(**fields)
+    instruction, _ = request.messages
+    assert (request.answer_schema, json.dumps(SCHEMA) in instruction["content"]) == (SCHEMA, True)
+
+
+def test_a_schemas_description_is_for_the_model(start, upstream):
+    upstream.script = "{}"
+    described = {"type": "json_schema", "json_schema": {"name": "a", "description": "A forecast.", "schema": SCHEMA}}
+    start(upstream_kind="vllm").complete(
+        messages=[{"role": "system", "content": "Be brief."}, *QUESTION], response_format=described
+    )
+    assert "Be brief.\n\nA forecast.\n" in upstream.body["prompt"]
+    assert read(response_format={"type": "json_object"}).messages == QUESTION
+
+
+@pytest.mark.parametrize(
+    ("fields", "budget"),
+    [
+        ({"thinking": {"type": "enabled", "budget_tokens": 9}}, 9),
+        ({"reasoning": {"max_tokens": 9}}, 9),
+        ({"thinking_token_budget": 0}, 0),
+        ({"reasoning_budget_tokens": 9}, 9),
+        ({"thinking_budget_tokens": -1}, None),
+        ({}, None),
+    ],
+)
+def test_every_spelling_of_a_thinking_budget(fields, budget):
+    assert read(**fields).thinking_budget == budget
+
+
+def test_llama_servers_own_fields():
+    assert read(n_predict=9, reasoning_format="auto", return_progress=True).max_tokens == 9
+    assert read(max_tokens=-1, prediction={"type": "content", "content": "Sun"}).max_tokens is None
+
+
+@pytest.mark.parametrize("fields", [{"include_reasoning": False}, {"reasoning": {"exclude": True}}])
+def test_reasoning_can_be_left_out_of_the_reply(proxy, upstream, stream, fields):
+    upstream.script = "<think>\nHm.\n</think>\n\nSunny."
+    message = proxy.choice(stream, **fields)["message"]
+    assert (message["content"], message.get("reasoning_content")) == ("Sunny.", None)
+
+
+@pytest.mark.parametrize("hold", ["auto", 0])
+def test_a_custom_tool_takes_text(start, upstream, hold):
+    proxy = start(hold=hold)
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "SELECT .*"}}
+    tools = [{"type": "custom", "custom": {"name": "sql", "format": grammar}}, *TOOLS]
+    upstream.script = hermes_call("sql", input=7) + hermes_call("sql", input='SELECT "a"') + hermes_call()
+    message = proxy.choice(tools=tools)["message"]
+    custom, function = message["tool_calls"]
+    assert (custom["custom"], function["type"]) == ({"name": "sql", "input": 'SELECT "a"'}, "function")
+    assert "SELECT .*" in upstream.body["prompt"]
+
+    with proxy.openai().chat.completions.create(model="any", messages=QUESTION, tools=tools, stream=True) as chunks:
+        calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+    assert [(call.index, call.type) for call in calls] == [(0, "custom"), (1, "function")]
+    assert calls[0].custom == custom["custom"]
+
+    proxy.complete(messages=[*QUESTION, message], tools=tools)
+    assert hermes_call("sql", input='SELECT "a"') in upstream.body["prompt"]
 
 
 def test_a_picture_becomes_a_note(proxy, upstream, caplog):

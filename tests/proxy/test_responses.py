@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from tests.proxy.fake_upstream import DIE, DONE, answer, event, piece, pieces
 from tests.proxy.rig import TOOLS, hermes_call
+from unbraid.proxy.protocols.responses import Responses
 
 PATH = "/v1/responses"
 FUNCTIONS = [{"type": "function", "strict": False, **tool["function"]} for tool in TOOLS]
@@ -36,8 +37,10 @@ def respond(proxy, stream=False, **fields):
     assert (events[0]["type"], events[-1]["type"]) == ("response.created", f"response.{response['status']}")
     assert [event["item"] for event in events if event["type"] == "response.output_item.done"] == response["output"]
     for item in response["output"]:
+        if item["type"] in ("tool_search_call", "shell_call", "apply_patch_call", "compaction"):
+            continue  # Sent whole.
         deltas = [event["delta"] for event in events if "delta" in event and event["item_id"] == item["id"]]
-        assert item["type"] == "tool_search_call" or "".join(deltas) == text_of(item)
+        assert "".join(deltas) == text_of(item)
     return response
 
 
@@ -143,6 +146,110 @@ def test_tools_that_the_conversation_brings(proxy, upstream, stream):
     assert "can now be called: get_weather" in upstream.body["prompt"]
 
 
+def read(**fields):
+    return Responses().read(json.dumps(fields).encode())
+
+
+def update(**settings):
+    return {"type": "configuration_update", **settings}
+
+
+WEATHER = {"type": "function", "name": "get_weather"}
+SKY = {"type": "namespace", "name": "sky"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "offered"),
+    [
+        ([{"remove": [WEATHER]}], ["get_time", "shell"]),
+        ([{"remove": [SKY, {"type": "shell"}]}], ["get_weather"]),
+        ([{"remove": [{"type": "function", "name": "get_time", "namespace": "sky"}]}], ["get_weather", "shell"]),
+        ([{"remove": [WEATHER, SKY]}, {"add": [{"reference": SKY}]}], ["get_time", "shell"]),
+        ([{"replace": [{"reference": WEATHER}, {"definition": {"name": "new"}}]}], ["get_weather", "new"]),
+        ([{"replace": []}, {"add": [{"definition": WEATHER}]}], ["get_weather"]),
+    ],
+)
+def test_an_update_changes_the_tools(changes, offered):
+    tools = [FUNCTIONS[0], namespace("sky", FUNCTIONS[1]), {"type": "shell"}]
+    request = read(tools=tools, input=[ASKED, *(update(tools=change) for change in changes)])
+    assert [tool["function"]["name"] for tool in request.tools] == offered
+
+
+def test_a_removed_tool_is_not_called(proxy, upstream):
+    upstream.script = hermes_call() + hermes_call("get_time")
+    output = respond(proxy, tools=FUNCTIONS, input=[ASKED, update(tools={"remove": [WEATHER]})])["output"]
+    assert [item["name"] for item in output if item["type"] == "function_call"] == ["get_time"]
+
+
+def test_an_update_changes_the_effort_and_the_answers_format():
+    json_text = {"format": {"type": "json_schema", "name": "a", "schema": {"type": "array"}}}
+    items = [update(reasoning={"effort": "low"}), ASKED, update(text=json_text, reasoning={})]
+    request = read(input=items, reasoning={"effort": "high"})
+    assert (request.reasoning_effort, request.answer_schema) == ("low", {"type": "array"})
+    assert read(input=[ASKED, update(text={"format": {"type": "text"}})], text=json_text).answer_schema is None
+
+
+def test_a_local_shell_and_patches_are_the_clients_tools(proxy, upstream, stream):
+    skill = {"name": "maps", "description": "Draws maps.", "path": "skills/maps"}
+    tools = [{"type": "shell", "environment": {"type": "local", "skills": [skill]}}, {"type": "apply_patch"}]
+    operation = {"type": "create_file", "path": "a.txt", "diff": "+Hi"}
+    calls = [hermes_call("shell", commands=["ls", "sleep 9"]), hermes_call("apply_patch", **operation)]
+    upstream.script = hermes_call("shell", command="ls") + "".join(calls)
+    shell, patch = respond(proxy, stream, tools=tools)["output"]
+    assert (shell["action"], patch["operation"]) == ({"commands": ["ls", "sleep 9"]}, operation)
+    assert "skills/maps" in upstream.body["prompt"]
+
+    outputs = [
+        {"stdout": "a.txt", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}},
+        {"stdout": "", "stderr": "Killed", "outcome": {"type": "timeout"}},
+    ]
+    results = [
+        {"type": "shell_call_output", "call_id": shell["call_id"], "output": outputs},
+        {"type": "apply_patch_call_output", "call_id": patch["call_id"], "status": "failed", "output": "It exists."},
+    ]
+    shell["action"]["timeout_ms"] = None
+    respond(proxy, input=[ASKED, shell, patch, *results], tools=tools)
+    shown = [*calls, "a.txt\n[exit code 0]\n\n[stderr]\nKilled\n[timed out]", "Error: the patch failed. It exists."]
+    assert [text for text in shown if text not in upstream.body["prompt"]] == []
+
+
+def test_a_shell_can_be_chosen_unless_it_is_the_vendors():
+    assert read(input="Hi", tools=[{"type": "shell"}], tool_choice={"type": "shell"}).policy.only == ("shell",)
+    assert not read(input="Hi", tools=[{"type": "shell", "environment": {"type": "container_auto"}}]).tools
+
+
+def test_text_before_a_call_is_commentary(proxy, upstream, stream):
+    for script, phase in ((f"One moment.\n{hermes_call()}", "commentary"), ("Sunny.", "final_answer")):
+        upstream.script = script
+        assert respond(proxy, stream, tools=FUNCTIONS)["output"][0]["phase"] == phase
+
+
+def test_instructions_alone_and_reasoning_as_a_part():
+    assert read(instructions="Say hi.").messages == [{"role": "system", "content": "Say hi."}]
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "output_text", "text": "Yes."}]
+    (message,) = read(input=[{"role": "assistant", "content": parts}]).messages
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "Yes.")
+
+
+def test_a_summary_replaces_the_conversation_but_not_its_settings(proxy, upstream, stream):
+    rule = {"role": "developer", "content": "Be brief."}
+    items = [rule, update(tools={"remove": [WEATHER]}), ASKED, {"role": "assistant", "content": "Rain at nine."}]
+    upstream.script = "<think>\nHm.\n</think>\n\nIt rained."
+    (item,) = respond(proxy, stream, input=[*items, {"type": "compaction_trigger"}], tools=FUNCTIONS)["output"]
+    assert [text in upstream.body["prompt"] for text in ("Rain at nine.", "summary")] == [True, True]
+
+    summary = {"role": "user", "content": "The conversation so far has been summarized:\n\nIt rained."}
+    for earlier, retained in (([], [rule]), (items, [rule, ASKED])):
+        request = read(input=[*earlier, item, ASKED], tools=FUNCTIONS)
+        assert (request.messages, request.tools) == ([*retained, summary, ASKED], TOOLS[1:])
+
+
+def test_half_a_summary_is_an_error(proxy, upstream):
+    upstream.script = answer("It ra", "length")
+    failed = proxy.fetch(path=PATH, body={"input": [ASKED, {"type": "compaction_trigger"}]})
+    assert (failed.status, json.loads(failed.text)["error"]["code"]) == (502, "compaction_failed")
+
+
 def test_what_cannot_be_shown_is_left_out_and_logged_once(proxy, upstream, caplog):
     items = [
         {"role": "user", "content": [{"type": "input_image", "image_url": "data:,AAAA"}]},
@@ -181,6 +288,8 @@ REFUSED = [
     ("include", {"include": ["message.output_text.logprobs"]}),
     ("input", {"input": None}),
     ("input", {"input": []}),
+    ("input[0]", {"input": [{"type": "compaction_trigger"}, ASKED]}),
+    ("input[0].tools.add[0]", {"input": [{"type": "configuration_update", "tools": {"add": [{}]}}, ASKED]}),
     ("input[0].role", {"input": [{"role": "tool", "content": "Hi"}]}),
     ("tools[0].name", {"tools": [{"type": "function"}]}),
     ("tool_choice", {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}),

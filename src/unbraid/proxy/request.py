@@ -1,6 +1,6 @@
 """A request in no protocol's terms. A protocol's reader makes one, and the rest of the proxy sees nothing else."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -22,6 +22,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The reasoning before `begun_answer`. If that is empty, the model is to go on reasoning from here."""
     tools: list[JsonObject]
     """What the model is shown. Without a grammar, not showing a tool is the only way to keep it from being called."""
+    withheld_tools: list[JsonObject] = []
+    """With `tool_choice: "none"`, all that were offered. Showing them keeps the prompt's start, and so its cache."""
     policy: ToolPolicy
     answer_schema: JsonObject | None
     template_variables: JsonObject
@@ -29,6 +31,7 @@ class Request(Struct, frozen=True, kw_only=True):
     thinking: bool | None = None
     thinking_budget: int | None = None
     """The most tokens of reasoning, after which the model must answer."""
+    hides_reasoning: bool = False
     stream: bool
     include_usage: bool = True
     n: int = 1
@@ -43,6 +46,10 @@ class Request(Struct, frozen=True, kw_only=True):
     echo: JsonObject = {}
     """What the reply repeats of the request."""
     tool_origins: dict[str, ToolOrigin] = {}
+    purpose: Literal["answer", "summary", "cache"] = "answer"
+    """A summary replaces the conversation. To fill the upstream's cache, one token is asked for and dropped."""
+    kept_with_summary: str = ""
+    """What must outlast the conversation that a summary replaces, as JSON."""
 
     @property
     def strict_tools(self) -> list[JsonObject]:

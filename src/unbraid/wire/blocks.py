@@ -1,5 +1,6 @@
 """Events grouped into blocks that open, grow and close, as the Responses and Messages protocols send them."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -12,6 +13,10 @@ from unbraid.wire.pieces import Pieces
 
 WireEvent = dict[str, Any]
 Kind = Literal["reasoning", "text", "call"]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
 
 
 class Block(Struct):
@@ -40,7 +45,8 @@ class BlockStream(ABC):
     The events are those of a server's `Output`, which has already spoiled the arguments of a withdrawn call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, id_prefix: str) -> None:
+        self.id = new_id(id_prefix)
         self.pending: list[WireEvent] = []
         """What has not been sent yet. Whoever sends it clears it."""
         self._open: Block | None = None

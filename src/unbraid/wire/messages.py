@@ -1,11 +1,13 @@
 """Events as the stream events of Anthropic's Messages API, and as the message that they add up to."""
 
-import os
 from typing import Any
 
 import msgspec
 
 from unbraid.wire.blocks import Block, BlockStream, Usage, WireEvent
+from unbraid.wire.sealed import sealed
+
+CONTEXT_FULL = "model_context_window_exceeded"
 
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
@@ -14,13 +16,16 @@ _DELTAS = {
 }
 # Nothing checks it, but clients leave an unsigned block out of the history.
 _SIGNATURE = "unbraid"
-_STOP_REASONS = {"stop": "end_turn", "content_filter": "refusal"}
+_STOP_REASONS = {"stop": "end_turn", "content_filter": "refusal", CONTEXT_FULL: CONTEXT_FULL}
 
 
 class MessagesStream(BlockStream):
-    def __init__(self, model: str) -> None:
-        super().__init__()
-        self._identity = {"id": f"msg_{os.urandom(12).hex()}", "type": "message", "role": "assistant", "model": model}
+    """Hidden reasoning travels in its block's signature, so that the model has it again in the next request."""
+
+    def __init__(self, model: str, *, hides_reasoning: bool = False) -> None:
+        super().__init__("msg")
+        self._hides_reasoning = hides_reasoning
+        self._identity = {"id": self.id, "type": "message", "role": "assistant", "model": model}
         self._index = -1
         self._content: list[dict[str, Any]] = []
         self._called = False
@@ -34,7 +39,7 @@ class MessagesStream(BlockStream):
         self.pending.append({"type": "ping"})
 
     def finish(self, reason: str, usage: Usage, stop_sequence: str | None = None) -> dict[str, Any]:
-        """`reason` is OpenAI's word, or `stop_sequence`. Gives the whole message."""
+        """`reason` is OpenAI's word, `stop_sequence` or `CONTEXT_FULL`. Gives the whole message."""
         self._close_last(is_cut=False)
         if self._called and reason in ("stop", "stop_sequence"):
             stop = _stop("tool_use", None)
@@ -52,17 +57,23 @@ class MessagesStream(BlockStream):
         self.pending.append({"type": "content_block_start", "index": self._index, "content_block": empty})
 
     def _grew(self, block: Block, text: str) -> None:
+        if self._is_hidden(block):
+            return
         kind, field = _DELTAS[block.kind]
         self.pending.append({"type": "content_block_delta", "index": self._index, "delta": {"type": kind, field: text}})
 
     def _closed(self, block: Block, is_whole: bool) -> None:
+        text, signature = ("", sealed(block.text)) if self._is_hidden(block) else (block.text, _SIGNATURE)
         if block.kind == "reasoning":
-            delta: WireEvent = {"type": "signature_delta", "signature": _SIGNATURE}
+            delta: WireEvent = {"type": "signature_delta", "signature": signature}
             self.pending.append({"type": "content_block_delta", "index": self._index, "delta": delta})
         self.pending.append({"type": "content_block_stop", "index": self._index})
         if is_whole:
-            self._content.append(_content_block(block, block.text, _SIGNATURE))
+            self._content.append(_content_block(block, text, signature))
             self._called |= block.kind == "call"
+
+    def _is_hidden(self, block: Block) -> bool:
+        return self._hides_reasoning and block.kind == "reasoning"
 
 
 def _content_block(block: Block, text: str, signature: str) -> dict[str, Any]:
@@ -78,11 +89,12 @@ def _stop(reason: str | None, sequence: str | None) -> dict[str, str | None]:
     return {"stop_reason": reason, "stop_sequence": sequence}
 
 
-def _usage(usage: Usage) -> dict[str, int]:
+def _usage(usage: Usage) -> dict[str, Any]:
     """Here, unlike at OpenAI, the input does not include what was read from the cache."""
     return {
         "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "cache_creation_input_tokens": 0,
         "cache_read_input_tokens": usage.cached_tokens,
         "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
     }

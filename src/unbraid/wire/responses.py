@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import time
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -11,13 +10,17 @@ import msgspec
 from msgspec import Struct
 
 from unbraid.surrogates import encodable_text
-from unbraid.wire.blocks import Block, BlockStream, Usage
+from unbraid.wire.blocks import Block, BlockStream, Usage, new_id
 
 Item = dict[str, Any]
 
 CUSTOM_INPUT = "input"
 """To the model, a custom tool is a function with one string argument of this name."""
 
+ARGUMENTS_MEMBERS = {"tool_search": "arguments", "shell": "action", "apply_patch": "operation"}
+"""By the type of a tool that the protocol defines: the member of a call's item that holds the function's arguments."""
+
+_WHERE_IT_RUNS: dict[str, Item] = {"tool_search": {"execution": "client"}, "shell": {"environment": {"type": "local"}}}
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 _DELTAS = {
     "reasoning": "response.reasoning_text.delta",
@@ -29,7 +32,7 @@ _DELTAS = {
 class ToolOrigin(Struct, frozen=True):
     """What the client declared, for a tool that the model knows as a plain function."""
 
-    kind: Literal["function", "custom", "tool_search"]
+    kind: Literal["function", "custom", "tool_search", "shell", "apply_patch"]
     name: str
     namespace: str | None = None
 
@@ -38,14 +41,15 @@ class ResponsesStream(BlockStream):
     """`echo` has the request's fields that a response repeats. `origins` is by the name that the model calls."""
 
     def __init__(self, model: str, echo: Mapping[str, Any], origins: Mapping[str, ToolOrigin]) -> None:
-        super().__init__()
-        self._identity = {"id": _new_id("resp"), "object": "response", "created_at": int(time.time()), "model": model}
+        super().__init__("resp")
+        self._identity = {"id": self.id, "object": "response", "created_at": int(time.time()), "model": model}
         self._echo = echo
         self._origins = origins
         self._sequence = itertools.count()
         self._output: list[Item] = []
         self._item_id = ""
         self._index = -1
+        self._may_be_final = False
         self._place: dict[str, Any] | None = None  # of the open block's deltas, unless it is sent only when whole
 
     def start(self) -> None:
@@ -56,8 +60,14 @@ class ResponsesStream(BlockStream):
         """An event, since Codex does not count a comment as a sign of life."""
         self._send("response.in_progress", response=self._response("in_progress", []))
 
+    def add_compaction(self, encrypted_content: str) -> None:
+        item = compaction_item(encrypted_content)
+        self._announce(item)
+        self._complete(item)
+
     def finish(self, reason: str, usage: Usage) -> dict[str, Any]:
         """`reason` is the chat protocol's finish reason. Gives the whole response."""
+        self._may_be_final = not any("call_id" in item for item in self._output)
         self._close_last(is_cut=reason != "stop")
         response = self._response("completed" if reason == "stop" else "incomplete", self._output)
         response["usage"] = _usage(usage)
@@ -74,7 +84,7 @@ class ResponsesStream(BlockStream):
         self._send("response.failed", response=response)
 
     def _opened(self, block: Block) -> None:
-        self._item_id = _new_id(_ID_PREFIXES[block.kind])
+        self._item_id = new_id(_ID_PREFIXES[block.kind])
         self._place = None
         if block.kind == "call" and self._origin(block).kind != "function":
             return
@@ -104,6 +114,9 @@ class ResponsesStream(BlockStream):
             self._place.pop("logprobs", None)
             self._send("response.content_part.done", **self._place, part=_part(block))
         item = self._item(block, "completed" if is_whole else "incomplete")
+        if block.kind == "text" and is_whole:
+            # Only what follows a text tells which it is, so the item has no phase when it is announced.
+            item["phase"] = "final_answer" if self._may_be_final else "commentary"
         self._send("response.output_item.done", output_index=self._index, item=item)
         if is_whole or block.kind != "call":
             self._output.append(item)
@@ -112,16 +125,20 @@ class ResponsesStream(BlockStream):
         """A call whose item has no arguments as JSON text, and so no way to spoil them."""
         origin = self._origin(block)
         item: Item = {"id": self._item_id, "call_id": block.call_id, "status": "completed"}
-        if origin.kind == "tool_search":
-            item |= {"type": "tool_search_call", "execution": "client", "arguments": msgspec.Raw(block.text)}
-            self._announce(item)
-        else:
-            text = encodable_text(json.loads(block.text)[CUSTOM_INPUT])
+        if origin.kind == "custom":
+            text = custom_input(block.text)
             item |= {"type": "custom_tool_call", **_names(origin), "input": text}
             self._announce({**item, "input": "", "status": "in_progress"})
             place = {"item_id": self._item_id, "output_index": self._index}
             self._send("response.custom_tool_call_input.delta", **place, delta=text)
             self._send("response.custom_tool_call_input.done", **place, input=text)
+        else:
+            item |= {"type": f"{origin.kind}_call", ARGUMENTS_MEMBERS[origin.kind]: msgspec.Raw(block.text)}
+            item |= _WHERE_IT_RUNS.get(origin.kind, {})
+            self._announce(item)
+        self._complete(item)
+
+    def _complete(self, item: Item) -> None:
         self._send("response.output_item.done", output_index=self._index, item=item)
         self._output.append(item)
 
@@ -150,8 +167,17 @@ class ResponsesStream(BlockStream):
         self.pending.append({"type": kind, "sequence_number": next(self._sequence), **fields})
 
 
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{os.urandom(12).hex()}"
+def custom_input(arguments: str) -> str:
+    return encodable_text(json.loads(arguments)[CUSTOM_INPUT])
+
+
+def compaction_item(encrypted_content: str) -> Item:
+    return {"id": new_id("cmp"), "type": "compaction", "encrypted_content": encrypted_content}
+
+
+def compacted_response(id: str, encrypted_content: str, usage: Usage) -> dict[str, Any]:
+    identity = {"id": id, "object": "response.compaction", "created_at": int(time.time())}
+    return {**identity, "output": [compaction_item(encrypted_content)], "usage": _usage(usage)}
 
 
 def _names(origin: ToolOrigin) -> dict[str, str]:

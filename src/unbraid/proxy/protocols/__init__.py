@@ -17,6 +17,8 @@ from unbraid.serving.endings import Ending
 class Writer(Protocol):
     """Gathers the bytes of one reply. Only a stream is taken before `end`."""
 
+    id: str
+
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
         """Add a choice's events, and its end if there is an `ending`."""
 

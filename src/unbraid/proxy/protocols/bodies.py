@@ -11,6 +11,30 @@ from unbraid.proxy.request import JsonObject
 
 _T = TypeVar("_T")
 
+_MOST_VALUES = 1_000_000
+"""A conversation of 100,000 messages has half as many."""
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,:'))
+_SLICE_BYTES = 1 << 20
+
+
+class ValueBudget:
+    """Counts the keys and values of JSON before it is decoded. Decoded, the 3 bytes of `{},` take 72."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._left = _MOST_VALUES
+
+    def spend(self, document: bytes) -> None:
+        """One of `[{,:` stands before each key and value. In a string it stands for nothing."""
+        marks = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+        quotes = 0
+        for start in range(0, len(marks), _SLICE_BYTES):
+            runs = marks[start : start + _SLICE_BYTES].split(b'"')
+            self._left -= sum(map(len, runs[quotes % 2 :: 2]))
+            quotes += len(runs) - 1
+            if self._left < 0:
+                raise ApiError(400, f"{self._subject} may hold at most {_MOST_VALUES:,} JSON keys and values")
+
 
 def checked(value: Any, shape: type[_T], where: str = "") -> _T:
     """`value`, found in the request at `where`, as a `shape`."""
@@ -33,6 +57,9 @@ def decode_body(body: bytes) -> JsonObject:
         raise ValueError(f"{constant} is not a number")
 
     try:
+        if not (encoding := json.detect_encoding(body)).startswith("utf-8"):
+            body = body.decode(encoding, "surrogatepass").encode(errors="surrogatepass")
+        ValueBudget("a body").spend(body)
         # Not msgspec, which refuses the half surrogate pairs that JavaScript clients send when they cut a string.
         document = json.loads(body, parse_constant=refuse)
     except (ValueError, RecursionError) as error:

@@ -6,8 +6,9 @@ import time
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from unbraid.events import Event
+from unbraid.events import CallArguments, CallEnd, CallStart, Event, Reasoning
 from unbraid.message import collect
 from unbraid.proxy.errors import ApiError
 from unbraid.proxy.protocols import Writer
@@ -18,6 +19,7 @@ from unbraid.serving.hold import DEFAULT_HOLD
 from unbraid.surrogates import encodable_json, encodable_text
 from unbraid.wire.chat import finish_reason
 from unbraid.wire.fast_chat import EncodingStream
+from unbraid.wire.responses import custom_input
 
 _encode = msgspec.json.Encoder().encode
 
@@ -52,10 +54,13 @@ def openai_error_body(error: ApiError) -> bytes:
 
 
 class _Reply:
-    def __init__(self, model: str) -> None:
+    def __init__(self, request: Request, model: str) -> None:
+        self._hides_reasoning = request.hides_reasoning
+        self._custom_tools = request.tool_origins
         self._pending: list[bytes] = []
+        self.id = f"chatcmpl-{os.urandom(12).hex()}"
         self._identity: JsonObject = {
-            "id": f"chatcmpl-{os.urandom(12).hex()}",
+            "id": self.id,
             "created": int(time.time()),
             "model": encodable_text(model),
         }
@@ -72,20 +77,60 @@ class _Reply:
         self._pending.clear()
         return data
 
+    def _shown(self, events: list[Event]) -> list[Event]:
+        return [event for event in events if type(event) is not Reasoning] if self._hides_reasoning else events
+
+    def _with_custom_calls(self, message: JsonObject) -> JsonObject:
+        """A message, or a delta whose calls are whole. To the model, a custom tool was a function."""
+        for call in message.get("tool_calls", ()) if self._custom_tools else ():
+            if call["function"]["name"] in self._custom_tools:
+                function = call.pop("function")
+                call.update(
+                    type="custom", custom={"name": function["name"], "input": custom_input(function["arguments"])}
+                )
+        return message
+
     def _with_usage(self, kind: str, choices: list[JsonObject], usage: JsonObject | None, **more: Any) -> bytes:
         body = {**self._identity, "object": kind, "choices": choices, "usage": usage}
         body |= {name: value for name, value in more.items() if value}
         return encodable_json(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
+class _WholeCalls:
+    """Passes a choice's calls on only once they have ended. A custom tool's input has no JSON that could be spoiled."""
+
+    def __init__(self) -> None:
+        self._open: list[CallStart | CallArguments | CallEnd] = []
+        self._count = 0
+
+    def of(self, events: list[Event]) -> list[Event]:
+        passed: list[Event] = []
+        for event in events:
+            if type(event) is CallStart:
+                self._open = [event]
+            elif type(event) is CallArguments:
+                self._open.append(event)
+            elif type(event) is CallEnd:
+                self._open.append(event)
+                passed += [replace(part, index=self._count) for part in self._open]
+                self._count += 1
+            else:
+                passed.append(event)
+        return passed
+
+
 class _Chunks(_Reply):
     def __init__(self, request: Request, model: str) -> None:
-        super().__init__(model)
+        super().__init__(request, model)
         self._include_usage = request.include_usage
         self._wires = [EncodingStream(**self._identity, choice=index) for index in range(request.n)]
+        self._whole_calls = [_WholeCalls() for _ in self._wires]
         self._unannounced = request.n > 1
 
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
+        events = self._shown(events)
+        if self._custom_tools:
+            events = self._whole_calls[choice].of(events)
         if len(events) == 1 and ending is None and (chunk := self._wires[choice].encoded(events[0])):
             self._pending.append(_frame(chunk))
             return
@@ -121,19 +166,20 @@ class _Chunks(_Reply):
 
     def _add_chunks(self, chunks: list[JsonObject]) -> None:
         for chunk in chunks:
+            self._with_custom_calls(chunk["choices"][0]["delta"])
             self._pending.append(_frame(_encode(chunk)))
 
 
 class _WholeCompletion(_Reply):
     def __init__(self, request: Request, model: str) -> None:
-        super().__init__(model)
+        super().__init__(request, model)
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._reasons: dict[int, str] = {}
         self._sampled = [Sampled() for _ in range(request.n)]
         self._prompt_ids: list[int] = []
 
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
-        self._events[choice] += events
+        self._events[choice] += self._shown(events)
         if ending is not None:
             self._reasons[choice] = ending.for_client()
 
@@ -146,7 +192,7 @@ class _WholeCompletion(_Reply):
         choices = [
             {
                 "index": index,
-                "message": message.to_openai(),
+                "message": self._with_custom_calls(message.to_openai()),
                 **_members_for(self._sampled[index]),
                 "finish_reason": finish_reason(self._reasons[index], bool(message.tool_calls)),
             }

@@ -3,19 +3,24 @@
 A field is honoured; or it only asks for a hint, and is taken with a notice; or it is refused with a 400 that names it.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from unbraid.proxy.errors import invalid
 from unbraid.proxy.protocols.bodies import checked, decode_body
 from unbraid.proxy.request import JsonObject, Notices
 from unbraid.proxy.upstream.dialects import GENERIC
-from unbraid.tools.policy import ToolChoiceError, ToolPolicy, policy_of
+from unbraid.tools.policy import ToolChoiceError, policy_of
+from unbraid.wire.responses import CUSTOM_INPUT
 
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
+Limit = Annotated[int, Meta(ge=-1)]
+"""To llama-server and vLLM, -1 is no limit."""
 
 _OUR_VARIABLES = ("messages", "tools", "add_generation_prompt")
 
@@ -39,6 +44,16 @@ class CommonFields(Struct, kw_only=True):
     stream: bool = False
     stop_token_ids: list[int] = []
     chat_template_kwargs: JsonObject = {}
+    # The thinking budget, as vLLM, llama-server and Qwen's API name it.
+    thinking_token_budget: Limit | None = None
+    reasoning_budget_tokens: Limit | None = None
+    thinking_budget_tokens: Limit | None = None
+    thinking_budget: Limit | None = None
+
+    def budget(self, *protocols_own: int | None) -> int | None:
+        llama_servers = self.reasoning_budget_tokens, self.thinking_budget_tokens
+        budgets = *protocols_own, self.thinking_token_budget, *llama_servers, self.thinking_budget
+        return next((budget for budget in budgets if budget is not None and budget >= 0), None)
 
 
 class OtherFields(Struct, frozen=True):
@@ -54,29 +69,44 @@ class Thinking(Struct):
     """Anthropic's switch, which other vendors have added to the chat protocol."""
 
     type: str = "enabled"
-    budget_tokens: int | None = None
+    budget_tokens: Limit | None = None
+    display: str | None = None
 
     @property
     def is_on(self) -> bool:
         return self.type != "disabled"
 
     @property
-    def effort(self) -> str | None:
-        """No template counts tokens, so a budget is taken for a level."""
-        if self.budget_tokens is None:
-            return None
-        if self.budget_tokens < 4096:
-            return "low"
-        return "medium" if self.budget_tokens < 16384 else "high"
+    def is_hidden(self) -> bool:
+        return self.display == "omitted"
+
+
+def effort_within(budget: int | None) -> str | None:
+    """The level at which a model is likely to end its reasoning by itself, before the budget does."""
+    if budget is None or budget < 0:
+        return None
+    if budget < 4096:
+        return "low"
+    return "medium" if budget < 16384 else "high"
 
 
 class AnswerFormat(Struct):
-    type: Literal["text", "json_object", "json_schema"]
+    type: Literal["text", "json_object", "json_schema"] = "text"
     schema: JsonObject | None = None
+    description: str | None = None
 
     @property
     def answer_schema(self) -> JsonObject | None:
         return None if self.type == "text" else self.schema or {"type": "object"}
+
+    @property
+    def instruction(self) -> str:
+        """A grammar only forces the keys. What belongs in them, the model learns from the descriptions."""
+        lines = [self.description] if self.description else []
+        if self.schema:
+            schema = json.dumps(self.schema, ensure_ascii=False)
+            lines += ["Give your final answer as JSON that fits this schema:", schema]
+        return "" if self.type == "text" else "\n".join(lines)
 
 
 _Fields = TypeVar("_Fields", bound=CommonFields)
@@ -113,18 +143,39 @@ def function_tool(name: str, description: str | None, parameters: JsonObject | N
     return {"type": "function", "function": {key: value for key, value in members.items() if value is not None}}
 
 
+class InputGrammar(Struct):
+    syntax: str = ""
+    definition: str = ""
+
+
+def custom_tool(name: str, description: str | None, grammar: InputGrammar | None, notices: Notices) -> JsonObject:
+    """A tool that takes plain text, as a function of one string."""
+    text = {"type": "string", "description": "The tool's whole input, as plain text."}
+    if grammar is not None and grammar.definition:
+        text["description"] += f" It must follow this {grammar.syntax} grammar:\n{grammar.definition}"
+        notices.append("the grammar of a custom tool is shown to the model, but is not enforced")
+    # Strict, so that a call without this one string is never returned.
+    return function_tool(name, description, closed_object({CUSTOM_INPUT: text}, CUSTOM_INPUT), strict=True)
+
+
+def closed_object(properties: JsonObject, *required: str) -> JsonObject:
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
 def hosted_tool_notice(kind: str) -> str:
     return f"tools of the type {kind[:64]!r} are left out, as only their vendor can run or describe them"
 
 
-def tools_and_policy(tools: list[JsonObject], tool_choice: Any, parallel: bool) -> tuple[list[JsonObject], ToolPolicy]:
-    """The tools to show to the model, and what it may do with them."""
+def tool_fields(tools: list[JsonObject], tool_choice: Any, *, parallel: bool, some_removed: bool = False) -> JsonObject:
+    """The fields of a `Request` that say which tools the model is shown, and what it may do with them."""
     try:
         policy = policy_of(tools, tool_choice, parallel)
     except ToolChoiceError as error:
         raise invalid(error.field, f"is not valid: {error}") from None
     except ValueError as error:
         raise invalid("tools", f"is not valid: {error}") from None
-    if policy.mode == "named":
-        return tools, policy
-    return [tool for tool in tools if not policy.rules_out(tool["function"]["name"])], policy
+    if some_removed and policy.only is None:
+        # A call to an unknown tool is returned, for the client to refuse. One that it has removed, it could still run.
+        policy = replace(policy, only=policy.offered)
+    allowed = [tool for tool in tools if policy.mode == "named" or not policy.rules_out(tool["function"]["name"])]
+    return {"tools": allowed, "withheld_tools": tools if policy.mode == "none" else [], "policy": policy}

@@ -7,7 +7,11 @@ model cannot be shown is therefore replaced.
 import json
 from typing import Any
 
+from unbraid.proxy.protocols.bodies import ValueBudget
 from unbraid.proxy.request import JsonObject, Notices
+
+INSTRUCTION_ROLES = ("system", "developer")
+REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
 
 _MOST_ENCODINGS = 4
 _ATTACHMENTS = {
@@ -27,49 +31,89 @@ def is_attachment(kind: str) -> bool:
     return kind in _ATTACHMENTS
 
 
-def note_in_place_of(kind: str, notices: Notices) -> str:
-    """What the model reads in place of a part that is not text. Without it, it would describe what it never saw."""
-    noun = _ATTACHMENTS.get(kind, f"part of the type {kind[:64]!r}")
-    notices.append(f"a {noun} was left out of a prompt, and the model was told so; the upstream is sent only text")
-    return f"[A {noun} was left out here, because you can be shown only text.]"
+class History:
+    """A protocol's reader adds to `messages` in order. What the assistant does between two other turns is one turn."""
+
+    def __init__(self, notices: Notices) -> None:
+        self.messages: list[JsonObject] = []
+        self.notices = notices
+        self._budget = ValueBudget("the arguments of earlier calls")
+
+    def add(self, role: str, content: str, **members: Any) -> None:
+        self.messages.append({"role": role, "content": content, **members})
+
+    def add_answer(self, text: str) -> None:
+        _add_paragraph(self._assistant_turn(), "content", text)
+
+    def add_reasoning(self, text: str) -> None:
+        if text:
+            _add_paragraph(self._assistant_turn(), "reasoning_content", text)
+
+    def add_call(self, id: str | None, name: str, arguments: Any) -> None:
+        function = {"name": name, "arguments": self._arguments(arguments)}
+        call = {**({"id": id} if id else {}), "type": "function", "function": function}
+        self._assistant_turn().setdefault("tool_calls", []).append(call)
+
+    def add_instruction(self, text: str) -> None:
+        """To the system message, where it cannot be taken for a part of what the user asks about."""
+        if self.messages[0]["role"] in INSTRUCTION_ROLES:
+            _add_paragraph(self.messages[0], "content", text)
+        elif text:
+            self.messages.insert(0, {"role": "system", "content": text})
+
+    def take_begun_turn(self) -> tuple[str, str] | None:
+        """Remove a last turn of the assistant, which the model is to go on with. Gives its reasoning and its answer."""
+        if len(self.messages) < 2 or self.messages[-1]["role"] != "assistant" or "tool_calls" in self.messages[-1]:
+            return None
+        turn = self.messages.pop()
+        return turn.get("reasoning_content", ""), turn["content"]
+
+    def omit(self, kind: str) -> None:
+        self.notices.append(f"what a conversation holds of the type {kind[:64]!r} is left out of the prompt")
+
+    def note_in_place_of(self, kind: str) -> str:
+        """What the model reads for a part that is not text. Without it, it would describe what it never saw."""
+        noun = _ATTACHMENTS.get(kind, f"part of the type {kind[:64]!r}")
+        self.notices.append(f"a {noun} was left out of a prompt, and the model was told so")
+        return f"[A {noun} was left out here, because you can be shown only text.]"
+
+    def reasoning_in(self, part: JsonObject) -> str:
+        """The text of a part that holds reasoning, in any vendor's shape. Encrypted reasoning has none."""
+        for member in ("thinking", "reasoning", "text", "summary"):
+            text = part.get(member)
+            if isinstance(text, str):
+                return text
+            if isinstance(text, list):  # Mistral's `{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}`
+                return "".join(self.reasoning_in(inner) for inner in text if isinstance(inner, dict))
+        self.omit(str(part.get("type")))
+        return ""
+
+    def _assistant_turn(self) -> JsonObject:
+        if not self.messages or self.messages[-1]["role"] != "assistant":
+            self.add("assistant", "")
+        return self.messages[-1]
+
+    def _arguments(self, arguments: Any) -> str:
+        """The text of a JSON object. Clients echo withdrawn calls, and some encode arguments twice."""
+        if isinstance(arguments, dict):
+            return json.dumps(arguments, ensure_ascii=False)
+        for _ in range(_MOST_ENCODINGS):
+            if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
+                return "{}"
+            if not isinstance(arguments, str):
+                break
+            self._budget.spend(arguments.encode(errors="surrogatepass"))
+            try:
+                value = json.loads(arguments, strict=False)
+            except (ValueError, RecursionError):
+                break
+            if isinstance(value, dict):
+                return arguments
+            arguments = value
+        self.notices.append("an earlier call whose arguments are not a JSON object is shown to the model without them")
+        return "{}"
 
 
-def omission_notice(kind: str) -> str:
-    return f"what a conversation holds of the type {kind[:64]!r} is left out of the prompt"
-
-
-def plain_call(id: str | None, name: str, arguments: Any, notices: Notices) -> JsonObject:
-    function = {"name": name, "arguments": _arguments(arguments, notices)}
-    return {**({"id": id} if id else {}), "type": "function", "function": function}
-
-
-def assistant_turn(messages: list[JsonObject]) -> JsonObject:
-    """The assistant's message at the end of these, which is added if there is none."""
-    if not messages or messages[-1]["role"] != "assistant":
-        messages.append({"role": "assistant", "content": ""})
-    return messages[-1]
-
-
-def add_text(message: JsonObject, member: str, text: str) -> None:
+def _add_paragraph(message: JsonObject, member: str, text: str) -> None:
     if text:
         message[member] = f"{message[member]}\n\n{text}" if message.get(member) else text
-
-
-def _arguments(arguments: Any, notices: Notices) -> str:
-    """The text of a JSON object. Clients echo withdrawn calls, and some encode arguments twice."""
-    if isinstance(arguments, dict):
-        return json.dumps(arguments, ensure_ascii=False)
-    for _ in range(_MOST_ENCODINGS):
-        if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
-            return "{}"
-        if not isinstance(arguments, str):
-            break
-        try:
-            value = json.loads(arguments, strict=False)
-        except (ValueError, RecursionError):
-            break
-        if isinstance(value, dict):
-            return arguments
-        arguments = value
-    notices.append("an earlier call whose arguments are not a JSON object is shown to the model without them")
-    return "{}"

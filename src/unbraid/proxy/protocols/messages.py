@@ -2,15 +2,18 @@
 
 import json
 
+from msgspec.structs import replace
+
+from unbraid.events import Event
 from unbraid.proxy.errors import ApiError, FullContextError
 from unbraid.proxy.protocols import Writer
-from unbraid.proxy.protocols.messages_request import read_request
+from unbraid.proxy.protocols.messages_request import read_request, read_request_to_count
 from unbraid.proxy.protocols.named_events import NamedEvents
 from unbraid.proxy.request import JsonObject, Request
 from unbraid.serving.endings import STOP_STRING, Ending
 from unbraid.surrogates import encodable_text
 from unbraid.wire.blocks import Usage
-from unbraid.wire.messages import MessagesStream
+from unbraid.wire.messages import CONTEXT_FULL, MessagesStream
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -45,16 +48,29 @@ class Messages:
 class MessagesCount(Messages):
     path = "/v1/messages/count_tokens"
 
+    def read(self, body: bytes) -> Request:
+        return read_request_to_count(body)
+
     def counted(self, tokens: int) -> JsonObject:
         return {"input_tokens": tokens}
 
 
 class _Message(NamedEvents[MessagesStream]):
     def __init__(self, request: Request, model: str) -> None:
-        super().__init__(MessagesStream(encodable_text(model)), request.stream)
+        wire = MessagesStream(encodable_text(model), hides_reasoning=request.hides_reasoning)
+        super().__init__(wire, streams=request.stream)
         self._stop = request.stop
+        self._only_fills_cache = request.purpose == "cache"
+
+    def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
+        if not self._only_fills_cache:
+            super().add(choice, events, ending)
 
     def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
+        if self._only_fills_cache:
+            return self._wire.finish("length", replace(usage, completion_tokens=0, reasoning_tokens=0))
+        if ending.reason == CONTEXT_FULL:
+            return self._wire.finish(CONTEXT_FULL, usage)
         if ending.matched in self._stop:
             return self._wire.finish(STOP_STRING, usage, encodable_text(ending.matched))
         is_at_stop_string = ending.reason == STOP_STRING and self._stop

@@ -1,25 +1,28 @@
 """An Anthropic Messages request, checked."""
 
+import json
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from unbraid.proxy.errors import invalid
 from unbraid.proxy.protocols.bodies import checked
 from unbraid.proxy.protocols.fields import (
     AnswerFormat,
     CommonFields,
-    Count,
     Name,
     OtherFields,
     Thinking,
+    effort_within,
     function_tool,
     hosted_tool_notice,
     read_fields,
     sampling_options,
-    tools_and_policy,
+    tool_fields,
 )
+from unbraid.proxy.protocols.history import History
 from unbraid.proxy.protocols.messages_turns import ContentBlock, Turn, TurnReader
 from unbraid.proxy.request import JsonObject, Notices, Request
 
@@ -27,14 +30,25 @@ _HINTS = (
     "betas billing_policy cache_control context_management diagnostics fallback_credit_token fallbacks inference_geo "
     "metadata server_timeout_minutes service_tier speed user_profile_id workspace_id"
 )
-_OTHER_FIELDS = OtherFields(hints=frozenset(_HINTS.split()), harmless={"mcp_servers": ([],)})
+_OTHER_FIELDS = OtherFields(
+    hints=frozenset(_HINTS.split()), harmless={"mcp_servers": ([],), "resumption": ({"type": "disabled"},)}
+)
+_OTHER_FIELDS_TO_COUNT = replace(_OTHER_FIELDS, hints=_OTHER_FIELDS.hints | {"compaction"})
 
 
 class _Tool(Struct):
     name: Name
     description: str | None = None
     input_schema: JsonObject | None = None
+    input_examples: list[JsonObject] | None = None
     strict: bool | None = None
+
+    @property
+    def description_with_examples(self) -> str | None:
+        if not self.input_examples:
+            return self.description
+        examples = "\n".join(json.dumps(example, ensure_ascii=False) for example in self.input_examples)
+        return f"{self.description or ''}\n\nExamples of its arguments:\n{examples}".lstrip()
 
 
 class _ToolChoice(Struct):
@@ -51,7 +65,7 @@ class _OutputConfig(Struct):
 class _Fields(CommonFields, kw_only=True):
     messages: Annotated[list[Turn], Meta(min_length=1)]
     system: str | list[ContentBlock] = ""
-    max_tokens: Count | None = None
+    max_tokens: Annotated[int, Meta(ge=0)] | None = None
     stop_sequences: tuple[str, ...] = ()
     tools: tuple[JsonObject, ...] = ()
     tool_choice: _ToolChoice = msgspec.field(default_factory=_ToolChoice)
@@ -61,40 +75,58 @@ class _Fields(CommonFields, kw_only=True):
 
 
 def read_request(body: bytes) -> Request:
+    return _read(body, _OTHER_FIELDS)
+
+
+def read_request_to_count(body: bytes) -> Request:
+    return _read(body, _OTHER_FIELDS_TO_COUNT)
+
+
+def _read(body: bytes, others: OtherFields) -> Request:
     notices: Notices = []
-    fields, given = read_fields(body, _Fields, _OTHER_FIELDS, notices)
+    fields, given = read_fields(body, _Fields, others, notices)
     choice = fields.tool_choice
     if choice.type == "tool" and not choice.name:
         raise invalid("tool_choice.name", "is required")
     tool_choice = {"type": choice.type, "name": choice.name}
-    tools, policy = tools_and_policy(_tools(fields, notices), tool_choice, not choice.disable_parallel_tool_use)
-    messages = TurnReader(notices).read([Turn("system", fields.system), *fields.messages])
-    if not messages:
+    tools, removed = _tools(fields, notices)
+    history = History(notices)
+    TurnReader(history).read([Turn("system", fields.system), *fields.messages])
+    if not history.messages:
         raise invalid("messages", "holds no message")
-    # A last turn of the assistant is the beginning of its answer.
-    is_begun = len(messages) > 1 and messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]
-    begun_answer = messages.pop()["content"] if is_begun else ""
-    answer_format = fields.output_config.format or fields.output_format
+    begun_reasoning, begun_answer = history.take_begun_turn() or ("", "")
+    answer_format = fields.output_config.format or fields.output_format or AnswerFormat()
+    history.add_instruction(answer_format.instruction)
+    thinking = fields.thinking or Thinking()
     return Request(
         model=fields.model,
-        messages=messages,
+        messages=history.messages,
+        begun_reasoning=begun_reasoning,
         begun_answer=begun_answer,
-        tools=tools,
-        policy=policy,
-        answer_schema=None if answer_format is None else answer_format.answer_schema,
+        **tool_fields(tools, tool_choice, parallel=not choice.disable_parallel_tool_use, some_removed=bool(removed)),
+        answer_schema=answer_format.answer_schema,
         template_variables=fields.chat_template_kwargs,
-        reasoning_effort=fields.output_config.effort or (fields.thinking.effort if fields.thinking else None),
+        reasoning_effort=_effort(fields) or effort_within(thinking.budget_tokens),
         thinking=fields.thinking.is_on if fields.thinking else None,
+        thinking_budget=fields.budget(thinking.budget_tokens),
+        hides_reasoning=thinking.is_hidden,
         stream=fields.stream,
-        max_tokens=fields.max_tokens,
+        max_tokens=1 if fields.max_tokens == 0 else fields.max_tokens,
         stop=[text for text in fields.stop_sequences if text],
         options=sampling_options(given),
         notices=notices,
+        purpose="cache" if fields.max_tokens == 0 else "answer",
     )
 
 
-def _tools(fields: _Fields, notices: Notices) -> list[JsonObject]:
-    """Those of the request, as its system turns have changed them. Deferred tools are shown like the others."""
+def _effort(fields: _Fields) -> str | None:
+    """That of the last system turn which has one, or else the request's."""
+    efforts = (turn.output_config.effort for turn in reversed(fields.messages) if turn.output_config)
+    return next(filter(None, efforts), fields.output_config.effort)
+
+
+def _tools(fields: _Fields, notices: Notices) -> tuple[list[JsonObject], set[str | None]]:
+    """Those on offer after system turns and summaries, deferred ones too; and the names of those that were removed."""
     declared: dict[str, JsonObject] = {}
     removed: set[str | None] = set()
 
@@ -104,13 +136,13 @@ def _tools(fields: _Fields, notices: Notices) -> list[JsonObject]:
             notices.append(hosted_tool_notice(kind))
             return
         tool = checked(given, _Tool, where)
-        declared[tool.name] = function_tool(tool.name, tool.description, tool.input_schema, tool.strict)
+        declared[tool.name] = function_tool(tool.name, tool.description_with_examples, tool.input_schema, tool.strict)
         removed.discard(tool.name)
 
     for position, given in enumerate(fields.tools):
         declare(given, f"tools[{position}]")
     for position, turn in enumerate(fields.messages):
-        for block in turn.blocks:
+        for block in (change for each in turn.blocks for change in each.tool_changes or [each]):
             if block.tool is None:
                 continue
             if block.tool.definition is not None:
@@ -119,4 +151,4 @@ def _tools(fields: _Fields, notices: Notices) -> list[JsonObject]:
                 removed.add(block.tool.name)
             else:
                 removed.discard(block.tool.name)
-    return [tool for name, tool in declared.items() if name not in removed]
+    return [tool for name, tool in declared.items() if name not in removed], removed

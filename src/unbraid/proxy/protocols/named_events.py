@@ -21,7 +21,8 @@ _Wire = TypeVar("_Wire", MessagesStream, ResponsesStream)
 class NamedEvents(ABC, Generic[_Wire]):
     """The stream starts only with its first event, so that an error before that can still have a status."""
 
-    def __init__(self, wire: _Wire, streams: bool) -> None:
+    def __init__(self, wire: _Wire, *, streams: bool) -> None:
+        self.id = wire.id
         self._wire: _Wire = wire
         self._streams = streams
         self._started = False

@@ -1,14 +1,19 @@
 """The input items of a Responses request as plain messages."""
 
+import json
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
-from unbraid.proxy.protocols.bodies import checked
-from unbraid.proxy.protocols.history import add_text, assistant_turn, note_in_place_of, omission_notice, plain_call
-from unbraid.proxy.protocols.responses_tools import TOOL_SEARCH, Toolbox
-from unbraid.proxy.request import JsonObject, Notices
-from unbraid.wire.responses import CUSTOM_INPUT
+from unbraid.proxy.errors import invalid
+from unbraid.proxy.protocols.bodies import checked, decode_body
+from unbraid.proxy.protocols.fields import AnswerFormat, Limit
+from unbraid.proxy.protocols.history import INSTRUCTION_ROLES, REASONING_PARTS, History
+from unbraid.proxy.protocols.responses_tools import Toolbox, ToolUpdate
+from unbraid.proxy.request import JsonObject
+from unbraid.wire.responses import ARGUMENTS_MEMBERS, CUSTOM_INPUT
+from unbraid.wire.sealed import sealed, unsealed
 
 _BRING_TOOLS = ("additional_tools", "tool_search_output")
 _REFERENCE_NOTICE = "an `item_reference` is left out, as nothing is stored; with `store: false`, clients send the item"
@@ -28,6 +33,7 @@ class _Message(Struct):
 class _Reasoning(Struct):
     content: list[_Part] | None = None
     summary: list[_Part] | None = None
+    encrypted_content: str | None = None
 
 
 class _Call(Struct):
@@ -43,65 +49,144 @@ class _Result(Struct):
     output: str | list[_Part] | None = None
 
 
-class InputReader:
-    def __init__(self, toolbox: Toolbox, notices: Notices) -> None:
-        self._toolbox = toolbox
-        self._notices = notices
-        self._messages: list[JsonObject] = []
+class _Outcome(Struct):
+    type: str
+    exit_code: int = 0
 
-    def read(self, items: list[JsonObject]) -> list[JsonObject]:
+
+class _CommandOutput(Struct):
+    outcome: _Outcome
+    stdout: str = ""
+    stderr: str = ""
+
+    def __str__(self) -> str:
+        end = "[timed out]" if self.outcome.type == "timeout" else f"[exit code {self.outcome.exit_code}]"
+        return "\n".join(filter(None, (self.stdout, self.stderr and f"[stderr]\n{self.stderr}", end)))
+
+
+class Reasoning(Struct):
+    effort: str | None = None
+    max_tokens: Limit | None = None
+    """OpenRouter's."""
+
+
+class Text(Struct):
+    format: AnswerFormat | None = None
+    verbosity: Any = None
+
+
+class _Update(Struct):
+    tools: ToolUpdate = msgspec.field(default_factory=ToolUpdate)
+    reasoning: Reasoning | None = None
+    text: Text | None = None
+
+
+class _Summary(Struct):
+    """What a `compaction` item carries."""
+
+    text: str
+    kept: list[JsonObject]
+
+
+def sealed_summary(text: str, kept: str) -> str:
+    """`kept` is what `InputReader.kept` gave."""
+    return sealed(f'{{"text": {json.dumps(text)}, "kept": {kept}}}')
+
+
+class InputReader:
+    """`effort` and `format` begin as the request's, and end as its last `configuration_update` left them."""
+
+    def __init__(self, toolbox: Toolbox, history: History, effort: str | None, format: AnswerFormat) -> None:
+        self.effort = effort
+        self.format = format
+        self._toolbox = toolbox
+        self._history = history
+        self._settings: list[JsonObject] = []
+
+    def read(self, items: list[JsonObject]) -> None:
         """Tools that the items bring go into the toolbox."""
-        for position, item in enumerate(items):
-            if item.get("type") in _BRING_TOOLS:
-                where = f"input[{position}].tools"
-                self._toolbox.add(checked(item.get("tools"), list[JsonObject], where), where)
-        for position, item in enumerate(items):
-            self._add(item, f"input[{position}]")
-        return self._messages
+        placed = _since_last_summary(items)
+        for item, where in placed:
+            self._configure(item, where)
+        for item, where in placed:
+            self._add(item, where)
+
+    def kept(self) -> str:
+        """The items that a summary cannot stand in for, as JSON: changes of tools and settings, and instructions."""
+        instructions = [message for message in self._history.messages if message["role"] in INSTRUCTION_ROLES]
+        return json.dumps([*self._settings, *instructions])
+
+    def _configure(self, item: JsonObject, where: str) -> None:
+        if item.get("type") in _BRING_TOOLS:
+            self._toolbox.add(checked(item.get("tools"), list[JsonObject], f"{where}.tools"), f"{where}.tools")
+            self._settings.append({"type": "additional_tools", "tools": item["tools"]})
+        elif item.get("type") == "configuration_update":
+            update = checked({name: value for name, value in item.items() if value is not None}, _Update, where)
+            self._toolbox.update(update.tools, f"{where}.tools")
+            if update.reasoning and "effort" in item["reasoning"]:
+                self.effort = update.reasoning.effort
+            if update.text and update.text.format:
+                self.format = update.text.format
+            self._settings.append(item)
 
     def _add(self, item: JsonObject, where: str) -> None:
         untyped = "item_reference" if item.keys() <= {"id", "type"} else "message"
         match checked(item.get("type") or untyped, str, f"{where}.type"):
             case "message":
-                self._add_message(checked(item, _Message, where))
+                self._add_message(item, where)
             case "reasoning":
-                reasoning = checked(item, _Reasoning, where)
-                if text := self._text(reasoning.content or reasoning.summary):
-                    add_text(assistant_turn(self._messages), "reasoning_content", text)
+                self._add_reasoning(checked(item, _Reasoning, where))
             case "function_call":
                 call = checked(item, _Call, where)
                 self._add_call(call, call.arguments)
             case "custom_tool_call":
                 call = checked(item, _Call, where)
                 self._add_call(call, {CUSTOM_INPUT: call.input})
-            case "tool_search_call":
-                call = checked({**item, "name": TOOL_SEARCH}, _Call, where)
-                self._add_call(call, call.arguments)
+            case "tool_search_call" | "shell_call" | "apply_patch_call" as kind:
+                name = kind.removesuffix("_call")
+                self._add_call(checked({**item, "name": name}, _Call, where), _given(item.get(ARGUMENTS_MEMBERS[name])))
             case "function_call_output" | "custom_tool_call_output":
-                self._add_result(checked(item, _Result, where))
+                self._add_result(item, where)
             case "tool_search_output":
-                self._add_result(checked({**item, "output": _found(item["tools"])}, _Result, where))
+                self._add_result({**item, "output": _found(item["tools"])}, where)
+            case "shell_call_output":
+                outputs = checked(item.get("output"), list[_CommandOutput], f"{where}.output")
+                self._add_result({**item, "output": "\n\n".join(map(str, outputs))}, where)
+            case "apply_patch_call_output":
+                verdict = "Error: the patch failed." if item.get("status") == "failed" else "The patch was applied."
+                self._add_result({**item, "output": f"{verdict} {item.get('output') or ''}".rstrip()}, where)
             case "item_reference":
-                self._notices.append(_REFERENCE_NOTICE)
-            case "additional_tools":
+                self._history.notices.append(_REFERENCE_NOTICE)
+            case "additional_tools" | "configuration_update":
                 pass
+            case "compaction_trigger":
+                raise invalid(where, "asks for a compaction, so it must be the last item")
             case kind:
-                self._notices.append(omission_notice(kind))
+                self._history.omit(kind)
 
-    def _add_message(self, message: _Message) -> None:
-        text = self._text(message.content)
-        if message.role == "assistant":
-            add_text(assistant_turn(self._messages), "content", text)
-        else:
-            self._messages.append({"role": message.role, "content": text})
+    def _add_message(self, item: JsonObject, where: str) -> None:
+        message = checked(item, _Message, where)
+        if message.role != "assistant":
+            self._history.add(message.role, self._text(message.content))
+            return
+        if isinstance(message.content, list):
+            reasoning = [part for part in item["content"] if part["type"] in REASONING_PARTS]
+            self._history.add_reasoning("".join(map(self._history.reasoning_in, reasoning)))
+            message.content = [part for part in message.content if part.type not in REASONING_PARTS]
+        self._history.add_answer(self._text(message.content))
+
+    def _add_reasoning(self, reasoning: _Reasoning) -> None:
+        text = self._text(reasoning.content or reasoning.summary)
+        self._history.add_reasoning(text)
+        if reasoning.encrypted_content and not text:
+            self._history.omit("reasoning.encrypted_content")
 
     def _add_call(self, call: _Call, arguments: Any) -> None:
-        name = self._toolbox.name_of(call.name, call.namespace)
-        calls = assistant_turn(self._messages).setdefault("tool_calls", [])
-        calls.append(plain_call(call.call_id, name, arguments, self._notices))
+        self._history.add_call(call.call_id, self._toolbox.name_of(call.name, call.namespace), arguments)
 
-    def _add_result(self, result: _Result) -> None:
-        self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": self._text(result.output)})
+    def _add_result(self, item: JsonObject, where: str) -> None:
+        result = checked(item, _Result, where)
+        self._history.add("tool", self._text(result.output), tool_call_id=result.call_id)
 
     def _text(self, content: str | list[_Part] | None) -> str:
         if not isinstance(content, list):
@@ -110,7 +195,37 @@ class InputReader:
 
     def _text_of_part(self, part: _Part) -> str:
         text = part.refusal if part.text is None else part.text
-        return note_in_place_of(part.type, self._notices) if text is None else text
+        return self._history.note_in_place_of(part.type) if text is None else text
+
+
+def _since_last_summary(items: list[JsonObject]) -> list[tuple[JsonObject, str]]:
+    """The items, each with its place. A summary of ours replaces all before it but what the user said."""
+    placed = [(item, f"input[{position}]") for position, item in enumerate(items)]
+    for position in reversed(range(len(items))):
+        item, where = placed[position]
+        content = unsealed(str(item.get("encrypted_content"))) if item.get("type") == "compaction" else None
+        if content is None:
+            continue
+        summary = checked(decode_body(content.encode()), _Summary, f"{where}.encrypted_content")
+        before = placed[:position]
+        # Codex sends its instructions again, in their latest form. Other clients send only what they were given.
+        has_instructions = any(each.get("role") in INSTRUCTION_ROLES and "content" in each for each, _ in before)
+        kept = [(each, where) for each in summary.kept if "role" not in each or not has_instructions]
+        retained = [(each, at) for each, at in before if _outlasts_summary(each)]
+        said = {"role": "user", "content": f"The conversation so far has been summarized:\n\n{summary.text}"}
+        return [*retained, *kept, (said, where), *placed[position + 1 :]]
+    return placed
+
+
+def _outlasts_summary(item: JsonObject) -> bool:
+    return item.get("role") in ("user", *INSTRUCTION_ROLES)
+
+
+def _given(arguments: Any) -> Any:
+    """The SDKs send `"timeout_ms": null` back for what the model left out, and the model would learn from that."""
+    if not isinstance(arguments, dict):
+        return arguments
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _found(tools: list[JsonObject]) -> str:
