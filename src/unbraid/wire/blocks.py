@@ -1,5 +1,6 @@
 """Events grouped into blocks that open, grow and close, as the Responses and Messages protocols send them."""
 
+import base64
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -14,9 +15,29 @@ from unbraid.wire.pieces import Pieces
 WireEvent = dict[str, Any]
 Kind = Literal["reasoning", "text", "call"]
 
+_SEAL = "unbraid:"
+
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def sealed(text: str) -> str:
+    """Text for a field that a client only carries, such as a signature. A server that stores nothing keeps state so.
+
+    It is encoded and not encrypted: a client could as well send the same text in the open.
+    """
+    return _SEAL + base64.b64encode(text.encode()).decode()
+
+
+def unsealed(field: str) -> str | None:
+    """`None` for what another server has written."""
+    if not field.startswith(_SEAL):
+        return None
+    try:
+        return base64.b64decode(field.removeprefix(_SEAL), validate=True).decode()
+    except ValueError:
+        return None
 
 
 class Block(Struct):

@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from unbraid.wire.blocks import Block, BlockStream, Usage, WireEvent
-from unbraid.wire.sealed import sealed
+from unbraid.wire.blocks import Block, BlockStream, Usage, WireEvent, sealed
 
 CONTEXT_FULL = "model_context_window_exceeded"
 

@@ -1,9 +1,9 @@
 """The protocols that clients speak. Each is a reader of requests and a writer of replies, around the one pipeline.
 
-chat, responses, messages    a protocol, with its writer and its errors
-*_request, and the like      its reader
-bodies, fields, history      what the readers share
-named_events                 what two of the writers share
+chat, responses, messages    a protocol: its routes, and how its requests are read
+toolbox                      the many kinds of tool in a Responses request
+fields, history              what the readers share
+writers                      the replies
 """
 
 from typing import Protocol

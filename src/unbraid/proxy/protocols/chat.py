@@ -1,41 +1,74 @@
-"""OpenAI's Chat Completions."""
+"""OpenAI's Chat Completions, with the fields that vLLM, SGLang, llama-server and OpenRouter have added to it."""
 
-import json
-import os
-import time
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Meta, Struct
 
-from unbraid.events import CallArguments, CallEnd, CallStart, Event, Reasoning
-from unbraid.message import collect
-from unbraid.proxy.errors import ApiError
+from unbraid.proxy.errors import ApiError, invalid
 from unbraid.proxy.protocols import Writer
-from unbraid.proxy.protocols.chat_request import read_request
-from unbraid.proxy.request import JsonObject, Request, Sampled
-from unbraid.serving.endings import Ending
+from unbraid.proxy.protocols.fields import (
+    OPENAI_HINTS,
+    AnswerFormat,
+    CommonFields,
+    Count,
+    InputGrammar,
+    Limit,
+    Name,
+    OtherFields,
+    Thinking,
+    checked,
+    custom_tool,
+    effort_within,
+    read_fields,
+    sampling_options,
+    tool_fields,
+)
+from unbraid.proxy.protocols.history import REASONING_PARTS, History, is_attachment
+from unbraid.proxy.protocols.writers import (
+    ChunkWriter,
+    CompletionWriter,
+    openai_error_body,
+)
+from unbraid.proxy.request import JsonObject, Notices, Request
 from unbraid.serving.hold import DEFAULT_HOLD
-from unbraid.surrogates import encodable_json, encodable_text
-from unbraid.wire.chat import finish_reason
-from unbraid.wire.fast_chat import EncodingStream
-from unbraid.wire.responses import custom_input
+from unbraid.wire.responses import CUSTOM_INPUT, ToolOrigin
 
-_encode = msgspec.json.Encoder().encode
+_OTHER_FIELDS = OtherFields(
+    hints=OPENAI_HINTS | {"cache_control", "prediction", "reasoning_budget_message", "return_progress"},
+    harmless={
+        "logprobs": (False,),
+        "top_logprobs": (0,),
+        "modalities": (["text"],),
+        "functions": ([],),
+        "echo": (False,),
+        "skip_special_tokens": (False,),
+        "separate_reasoning": (True,),
+        "stream_reasoning": (True,),
+        "parse_tool_calls": (True,),
+        "reasoning_format": ("auto", "deepseek"),
+        "grammar": ("",),
+    },
+    advice={
+        "functions": "use `tools`",
+        "function_call": "use `tool_choice`",
+        "documents": "use `chat_template_kwargs`",
+    },
+)
 
 
 class Chat:
     path = "/v1/chat/completions"
 
     def read(self, body: bytes) -> Request:
-        return read_request(body)
+        return _read(body)
 
     def default_hold(self, request: Request) -> int | None:
         # The official client parses a strict tool's arguments as they come, and raises at spoiled ones.
         return None if request.strict_tools else DEFAULT_HOLD
 
     def writer(self, request: Request, model: str) -> Writer:
-        return _Chunks(request, model) if request.stream else _WholeCompletion(request, model)
+        return ChunkWriter(request, model) if request.stream else CompletionWriter(request, model)
 
     def error_body(self, error: ApiError) -> bytes:
         return openai_error_body(error)
@@ -44,169 +77,263 @@ class Chat:
         return False
 
 
-def openai_error(error: ApiError) -> JsonObject:
-    fields = {"message": error.message, "type": error.type, "param": error.param, "code": error.code}
-    return {name: text and encodable_text(text) for name, text in fields.items()}
+class _Called(Struct):
+    name: str
+    arguments: Any = None
+    input: str = ""
 
 
-def openai_error_body(error: ApiError) -> bytes:
-    return _encode({"error": openai_error(error)})
+class _Call(Struct):
+    type: Literal["function", "custom"] | None = None
+    id: str | None = None
+    function: _Called | None = None
+    custom: _Called | None = None
 
 
-class _Reply:
-    def __init__(self, request: Request, model: str) -> None:
-        self._hides_reasoning = request.hides_reasoning
-        self._custom_tools = request.tool_origins
-        self._pending: list[bytes] = []
-        self.id = f"chatcmpl-{os.urandom(12).hex()}"
-        self._identity: JsonObject = {
-            "id": self.id,
-            "created": int(time.time()),
-            "model": encodable_text(model),
-        }
-
-    def keep_alive(self) -> None:
-        self._pending.append(b": waiting\n\n")
-
-    def fail(self, error: ApiError) -> None:
-        # No finish reason and no [DONE] follow, so a client that ignores errors cannot take this for an end.
-        self._pending.append(_frame(openai_error_body(error)))
-
-    def take(self) -> bytes:
-        data = b"".join(self._pending)
-        self._pending.clear()
-        return data
-
-    def _shown(self, events: list[Event]) -> list[Event]:
-        return [event for event in events if type(event) is not Reasoning] if self._hides_reasoning else events
-
-    def _with_custom_calls(self, message: JsonObject) -> JsonObject:
-        """A message, or a delta whose calls are whole. To the model, a custom tool was a function."""
-        for call in message.get("tool_calls", ()) if self._custom_tools else ():
-            if call["function"]["name"] in self._custom_tools:
-                function = call.pop("function")
-                call.update(
-                    type="custom", custom={"name": function["name"], "input": custom_input(function["arguments"])}
-                )
-        return message
-
-    def _with_usage(self, kind: str, choices: list[JsonObject], usage: JsonObject | None, **more: Any) -> bytes:
-        body = {**self._identity, "object": kind, "choices": choices, "usage": usage}
-        body |= {name: value for name, value in more.items() if value}
-        return encodable_json(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+class _Message(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool", "reasoning", "thinking"]
+    content: str | list[JsonObject] | None = None
+    images: list[Any] | None = None
+    refusal: str | None = None
+    name: str | None = None
+    tool_call_id: str | None = None
+    tool_calls: list[_Call] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    thinking: str | None = None
+    reasoning_details: list[JsonObject] | None = None
+    """OpenRouter's."""
+    thinking_blocks: list[JsonObject] | None = None
+    """LiteLLM's."""
 
 
-class _WholeCalls:
-    """Passes a choice's calls on only once they have ended. A custom tool's input has no JSON that could be spoiled."""
-
-    def __init__(self) -> None:
-        self._open: list[CallStart | CallArguments | CallEnd] = []
-        self._count = 0
-
-    def of(self, events: list[Event]) -> list[Event]:
-        passed: list[Event] = []
-        for event in events:
-            if type(event) is CallStart:
-                self._open = [event]
-            elif type(event) is CallArguments:
-                self._open.append(event)
-            elif type(event) is CallEnd:
-                self._open.append(event)
-                passed += [replace(part, index=self._count) for part in self._open]
-                self._count += 1
-            else:
-                passed.append(event)
-        return passed
+class _Function(Struct):
+    name: Name
+    description: str | None = None
+    parameters: JsonObject | None = None
+    strict: bool | None = None
 
 
-class _Chunks(_Reply):
-    def __init__(self, request: Request, model: str) -> None:
-        super().__init__(request, model)
-        self._include_usage = request.include_usage
-        self._wires = [EncodingStream(**self._identity, choice=index) for index in range(request.n)]
-        self._whole_calls = [_WholeCalls() for _ in self._wires]
-        self._unannounced = request.n > 1
-
-    def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
-        events = self._shown(events)
-        if self._custom_tools:
-            events = self._whole_calls[choice].of(events)
-        if len(events) == 1 and ending is None and (chunk := self._wires[choice].encoded(events[0])):
-            self._pending.append(_frame(chunk))
-            return
-        if events or ending is not None:
-            self._announce()
-        self._add_chunks(self._wires[choice].feed(events))
-        if ending is not None:
-            self._add_chunks(self._wires[choice].finish(ending.for_client()))
-
-    def add_sampled(self, choice: int, sampled: Sampled) -> None:
-        """In a chunk of their own, since a token may give no text, or text that is sent later."""
-        self._announce()
-        self._add_chunks(self._wires[choice].start())
-        entry = {"index": choice, "delta": {}, "finish_reason": None, **_members_for(sampled)}
-        self._add_document([entry], None, prompt_token_ids=sampled.prompt_ids)
-
-    def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
-        if self._include_usage and usage:
-            self._add_document([], usage, timings=timings)
-        elif timings:
-            # Only a client that asks for the usage expects a chunk with no choice.
-            self._add_document([{"index": 0, "delta": {}, "finish_reason": None}], None, timings=timings)
-        self._pending.append(_frame(b"[DONE]"))
-
-    def _announce(self) -> None:
-        """The official client fails unless choices first appear in order, so the first to speak opens them all."""
-        if self._unannounced:
-            self._unannounced = False
-            self._add_chunks([first for wire in self._wires for first in wire.start()])
-
-    def _add_document(self, choices: list[JsonObject], usage: JsonObject | None, **more: Any) -> None:
-        self._pending.append(_frame(self._with_usage("chat.completion.chunk", choices, usage, **more)))
-
-    def _add_chunks(self, chunks: list[JsonObject]) -> None:
-        for chunk in chunks:
-            self._with_custom_calls(chunk["choices"][0]["delta"])
-            self._pending.append(_frame(_encode(chunk)))
+class _InputFormat(Struct):
+    grammar: InputGrammar | None = None
 
 
-class _WholeCompletion(_Reply):
-    def __init__(self, request: Request, model: str) -> None:
-        super().__init__(request, model)
-        self._events: list[list[Event]] = [[] for _ in range(request.n)]
-        self._reasons: dict[int, str] = {}
-        self._sampled = [Sampled() for _ in range(request.n)]
-        self._prompt_ids: list[int] = []
-
-    def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
-        self._events[choice] += self._shown(events)
-        if ending is not None:
-            self._reasons[choice] = ending.for_client()
-
-    def add_sampled(self, choice: int, sampled: Sampled) -> None:
-        self._sampled[choice].logprobs.extend(sampled.logprobs)
-        self._sampled[choice].ids.extend(sampled.ids)
-        self._prompt_ids = self._prompt_ids or sampled.prompt_ids
-
-    def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
-        choices = [
-            {
-                "index": index,
-                "message": self._with_custom_calls(message.to_openai()),
-                **_members_for(self._sampled[index]),
-                "finish_reason": finish_reason(self._reasons[index], bool(message.tool_calls)),
-            }
-            for index, message in enumerate(map(collect, self._events))
-        ]
-        more = {"prompt_token_ids": self._prompt_ids, "timings": timings}
-        self._pending.append(self._with_usage("chat.completion", choices, usage, **more))
+class _Custom(Struct):
+    name: Name
+    description: str | None = None
+    format: _InputFormat | None = None
 
 
-def _members_for(sampled: Sampled) -> JsonObject:
-    """Those of a choice. The ids are where vLLM and SGLang put them."""
-    logprobs = {"content": sampled.logprobs, "refusal": None} if sampled.logprobs else None
-    return {"logprobs": logprobs, **({"token_ids": sampled.ids} if sampled.ids else {})}
+class _Tool(Struct):
+    type: Literal["function", "custom"] = "function"
+    function: _Function | None = None
+    custom: _Custom | None = None
 
 
-def _frame(data: bytes) -> bytes:
-    return b"data: %b\n\n" % data
+class _JsonSchema(Struct):
+    schema: JsonObject = {}
+    description: str | None = None
+
+
+class _ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _JsonSchema | None = None
+    schema: JsonObject | None = None
+    """Where llama.cpp's clients put it, with either type."""
+
+
+class _StreamOptions(Struct):
+    include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
+
+
+class _Reasoning(Struct):
+    """As OpenRouter's clients send it."""
+
+    effort: str | None = None
+    enabled: bool | None = None
+    max_tokens: Limit | None = None
+    exclude: bool | None = None
+
+
+class _Fields(CommonFields, kw_only=True):
+    messages: Annotated[list[JsonObject], Meta(min_length=1)]
+    stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
+    n: Annotated[int, Meta(ge=1, le=128)] = 1
+    max_tokens: Limit | None = None
+    n_predict: Limit | None = None
+    max_completion_tokens: Count | None = None
+    stop: str | tuple[str, ...] = ()
+    tools: tuple[_Tool, ...] = ()
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool = True
+    response_format: _ResponseFormat | None = None
+    reasoning_effort: str | None = None
+    reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
+    thinking: Thinking | bool | None = None
+    enable_thinking: bool | None = None
+    include_reasoning: bool = True
+    json_schema: JsonObject | None = None
+    """llama.cpp's other place for the answer's schema."""
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
+
+
+def _read(body: bytes) -> Request:
+    notices: Notices = []
+    fields, given = read_fields(body, _Fields, _OTHER_FIELDS, notices)
+    if fields.stream_options.continuous_usage_stats:
+        raise invalid("stream_options.continuous_usage_stats", "is not supported")
+    tools = _tools(fields, given, notices)
+    history = History(notices)
+    for position, message in enumerate(fields.messages):
+        _add_message(history, message, f"messages[{position}]")
+    begun_reasoning, begun_answer = _begun_turn(fields, history)
+    answer_format = _answer_format(fields)
+    history.add_instruction(answer_format.instruction)
+    thinking = fields.thinking if isinstance(fields.thinking, Thinking) else Thinking()
+    budgets = thinking.budget_tokens, fields.reasoning.max_tokens
+    return Request(
+        model=fields.model,
+        messages=history.messages,
+        begun_reasoning=begun_reasoning,
+        begun_answer=begun_answer,
+        **tool_fields(tools, fields.tool_choice, parallel=fields.parallel_tool_calls),
+        answer_schema=answer_format.answer_schema,
+        template_variables=fields.chat_template_kwargs,
+        reasoning_effort=fields.reasoning_effort or fields.reasoning.effort or effort_within(budgets[0] or budgets[1]),
+        thinking=_thinking_switch(fields),
+        thinking_budget=fields.budget(*budgets),
+        hides_reasoning=thinking.is_hidden or bool(fields.reasoning.exclude) or not fields.include_reasoning,
+        stream=fields.stream,
+        include_usage=bool(fields.stream_options.include_usage),
+        n=fields.n,
+        max_tokens=_max_tokens(fields),
+        # llama-server ignores a stop string that is not in a list.
+        stop=[text for text in ([fields.stop] if isinstance(fields.stop, str) else fields.stop) if text],
+        options=sampling_options(given),
+        notices=notices,
+        tool_origins={
+            tool.custom.name: ToolOrigin("custom", tool.custom.name)
+            for tool in fields.tools
+            if tool.type == "custom" and tool.custom
+        },
+    )
+
+
+def _tools(fields: _Fields, given: JsonObject, notices: Notices) -> list[JsonObject]:
+    tools = []
+    for position, tool in enumerate(fields.tools):
+        if tool.type == "function" and tool.function:
+            tools.append(given["tools"][position])  # With the members that we do not know, for the template.
+        elif tool.type == "custom" and tool.custom:
+            grammar = tool.custom.format.grammar if tool.custom.format else None
+            tools.append(custom_tool(tool.custom.name, tool.custom.description, grammar, notices))
+        else:
+            raise invalid(f"tools[{position}].{tool.type}", "is required")
+    return tools
+
+
+def _begun_turn(fields: _Fields, history: History) -> tuple[str, str]:
+    if not fields.continue_final_message:
+        if not fields.add_generation_prompt:
+            raise invalid("add_generation_prompt", "can be false only with `continue_final_message`")
+        return "", ""
+    turn = history.take_begun_turn()
+    if turn is None:
+        raise invalid("continue_final_message", "needs a question, and then an assistant's message without calls")
+    return turn
+
+
+def _max_tokens(fields: _Fields) -> int | None:
+    limits = {"max_tokens": fields.max_tokens, "n_predict": fields.n_predict}
+    for name, limit in limits.items():
+        if limit == 0:
+            raise invalid(name, "must be at least 1")
+    return fields.max_completion_tokens or next((limit for limit in limits.values() if limit and limit > 0), None)
+
+
+def _thinking_switch(fields: _Fields) -> bool | None:
+    if isinstance(fields.thinking, Thinking):
+        return fields.thinking.is_on
+    switches = fields.thinking, fields.enable_thinking, fields.reasoning.enabled
+    return next((switch for switch in switches if switch is not None), None)
+
+
+def _answer_format(fields: _Fields) -> AnswerFormat:
+    given = fields.response_format or _ResponseFormat("text")
+    if given.type != "text" and given.json_schema is not None:
+        return AnswerFormat(given.type, given.json_schema.schema, given.json_schema.description)
+    if given.type != "text" and given.schema is not None:
+        return AnswerFormat(given.type, given.schema)
+    if fields.json_schema is not None:
+        return AnswerFormat("json_schema", fields.json_schema)
+    if given.type == "json_schema":
+        raise invalid("response_format.json_schema", "is required")
+    return AnswerFormat(given.type)
+
+
+def _add_message(history: History, given: JsonObject, where: str) -> None:
+    message = checked(given, _Message, where)
+    for field in ("audio", "function_call"):
+        if given.get(field):
+            raise invalid(f"{where}.{field}", "is not supported")
+    text = _text(history, message, where)
+    reasoning = _reasoning(history, message)
+    if message.role in ("reasoning", "thinking"):
+        message.role, reasoning, text = "assistant", reasoning or text, ""
+    if message.role == "assistant" and history.messages and _is_only_reasoning(history.messages[-1]):
+        # Sent as a message of its own, it belongs to this turn: a template drops the reasoning of an earlier one.
+        earlier = history.messages.pop()["reasoning_content"]
+        reasoning = earlier if reasoning in ("", earlier) else f"{earlier}\n\n{reasoning}"
+    # Members that we do not know stay, since a template may read them.
+    members = {name: value for name, value in given.items() if name not in _Message.__struct_fields__}
+    optional = {"name": message.name, "tool_call_id": message.tool_call_id, "reasoning_content": reasoning}
+    members |= {name: value for name, value in optional.items() if value}
+    history.messages.append({**members, "role": message.role, "content": text})
+    for position, call in enumerate(message.tool_calls or ()):
+        _add_call(history, call, f"{where}.tool_calls[{position}]")
+
+
+def _is_only_reasoning(message: JsonObject) -> bool:
+    says_more = message["content"].strip() or "tool_calls" in message
+    return message["role"] == "assistant" and "reasoning_content" in message and not says_more
+
+
+def _add_call(history: History, call: _Call, where: str) -> None:
+    called = call.custom if call.type == "custom" else call.function
+    if called is None:
+        raise invalid(f"{where}.{call.type or 'function'}", "is required")
+    history.add_call(call.id, called.name, {CUSTOM_INPUT: called.input} if call.type == "custom" else called.arguments)
+
+
+def _reasoning(history: History, message: _Message) -> str:
+    """Clients repeat it in several forms, so the first that has any text is taken."""
+    if plain := message.reasoning_content or message.reasoning or message.thinking:
+        return plain
+    content = message.content if isinstance(message.content, list) else []
+    parts = [part for part in content if part.get("type") in REASONING_PARTS]
+    for pieces in (message.reasoning_details, message.thinking_blocks, parts):
+        # Nothing comes between them, as a client may keep each delta of a stream as a piece.
+        if text := "".join(map(history.reasoning_in, pieces or ())):
+            return text
+    return ""
+
+
+def _text(history: History, message: _Message, where: str) -> str:
+    if isinstance(message.content, list):
+        said = [(at, part) for at, part in enumerate(message.content) if part.get("type") not in REASONING_PARTS]
+        texts = [_text_of(history, part, f"{where}.content[{at}]") for at, part in said]
+    else:
+        texts = [message.content] if message.content else []
+    texts += [history.note_in_place_of("image") for _ in message.images or ()]
+    return "\n".join(texts) or message.refusal or ""
+
+
+def _text_of(history: History, part: JsonObject, where: str) -> str:
+    kind = part.get("type")
+    if kind in ("text", "refusal"):
+        return checked(part.get(kind), str, f"{where}.{kind}")
+    if isinstance(kind, str) and is_attachment(kind):
+        return history.note_in_place_of(kind)
+    raise invalid(where, f"has the type {kind!r}, which is not supported")

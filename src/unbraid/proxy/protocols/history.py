@@ -7,7 +7,7 @@ model cannot be shown is therefore replaced.
 import json
 from typing import Any
 
-from unbraid.proxy.protocols.bodies import ValueBudget
+from unbraid.proxy.protocols.fields import ValueBudget
 from unbraid.proxy.request import JsonObject, Notices
 
 INSTRUCTION_ROLES = ("system", "developer")

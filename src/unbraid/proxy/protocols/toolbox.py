@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.proxy.errors import invalid
-from unbraid.proxy.protocols.bodies import checked
 from unbraid.proxy.protocols.fields import (
     InputGrammar,
     Name,
+    checked,
     closed_object,
     custom_tool,
     function_tool,

@@ -5,7 +5,7 @@ import random
 import msgspec
 
 from unbraid import CallArguments, CallEnd, CallStart, Content, OpenAIStream, Reasoning
-from unbraid.wire.fast_chat import EncodingStream
+from unbraid.wire.chat import EncodingStream
 
 TEXTS = ["a", " b\n", '"', "é", "東京", "\ud83d", "\ude80", "\\ud83d", "\\ude80", "Zq9text"]
 
