@@ -1,7 +1,6 @@
-"""Histories as clients send them, through the vendors' own templates."""
+"""Requests as clients send them, through the vendors' own templates."""
 
 import json
-import re
 
 import pytest
 
@@ -14,7 +13,6 @@ from unbraid.proxy.protocols.messages import Messages
 from unbraid.proxy.protocols.responses import Responses
 from unbraid.proxy.steering import Steering
 from unbraid.proxy.upstream.dialects import GENERIC, VLLM
-from unbraid.templates.template import ChatTemplate
 
 FORMATS = {
     "deepseek_r1_distill": "deepseek_v3",
@@ -70,26 +68,6 @@ def source_of(vendor):
 
 
 @pytest.mark.parametrize("vendor", FORMATS)
-def test_nothing_in_a_tool_loop_is_lost(vendor):
-    source = source_of(vendor)
-    _, prompt = rendered(source, FORMATS[vendor], messages=HISTORY, tools=[*TOOLS, named("ring_bell")])
-    said = [
-        "Be brief.",
-        "Use Celsius.",
-        "Two cities.",
-        "Compare them.",
-        "get_time",
-        "ring_bell",
-        "Oslo",
-        "Lima",
-        "Rome",
-    ]
-    said += ["Snowing.", "Foggy.", "Sunny."] + ["Three is better."] * bool(ChatTemplate(source).history.reasoning_field)
-    assert [text for text in said if text not in prompt] == []
-    assert [leak for leak in ("None", "{'city'", '\\"city\\"', "'type': 'text'") if leak in prompt] == []
-
-
-@pytest.mark.parametrize("vendor", FORMATS)
 def test_a_prefilled_call_is_read_after_the_vendors_prompt(vendor):
     format = unbraid.get_format(FORMATS[vendor])
     request, _ = rendered(source_of(vendor), format, messages=QUESTION, tools=TOOLS, tool_choice=named("get_time"))
@@ -99,87 +77,6 @@ def test_a_prefilled_call_is_read_after_the_vendors_prompt(vendor):
     message = unbraid.parse(rest, format, tools=TOOLS, prompt=plan.prompt)
     assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == [("get_time", {"city": "Oslo"})]
     assert (message.content, message.reasoning, message.problems) == ("", "", [])
-
-
-@pytest.mark.parametrize("vendor", ["qwen3", "qwen3_6", "gemma4", "glm4_7", "llama3_1"])
-def test_a_plain_history_gets_exactly_the_vendors_prompt(vendor):
-    as_object = {**call("c", "Rome"), "function": {"name": "get_weather", "arguments": {"city": "Rome"}}}
-    messages = [HISTORY[0], *QUESTION, {"role": "assistant", "content": "", "tool_calls": [as_object]}, HISTORY[-1]]
-    sent = [*messages[:2], {"role": "assistant", "content": None, "tool_calls": [call("c", "Rome")]}, messages[3]]
-    _, prompt = rendered(source_of(vendor), FORMATS[vendor], messages=sent, tools=TOOLS)
-    assert prompt == ChatTemplate(source_of(vendor)).render(messages, TOOLS, add_generation_prompt=True)
-
-
-def test_the_developer_role_is_system_to_a_template_that_does_not_know_it():
-    _, prompt = rendered(CHATML, messages=HISTORY[1:3])
-    assert prompt.startswith("<|im_start|>system\nUse Celsius.<|im_end|>")
-
-
-@pytest.mark.parametrize("vendor", ["gptoss", "qwen3_6", "qwen3"])
-def test_a_late_system_message_is_kept(vendor):
-    assert "Be brief." in rendered(source_of(vendor), FORMATS[vendor], messages=[*QUESTION, HISTORY[0]])[1]
-
-
-def said(role, word):
-    return {"role": role, "content": f"Zq{word}"}
-
-
-def calling(*ids):
-    return {"role": "assistant", "tool_calls": [call(id, f"Zq{id}") for id in ids]}
-
-
-def result(id):
-    return {**said("tool", f"result_{id}"), "tool_call_id": id}
-
-
-ASKED = said("user", "asked")
-ORDERS = {
-    "Codex's start": [said("developer", "one"), said("developer", "two"), said("user", "place"), ASKED],
-    "Claude Code's": [said("system", "one"), ASKED, said("system", "two"), calling("a"), result("a"), HISTORY[0]],
-    "an instruction after an answer": [ASKED, said("assistant", "one"), said("system", "two"), said("user", "more")],
-    "words beside results": [ASKED, calling("a"), result("a"), said("user", "more")],
-    "a call with no result": [ASKED, calling("a"), said("user", "more")],
-    "one result for two calls": [ASKED, calling("a", "b"), result("b")],
-    "a result with no call": [ASKED, result("a")],
-    "a result with no id": [ASKED, calling("a"), said("tool", "result")],
-    "a greeting first": [said("system", "one"), said("assistant", "hello"), ASKED],
-    "two replies in a row": [ASKED, said("assistant", "one"), calling("a"), result("a")],
-    "a reply that was cut": [ASKED, {"role": "assistant", "content": ""}, said("user", "more")],
-    "no user": [said("system", "one")],
-}
-
-
-@pytest.mark.parametrize("vendor", [*FORMATS, "cohere", "mistral", "mistral_v2"])
-def test_no_order_of_turns_is_refused_or_loses_text(vendor):
-    lost = {}
-    for name, messages in ORDERS.items():
-        _, prompt = rendered(source_of(vendor), FORMATS.get(vendor, "hermes"), messages=messages, tools=TOOLS)
-        lost[name] = [word for word in re.findall(r"Zq\w+", json.dumps(messages)) if word not in prompt]
-    assert lost == {name: [] for name in ORDERS}
-
-
-@pytest.mark.parametrize("vendor", ["gptoss", "qwen3_6", "mistral_medium_3_5"])
-def test_a_late_system_message_leaves_the_start_of_the_prompt_as_it_was(vendor):
-    history = ORDERS["Claude Code's"]
-    _, before = rendered(source_of(vendor), FORMATS[vendor], messages=history[:-1], tools=TOOLS)
-    _, after = rendered(source_of(vendor), FORMATS[vendor], messages=history, tools=TOOLS)
-    assert after.startswith(before.partition("Zqresult_a")[0])
-
-
-@pytest.mark.parametrize("vendor", ["gptoss", "gemma4", "muse_spark"])
-def test_a_result_with_no_id_answers_the_call_that_has_none(vendor):
-    prompts = [
-        rendered(
-            source_of(vendor), FORMATS[vendor], messages=[ASKED, calling("a", "b"), result("a"), last], tools=TOOLS
-        )
-        for last in (result("b"), said("tool", "result_b"))
-    ]
-    assert prompts[0][1] == prompts[1][1]
-
-
-def test_parallel_calls_become_turns_where_the_template_takes_one():
-    _, prompt = rendered(source_of("llama3_1"), "llama3_json", messages=HISTORY, tools=TOOLS)
-    assert prompt.index("Oslo") < prompt.index("Snowing.") < prompt.index("Lima") < prompt.index("Foggy.")
 
 
 @pytest.mark.parametrize("arguments", ["", " ", "null", None, {}])

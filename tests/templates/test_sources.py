@@ -15,7 +15,7 @@ import pytest
 import unbraid
 from tests.detection.made_up import chat_template
 from unbraid.detection import detect_model
-from unbraid.templates.sources import load_template
+from unbraid.templates.sources import find_template, load_template
 
 HERMES = chat_template()
 NAMED = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": HERMES}]
@@ -139,6 +139,24 @@ def test_a_gguf_file_that_cannot_be_used(tmp_path):
         (tmp_path / "model.gguf").write_bytes(data)
         with pytest.raises(ValueError, match=cause):
             load_template(tmp_path / "model.gguf")
+
+
+@pytest.mark.parametrize(
+    ("files", "tokens"),
+    [
+        ({"tokenizer_config.json": {"added_tokens_decoder": {"7": {"content": "<a>"}}}}, ("<a>",)),
+        ({"tokenizer.json": {"added_tokens": [{"id": 7, "content": "<a>"}], "model": {}}}, ("<a>",)),
+        ({"tokenizer.json": "version https://git-lfs"}, ()),
+        ({}, ()),
+    ],
+)
+def test_added_tokens_are_found_with_the_template(tmp_path, files, tokens):
+    assert find_template(folder_with(tmp_path, {"chat_template.jinja": HERMES, **files})).added_tokens == tokens
+
+
+def test_added_tokens_in_a_gguf_file(tmp_path):
+    (tmp_path / "model.gguf").write_bytes(gguf_bytes(GGUF | {"tokenizer.ggml.token_type": [1, 3, 4]}))
+    assert find_template(tmp_path / "model.gguf").added_tokens == ("<｜begin｜>", "<e>")
 
 
 def test_a_tokenizer_or_a_processor():

@@ -11,11 +11,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from unbraid.declaration import Format
+from unbraid.declaration import Format, NamedCall, Tags, written
+from unbraid.declaration.markers import any_of, stripped_spellings
 from unbraid.message import Message, ToolCall
 from unbraid.surrogates import encodable_text
-from unbraid.templates import turns
+from unbraid.templates import schemas, turns
 from unbraid.templates.effort import Efforts
+from unbraid.templates.prompt import Placeholders, Prompt, Spellings
 from unbraid.templates.template import ChatTemplate
 
 JsonObject = dict[str, Any]
@@ -31,14 +33,24 @@ _CALLING = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 _RESULT = {"role": "tool", "tool_call_id": "call00000", "content": "Done."}
 _STRAY_RESULT = {"role": "tool", "content": _MARK}
 _TOOL = {"type": "function", "function": {"name": "look"}}
+# Models that write `<tool_call>` were trained on results in these tags, even where their template forgets them.
+_TAGGED_RESULT = "<tool_response>\n{}\n</tool_response>"
+_LARGEST_REMEMBERED_TOOL = 32_768
 
 
 class Conversation:
+    """Writes the prompts of one model. It can be shared between threads."""
+
     def __init__(self, template: ChatTemplate, format: Format) -> None:
         self._template = template
         self._format = format
         self._style = template.history
         self.efforts = Efforts(template)
+        self._tags_results = "<tool_call>" in template.source or "<tool_response>" in template.added_tokens
+        markup = [template.source, *template.special_tokens.values(), _TAGGED_RESULT * self._tags_results]
+        self.spellings = Spellings(format, "\n".join(markup), template.added_tokens)
+        before_name = format.render(Message(tool_calls=[ToolCall("", _MARK, "{}")])).partition(_MARK)[0]
+        self._call_opener = "".join(before_name.partition(">")[:2])
 
         bare_tool = {"type": "function", "function": {"name": _MARK}}
         self.shows_tools = self._shows([_QUESTION], [_with_all_members(bare_tool)])
@@ -50,40 +62,122 @@ class Conversation:
         self._refuses_text_beside_reasoning = self._shows([_QUESTION, talking, _marked(_RESULT)]) and not self._shows(
             [_QUESTION, {**talking, "reasoning_content": "Hm."}, _marked(_RESULT)]
         )
+        self._shows_any_schema = schemas.shows_any_schema(self._with_tool)
+        self._remembered_tool = functools.lru_cache(maxsize=512)(self._shown_whole)
+        self.text_follows_results = self._follows_results(talking)
+        self._inline_reasoning = self._tags_for_inline_reasoning()
         self._rearrangements = list(self._needed_rearrangements())
 
     def prompt(self, messages: list[JsonObject], tools: list[JsonObject], variables: JsonObject) -> str:
+        return self.render(messages, tools, variables).text
+
+    def render(self, messages: list[JsonObject], tools: list[JsonObject], variables: JsonObject) -> Prompt:
         """Messages and tools are in OpenAI's chat shapes, with text as content and JSON text as arguments."""
+        # First of all: whatever is added to the messages from here on is markup.
+        placeholders = Placeholders(self.spellings)
+        messages = [placeholders.message(message) for message in turns.in_order_of_calls(messages)]
+        tools = placeholders.value([self._as_shown(tool) for tool in tools])
         if tools and not self.shows_tools:
             messages = self._with_tools_described(messages, tools)
             tools = []
-        elif not self._shows_bare_tools:
-            tools = [_with_all_members(tool) for tool in tools]
-        if not self._shows_developer:
-            messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
-        if not self._style.renders_calls:
-            messages = [self._with_calls_as_text(message) for message in messages]
-        if self._refuses_text_beside_reasoning:
-            messages = [_with_text_as_reasoning(message) for message in messages]
-        for rearranged in self._rearrangements:
-            messages = list(rearranged(messages))
-        variables = {
-            **variables,
-            "messages": self._style.adapt(messages),
-            "tools": tools or None,
-            "add_generation_prompt": True,
-        }
-        return encodable_text(self._template.render_within(10, variables))
+        messages = self._rearranged(messages)
+        if self.text_follows_results:
+            messages = [self.with_text_before_calls(message, placeholders) for message in messages]
+        with placeholders.kept_out_of_errors():
+            variables = placeholders.variables(variables)
+            variables.update(messages=self._style.adapt(messages), tools=tools or None, add_generation_prompt=True)
+            return placeholders.resolve(encodable_text(self._template.render_within(10, variables)))
+
+    def begun(self, text: str) -> Prompt:
+        """The beginning of a reply, which the model is to go on with."""
+        placeholders = Placeholders(self.spellings)
+        return placeholders.resolve(encodable_text(placeholders.reply(text, is_whole=False)))
 
     def reply(self, message: JsonObject) -> JsonObject:
         """An assistant message in OpenAI's shape, as one turn that the template takes without any other change."""
         message = {**message, "content": message["content"] or ""}
-        if self._refuses_text_beside_reasoning:
+        if self.text_follows_results or (self._refuses_text_beside_reasoning and message.get("reasoning_content")):
             message = _with_text_as_reasoning(message)
-        has_several = len(message.get("tool_calls", ())) > 1
-        if not self._style.renders_calls or (has_several and self._refuses_several_calls):
-            message = self._with_calls_as_text(message)
+        if not self.renders_calls(len(message.get("tool_calls", ()))):
+            message = self.with_calls_as_text(message)
         return self._style.adapt([message])[0]
+
+    def renders_calls(self, count: int) -> bool:
+        """Whether the template itself writes so many calls in one turn."""
+        return self._style.renders_calls and not (count > 1 and self._refuses_several_calls)
+
+    def with_calls_as_text(self, message: JsonObject) -> JsonObject:
+        if not message.get("tool_calls"):
+            return message
+        calls = [_as_tool_call(call) for call in message["tool_calls"]]
+        text = self._format.render(Message(message.get("content") or "", "", calls))
+        return {**message, "content": text, "tool_calls": None}
+
+    def with_text_before_calls(self, message: JsonObject, placeholders: Placeholders) -> JsonObject:
+        return placeholders.with_text_before_calls(message, self._call_opener)
+
+    def with_own_ids(self, messages: list[JsonObject]) -> list[JsonObject]:
+        """Kimi's template prints a call's id in place of its name, and the model copies the form that it sees."""
+        syntax = self._format.calls[0]
+        if not (isinstance(syntax, NamedCall) and (label := syntax.label) and label.kind == "counter"):
+            return messages
+        return list(
+            turns.with_counted_ids(messages, lambda name, count: f"{syntax.name_prefix}{name}{label.open}{count}")
+        )
+
+    def _rearranged(self, messages: list[JsonObject]) -> list[JsonObject]:
+        if not self._shows_developer:
+            messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
+        messages = self.with_own_ids(messages)
+        if not self._style.renders_calls:
+            messages = [self.with_calls_as_text(message) for message in messages]
+        if self._inline_reasoning is not None:
+            loop = max((position for position, each in enumerate(messages) if each["role"] == "user"), default=0)
+            messages[loop:] = (_with_reasoning_inline(each, self._inline_reasoning) for each in messages[loop:])
+        if self._refuses_text_beside_reasoning:
+            messages = [_with_text_as_reasoning(each) if each.get("reasoning_content") else each for each in messages]
+        for rearranged in self._rearrangements:
+            messages = list(rearranged(messages))
+        return messages
+
+    def _as_shown(self, tool: JsonObject) -> JsonObject:
+        if not self.shows_tools:
+            return tool
+        if not self._shows_bare_tools:
+            tool = _with_all_members(tool)
+        if self._shows_any_schema:
+            return tool
+        text = json.dumps(tool)
+        return (self._remembered_tool if len(text) <= _LARGEST_REMEMBERED_TOOL else self._shown_whole)(text)
+
+    def _shown_whole(self, tool: str) -> JsonObject:
+        return schemas.shown_whole(json.loads(tool), self._with_tool)
+
+    def _with_tool(self, tool: JsonObject) -> str | None:
+        return self._rendered([_QUESTION], [tool])
+
+    def _follows_results(self, talking: JsonObject) -> bool:
+        """Gemma 4 writes a call, its result, the text beside the call and then the turn's end, and opens no new one."""
+        text = self._rendered([_QUESTION, _marked(talking), _RESULT]) or ""
+        before, _, after = text.partition(_RESULT["content"])
+        return _MARK in after and self._call_opener != "" and self._call_opener in before
+
+    def _tags_for_inline_reasoning(self) -> Tags | None:
+        """For a template that asks for reasoning, has no member for it, and leaves it in a message's text."""
+        if self._style.reasoning_field is not None:
+            return None
+        source = self._template.source
+        tags = next((each for each in self._format.reasoning if written(each.open).strip() in source), None)
+        if tags is None:
+            return None
+        calling = _CALLING if self._style.renders_calls else _ANSWER
+        reasoned = _with_reasoning_inline({**calling, "reasoning_content": _MARK}, tags)
+        before, shown, _ = (self._rendered([_QUESTION, reasoned, _RESULT]) or "").partition(_MARK)
+        # DeepSeek V3.1 writes a `</think>` of its own first.
+        markers = re.findall(
+            any_of(stripped_spellings(tags.open, tags.close)), before.rpartition(_QUESTION["content"])[2]
+        )
+        return tags if shown and len(markers) == 1 else None
 
     @functools.cached_property
     def _refuses_several_calls(self) -> bool:
@@ -92,7 +186,8 @@ class Conversation:
     def _needed_rearrangements(self) -> Iterator[_Rearrangement]:
         """In the order in which they must be made."""
         exchange = [_QUESTION, _CALLING if self._style.renders_calls else _ANSWER]
-        shows_results = self._shows([*exchange, _marked(_RESULT)])
+        with_result = self._rendered([*exchange, _marked(_RESULT)]) or ""
+        shows_results = _MARK in with_result and with_result != self._rendered([*exchange, _marked(_QUESTION)])
         histories = [[_QUESTION], [_QUESTION, _ANSWER], [*exchange, _RESULT] if shows_results else [_QUESTION]]
         if not all(self._shows_instruction_after(history) for history in histories):
             yield turns.one_instruction
@@ -100,7 +195,9 @@ class Conversation:
             yield turns.instruction_from_user
         if self._style.renders_calls and not self._style.parallel_calls:
             yield turns.one_call_a_turn
-        if not shows_results:
+        if not shows_results and self._tags_results:
+            yield functools.partial(turns.results_from_user, marked=_TAGGED_RESULT)
+        elif not shows_results:
             yield turns.results_from_user
         elif not all(self._shows([*history, _STRAY_RESULT]) for history in (*histories[:2], exchange)):
             yield turns.stray_results_from_user
@@ -121,9 +218,12 @@ class Conversation:
         return all(self._shows([first, *history, later, *rest]) for first, later in pairs)
 
     def _shows(self, messages: list[JsonObject], tools: list[JsonObject] | None = None) -> bool:
+        return _MARK in (self._rendered(messages, tools) or "")
+
+    def _rendered(self, messages: list[JsonObject], tools: list[JsonObject] | None = None) -> str | None:
         variables = {"messages": self._style.adapt(messages), "tools": tools, "add_generation_prompt": True}
         text = self._template.attempt(variables)
-        return isinstance(text, str) and _MARK in text
+        return text if isinstance(text, str) else None
 
     def _with_tools_described(self, messages: list[JsonObject], tools: list[JsonObject]) -> list[JsonObject]:
         example = self._format.render(Message(tool_calls=[ToolCall("", "tool_name", '{"parameter": "value"}')]))
@@ -135,12 +235,6 @@ class Conversation:
         if turns.is_instruction(messages[0]):
             return [{**messages[0], "content": turns.joined([messages[0], note])}, *messages[1:]]
         return [note, *messages]
-
-    def _with_calls_as_text(self, message: JsonObject) -> JsonObject:
-        if "tool_calls" not in message:
-            return message
-        calls = [ToolCall(call.get("id", ""), **call["function"]) for call in message["tool_calls"]]
-        return {**message, "content": self._format.render(Message(message["content"], "", calls)), "tool_calls": None}
 
 
 def _marked(message: JsonObject) -> JsonObject:
@@ -156,7 +250,21 @@ def _with_all_members(tool: JsonObject) -> JsonObject:
     }
 
 
+def _as_tool_call(call: JsonObject) -> ToolCall:
+    arguments = call["function"].get("arguments") or {}
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(call.get("id", ""), call["function"]["name"], text)
+
+
 def _with_text_as_reasoning(message: JsonObject) -> JsonObject:
-    if not (message.get("tool_calls") and message.get("reasoning_content") and message["content"]):
+    if not (message.get("tool_calls") and message["content"]):
         return message
-    return {**message, "reasoning_content": f"{message['reasoning_content']}\n\n{message['content']}", "content": ""}
+    reasoning = "\n\n".join(filter(None, [message.get("reasoning_content"), message["content"]]))
+    return {**message, "reasoning_content": reasoning, "content": ""}
+
+
+def _with_reasoning_inline(message: JsonObject, tags: Tags) -> JsonObject:
+    if not message.get("reasoning_content") or message["content"].lstrip().startswith(written(tags.open).strip()):
+        return message
+    thought = written(tags.open) + message["reasoning_content"] + written(tags.close)
+    return {**message, "content": thought + message["content"], "reasoning_content": None}

@@ -3,10 +3,13 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from unbraid.extras import require
 from unbraid.templates import gguf
@@ -17,6 +20,7 @@ _TEMPLATE_FILE = "chat_template.jinja"
 _TOOL_TEMPLATE_FILE = "additional_chat_templates/tool_use.jinja"
 _TOKENIZER_FILE = "tokenizer_config.json"
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf")
+_GGUF_ADDED_TYPES = (3, 4)  # Control tokens, and user-defined ones
 
 _Find = Callable[[str], Path | None]
 
@@ -28,6 +32,7 @@ class TemplateText(Struct, frozen=True):
     special_tokens: tuple[tuple[str, str], ...] = ()
     source_without_tools: str | None = None
     origin: str = ""
+    added_tokens: tuple[str, ...] = ()
 
     def token(self, name: str) -> str:
         return dict(self.special_tokens).get(name, "")
@@ -35,18 +40,50 @@ class TemplateText(Struct, frozen=True):
     def compiled(self) -> ChatTemplate:
         tokens = dict(self.special_tokens)
         try:
-            return ChatTemplate(self.source, tokens, source_without_tools=self.source_without_tools, origin=self.origin)
+            return ChatTemplate(
+                self.source,
+                tokens,
+                source_without_tools=self.source_without_tools,
+                origin=self.origin,
+                added_tokens=self.added_tokens,
+            )
         except ValueError as error:
             raise type(error)(f"{self.origin}: {error}") from None
 
 
 def load_template(model: "str | os.PathLike[str]") -> ChatTemplate:
     """The chat template of a hub id, a folder or a file. Every failure is a `ValueError` that names the cause."""
-    return find_template(model).compiled()
+    return _template_of(os.fspath(model)).compiled()
 
 
 def find_template(model: "str | os.PathLike[str]") -> TemplateText:
+    """The template, with the model's added tokens if its files list them."""
     name = os.fspath(model)
+    template = _template_of(name)
+    return replace(template, added_tokens=template.added_tokens or _added_tokens(_files_of(name)))
+
+
+class _AddedToken(Struct):
+    content: str
+
+
+class _TokenizerFile(Struct):
+    added_tokens_decoder: dict[str, _AddedToken] = {}
+    added_tokens: list[_AddedToken] = []
+
+
+def _added_tokens(find: _Find) -> tuple[str, ...]:
+    """Empty if they cannot be read: tokens are then told by their shape."""
+    tokens: list[_AddedToken] = []
+    with suppress(ValueError, OSError, msgspec.MsgspecError):
+        tokens += msgspec.convert(_read_json(find(_TOKENIZER_FILE)), _TokenizerFile).added_tokens_decoder.values()
+        # transformers 5 lists them only with the whole vocabulary.
+        if not tokens and (path := find("tokenizer.json")):
+            tokens += msgspec.json.decode(path.read_bytes(), type=_TokenizerFile).added_tokens
+    return tuple(token.content for token in tokens)
+
+
+def _template_of(name: str) -> TemplateText:
     path = Path(os.path.expanduser(name))
     find = _files_of(name)
     if os.path.isdir(path) or not os.path.exists(path):
@@ -98,7 +135,10 @@ def _from_gguf(path: Path) -> TemplateText:
         position = metadata.get(f"tokenizer.ggml.{name}_id")
         if isinstance(vocabulary, list) and isinstance(position, int) and 0 <= position < len(vocabulary):
             tokens[name] = str(vocabulary[position])
-    return choose_template(templates, tokens, str(path))
+    types = metadata.get("tokenizer.ggml.token_type")
+    typed = zip(vocabulary, types, strict=False) if isinstance(vocabulary, list) and isinstance(types, list) else ()
+    added = tuple(str(token) for token, kind in typed if kind in _GGUF_ADDED_TYPES)
+    return replace(choose_template(templates, tokens, str(path)), added_tokens=added)
 
 
 def _from_file(path: Path) -> TemplateText:

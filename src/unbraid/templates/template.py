@@ -1,7 +1,7 @@
 """A model's chat template, ready to render."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -25,6 +25,7 @@ class ChatTemplate:
 
     `special_tokens` maps variables such as `bos_token` to their text. Some models keep a second template for
     conversations without tools: that is `source_without_tools`. `origin` says where the template was found.
+    `added_tokens` are those of the model's vocabulary, if it is known.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class ChatTemplate:
         *,
         source_without_tools: str | None = None,
         origin: str = "",
+        added_tokens: Collection[str] = (),
     ) -> None:
         self.source = source
         self.special_tokens = dict(special_tokens or {})
         self.origin = origin
+        self.added_tokens = added_tokens
         self._with_tools = _compile(source)
         self._without_tools = self._with_tools if source_without_tools is None else _compile(source_without_tools)
 

@@ -1,6 +1,7 @@
-"""Rearrangements of a conversation, each for templates that refuse or skip one order of turns."""
+"""Rearrangements of a conversation. Most are for templates that refuse or skip one order of turns."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,56 @@ def joined(turns: list[Turn], member: str = "content") -> str:
 
 def is_instruction(turn: Turn) -> bool:
     return turn["role"] in _INSTRUCTING
+
+
+def in_order_of_calls(turns: list[Turn]) -> Iterator[Turn]:
+    """Each result follows its call's turn, in the order of the calls: most templates pair the two by position alone.
+
+    A result that names no call of the conversation answers the first open call of the turn before it.
+    """
+    answers: dict[int, list[Turn | None]] = {}  # By the position of a turn with calls, a place for each call's result
+    open_calls: dict[Any, deque[tuple[int, int]]] = {}
+    others: list[tuple[int, Turn]] = []
+    for position, turn in enumerate(turns):
+        if calls := turn.get("tool_calls"):
+            answers[position] = [None] * len(calls)
+            # Some clients use an id again, in a later turn or even in the same one.
+            places: dict[Any, deque[tuple[int, int]]] = {}
+            for index, call in enumerate(calls):
+                places.setdefault(call.get("id"), deque()).append((position, index))
+            open_calls |= places
+        if turn.get("role") == "tool" and (waiting := open_calls.get(turn.get("tool_call_id") or "")):
+            caller, index = waiting.popleft()
+            answers[caller][index] = turn
+        else:
+            others.append((position, turn))
+    rest = deque(others)
+    while rest:
+        position, turn = rest.popleft()
+        yield turn
+        results = answers.get(position, [])
+        for index, result in enumerate(results):
+            following = rest[0][1] if rest else {}
+            names_a_call = (following.get("tool_call_id") or "") in open_calls
+            if result is None and following.get("role") == "tool" and not names_a_call:
+                results[index] = rest.popleft()[1]
+        while results and results[-1] is None:
+            results.pop()
+        for call, result in zip(turn.get("tool_calls") or (), results, strict=False):
+            yield result or {"role": "tool", "tool_call_id": call.get("id"), "content": "(no result)"}
+
+
+def with_counted_ids(turns: list[Turn], id_for: Callable[[str, int], str]) -> Iterator[Turn]:
+    """`id_for` is given a call's name, and its position in the conversation. Results must be in the calls' order."""
+    count = itertools.count()
+    ids: deque[str] = deque()
+    for turn in turns:
+        if turn["role"] == "tool":
+            yield {**turn, "tool_call_id": ids.popleft()} if ids else turn
+            continue
+        calls = [{**call, "id": id_for(call["function"]["name"], next(count))} for call in turn.get("tool_calls") or ()]
+        ids = deque(call["id"] for call in calls)
+        yield {**turn, "tool_calls": calls} if calls else turn
 
 
 def one_instruction(turns: list[Turn]) -> Iterator[Turn]:
@@ -75,10 +126,10 @@ def one_call_a_turn(turns: list[Turn]) -> Iterator[Turn]:
         yield from itertools.chain.from_iterable(results.values())
 
 
-def results_from_user(turns: list[Turn]) -> Iterator[Turn]:
+def results_from_user(turns: list[Turn], marked: str = "Tool result:\n{}") -> Iterator[Turn]:
     for are_results, group in itertools.groupby(turns, lambda turn: turn["role"] == "tool"):
         if are_results:
-            yield {"role": "user", "content": "\n\n".join(f"Tool result:\n{result['content']}" for result in group)}
+            yield {"role": "user", "content": "\n\n".join(marked.format(result["content"]) for result in group)}
         else:
             yield from group
 

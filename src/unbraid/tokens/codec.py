@@ -94,4 +94,4 @@ class Codec:
         require("detect", "jinja2")
         from unbraid.tokens.prompts import Prompts
 
-        return Prompts(self._tokenizer, self.format, self._vocabulary.turn_ends)
+        return Prompts(self._tokenizer, self.format, self._vocabulary)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any, Final
 
 from unbraid.declaration import Format
@@ -24,11 +25,12 @@ class Vocabulary:
         self._backend = getattr(tokenizer, "backend_tokenizer", None)
         added = dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
         added.update(tokenizer.get_added_vocab())
+        self.added = added
         self._size = max(len(tokenizer), max(added.values(), default=0) + 1)
         # A tokenizer may drop the space that begins a text, so tokens are decoded after this one.
         self._anchor: list[int] = tokenizer.encode("a", add_special_tokens=False)[-1:]
         self._anchor_length = len(self.decode(self._anchor))
-        self.decode_in_text = functools.lru_cache(maxsize=16_384)(self._decode_in_text)
+        self.decode_in_text = functools.lru_cache(maxsize=16_384)(self.text_of)
 
         markers = self._single_tokens(added, [*markup_of(format), *stripped_spellings(format.stop, format.turn)])
         self.markers = {id: marker for marker, id in markers.items()}
@@ -64,7 +66,7 @@ class Vocabulary:
             return self.plain_texts(ids)
 
     def _plain_text(self, id: int) -> str:
-        text = self._decode_in_text((id,)) if 0 <= id < self._size else None
+        text = self.text_of((id,)) if 0 <= id < self._size else None
         if text is None or (not text and self._tokenizer.convert_ids_to_tokens(id) is None):
             raise ValueError(f"{id} is not a token id: this tokenizer has {self._size:,} tokens")
         return NOT_PLAIN if PART_OF_A_CHARACTER in text else text
@@ -74,8 +76,20 @@ class Vocabulary:
             return str(self._backend.decode(ids, skip_special_tokens=False))
         return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
-    def _decode_in_text(self, ids: tuple[int, ...]) -> str:
+    def text_of(self, ids: Sequence[int]) -> str:
+        """What these tokens say in the middle of a text."""
         return self.decode([*self._anchor, *ids])[self._anchor_length :]
+
+    def ids_of(self, text: str) -> list[int]:
+        """The tokens for this in the middle of a text, where SentencePiece puts no space before it."""
+        for before in ("", "\n", "0"):
+            ids = self._encode(before + text)[len(self._encode(before)) :]
+            if self.text_of(ids) == text:
+                return ids
+        return self._encode(text)  # The tokenizer normalizes it.
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False)) if text else []
 
     @functools.cached_property
     def drops_first_space(self) -> bool:

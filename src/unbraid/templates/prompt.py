@@ -1,0 +1,322 @@
+"""Text stays text: what a message spells of a model's added tokens must reach the model as plain tokens.
+
+A tokenizer reads `<|im_start|>` as a control token wherever it stands, and templates split or raise at such spellings.
+So before rendering, a placeholder goes inside each spelling, and after rendering, the placeholders say where to cut
+the prompt. Pieces that are tokenized apart cannot form the token.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from typing import Any
+
+from msgspec import Struct
+
+from unbraid.declaration import Format
+from unbraid.declaration.markers import any_of, stripped_spellings, without_suffix
+from unbraid.declaration.properties import markup_of
+from unbraid.templates.template import RunawayTemplateError
+
+JsonObject = dict[str, Any]
+
+_CONTROL_TOKEN = re.compile(r"<[|｜][^<>\n]{1,64}>|<[^<>\s]{1,64}[|｜]>")
+_TAG = re.compile(rf"{_CONTROL_TOKEN.pattern}|<[^<>\s]{{1,64}}>|\[/?\w?[A-Z_]{{3,64}}\]|◁/?\w{{1,64}}▷|｜\w{{1,64}}｜")
+# Vocabularies also add words and runs of whitespace, which stand for nothing but themselves.
+_has_punctuation = re.compile(r"[^\w\s▁]").search
+_UP_TO_LAST_LETTER = re.compile(r".*[^\W_](?=.)", re.DOTALL)
+_INVISIBLE = "\u2060\u2063\u2064\u2062\u2061\u200b"
+_MOST_SPELLINGS = 250_000
+_DIGITS = 7
+_NO_SPELLING = " "
+_MEDIA = ("image", "image_url", "video", "audio")
+
+
+class Cut(Struct, frozen=True, array_like=True, gc=False):
+    """A place in a prompt, inside a spelling that came from a message."""
+
+    offset: int
+    spelling: str
+    is_likely: bool
+    """It is known to be an added token, or very likely one. `<div>` only might be."""
+
+
+class Prompt(Struct, frozen=True):
+    """A prompt's text, and the places where it must be cut for text to stay text."""
+
+    text: str
+    cuts: tuple[Cut, ...] = ()
+
+    def __add__(self, more: "Prompt | str") -> "Prompt":
+        """A string is markup: the added tokens in it are real."""
+        if isinstance(more, str):
+            return Prompt(self.text + more, self.cuts)
+        moved = (Cut(len(self.text) + cut.offset, cut.spelling, cut.is_likely) for cut in more.cuts)
+        return Prompt(self.text + more.text, (*self.cuts, *moved))
+
+    @property
+    def spelled(self) -> frozenset[str]:
+        """What messages and tools spell that may be an added token."""
+        return frozenset(cut.spelling for cut in self.cuts)
+
+    def pieces(self, tokens: Collection[str] | None = None) -> list[str]:
+        """The text, cut inside each spelling of these tokens, or of all. The pieces are to be tokenized apart."""
+        offsets = sorted({cut.offset for cut in self.cuts if tokens is None or cut.spelling in tokens})
+        return [self.text[start:end] for start, end in pairwise([0, *offsets, len(self.text)])]
+
+    def broken(self) -> tuple[str, str]:
+        """For a server that takes only text: the text with its likely tokens broken, and the character that does it.
+
+        That character is invisible, and is not otherwise in the text. It is empty if nothing had to be broken.
+        """
+        pieces = self.pieces({cut.spelling for cut in self.cuts if cut.is_likely})
+        if len(pieces) == 1:
+            return self.text, ""
+        invisible = next((each for each in _INVISIBLE if each not in self.text), _INVISIBLE[0])
+        return invisible.join(pieces), invisible
+
+    @property
+    def unmistakable(self) -> str:
+        """The text for a parser or a grammar to look at: every marker that is whole in it is real."""
+        return _INVISIBLE[0].join(self.pieces())
+
+
+class Spellings:
+    """What must not be taken for a token, in the prompts of one model.
+
+    `markup` is other text whose tags count, such as the template's source. Without `added_tokens` the vocabulary is
+    unknown, and whatever is shaped like a tag might be in it.
+    """
+
+    def __init__(self, format: Format, markup: str, added_tokens: Collection[str] = ()) -> None:
+        self.format = format
+        self._added = frozenset(token for token in added_tokens if len(token) > 1 and _has_punctuation(token))
+        turn_markers = stripped_spellings(format.stop, format.turn)
+        all_markup = without_suffix("\n".join([markup, *markup_of(format), *turn_markers]))
+        # MiniMax opens a turn with `]~b]ai`, whose token has the shape of no tag.
+        untagged = (re.sub(r"\w+$", "", marker) for marker in turn_markers if not _TAG.search(marker))
+        self._markup = frozenset([*_tags_in(all_markup), *(each for each in untagged if re.search(r"[<\[\]]", each))])
+        odd = sorted((each for each in self._added | self._markup if not _TAG.fullmatch(each)), key=len)
+        self._search = re.compile("|".join([*map(re.escape, odd), _TAG.pattern])).search
+        self.teachable = self._teachable(turn_markers)
+
+    def _teachable(self, turn_markers: tuple[str, ...]) -> frozenset[str]:
+        """The markers of calls and of reasoning, less those that also make up turns."""
+        format = self.format
+        taught = "\n".join(markup_of(Format(name="calls", calls=format.calls, messages=format.messages)))
+        pairs = [*format.reasoning, *filter(None, [format.section])]
+        taught += "\n".join(marker for tags in pairs for marker in stripped_spellings(tags.open, tags.close))
+        of_turns = "\n".join([*turn_markers, repr(format.messages)])
+        is_tag_of_calls = re.compile(any_of(_tags_in(taught))).fullmatch
+        known = self._added | self._markup
+        return frozenset(each for each in known if (each in taught or is_tag_of_calls(each)) and each not in of_turns)
+
+    def found_in(self, text: str) -> Iterator[re.Match[str]]:
+        """They may overlap, as `｜DSML｜` does with `<｜DSML｜invoke>`."""
+        position = 0
+        while found := self._search(text, position):
+            if found[0] in self._added or found[0] in self._markup or not self._added:
+                yield found
+            position = found.start() + 1
+
+    def cut(self, offset: int, spelling: str) -> Cut | None:
+        """`None` for a marker that is no token, and that only the template's logic must not see."""
+        if self._added:
+            return Cut(offset, spelling, is_likely=True) if spelling in self._added else None
+        return Cut(offset, spelling, is_likely=spelling in self._markup or bool(_CONTROL_TOKEN.fullmatch(spelling)))
+
+
+class Placeholders:
+    """Those of one rendering. They are digits, which no filter of a template changes or escapes."""
+
+    def __init__(self, spellings: Spellings) -> None:
+        self._spellings = spellings
+        # Its first digit occurs nowhere else in it, so it cannot overlap with digits before it.
+        self._prefix = "9" + f"{secrets.randbits(45):015o}"
+        self._by_spelling: dict[str, str] = {}
+        self._meanings: list[str] = []
+        self._moved: dict[str, tuple[str, str]] = {}
+        self._count = 0
+
+    @property
+    def are_used(self) -> bool:
+        return bool(self._meanings)
+
+    def _new(self, spelling: str) -> str:
+        self._meanings.append(spelling)
+        return f"{self._prefix}{len(self._meanings) - 1:0{_DIGITS}}"
+
+    def cut(self) -> str:
+        """A placeholder for a cut that is in no spelling."""
+        return self._of(_NO_SPELLING)
+
+    def _of(self, spelling: str) -> str:
+        if spelling not in self._by_spelling:
+            self._by_spelling[spelling] = self._new(spelling)
+        return self._by_spelling[spelling]
+
+    def text(self, text: str, real: Collection[str] = ()) -> str:
+        """With a placeholder inside each spelling, except those that are `real`."""
+        places = []
+        for found in self._spellings.found_in(text):
+            if found[0] not in real:
+                # `<|im_start` and `|>`: pre-tokenizers split there anyway, so the pieces get their usual tokens.
+                letters = _UP_TO_LAST_LETTER.match(found[0])
+                places.append((found.start() + (letters.end() if letters else 1), self._of(found[0])))
+                places.append((found.start() + 1, self._of("")))  # No cut. Muse's template rewrites every `<|`.
+                self._count += 1
+                if self._count > _MOST_SPELLINGS:
+                    raise RunawayTemplateError(f"the conversation holds more than {_MOST_SPELLINGS:,} tags")
+        if not places:
+            return text
+        places.sort()
+        ends = [offset for offset, _ in places[1:]] + [len(text)]
+        rest = (placeholder + text[start:end] for (start, placeholder), end in zip(places, ends, strict=True))
+        return text[: places[0][0]] + "".join(rest)
+
+    def value(self, value: Any, real: Collection[str] = ()) -> Any:
+        """Every string in a JSON value, keys included."""
+        if isinstance(value, str):
+            return self.text(value, real)
+        if isinstance(value, (list, tuple)):
+            return [self.value(each, real) for each in value]
+        if isinstance(value, Mapping):
+            return {self.value(key, real): self.value(each, real) for key, each in value.items()}
+        return value
+
+    def variables(self, variables: Mapping[str, Any]) -> JsonObject:
+        """A template's variables are instructions, except that `documents` are data, and `bos_token` is a token."""
+        return {
+            name: value
+            if name.endswith(("_token", "chat_template"))
+            else self.value(value, () if name == "documents" else self._spellings.teachable)
+            for name, value in variables.items()
+        }
+
+    def message(self, message: Mapping[str, Any]) -> JsonObject:
+        hidden = {}
+        for name, value in message.items():
+            if name == "content":
+                hidden[name] = self._content(value, self._way_to_hide(message.get("role")))
+            elif name == "tool_calls" and isinstance(value, (list, tuple)):
+                hidden[name] = [self._call(call) for call in value]
+            else:
+                hidden[name] = self.value(value)
+        return hidden
+
+    def _way_to_hide(self, role: Any) -> Callable[[str], str]:
+        if role in ("system", "developer"):
+            return lambda text: self.text(text, self._spellings.teachable)
+        return self.reply if role == "assistant" else self.text
+
+    def reply(self, text: str, *, is_whole: bool = True) -> str:
+        """An assistant's text may begin with its reasoning in tags, which one that is not whole may leave open."""
+        for tags in self._spellings.format.reasoning:
+            if opener := re.match(rf"\s*(?:{any_of(stripped_spellings(tags.open))})", text):
+                rest = text[opener.end() :]
+                if closer := re.search(any_of(stripped_spellings(tags.close)), rest):
+                    return opener[0] + self.text(rest[: closer.start()]) + closer[0] + self.text(rest[closer.end() :])
+                if not is_whole:
+                    return opener[0] + self.text(rest)
+        return self.text(text)
+
+    def _content(self, content: Any, hide: Callable[[str], str]) -> Any:
+        if isinstance(content, str):
+            return hide(content)
+        if not isinstance(content, (list, tuple)):
+            return self.value(content)
+        parts: list[Any] = []
+        for part in self._joined_where_spelling(content):
+            if (text := _text_of(part)) is not None:
+                parts.append({**part, "text": hide(text)})
+                hide = self.text if hide == self.reply else hide  # Only the first begins the reply.
+            elif isinstance(part, Mapping) and part.get("type") in _MEDIA:
+                parts.append(part)  # Its path or address is for the processor, not for the model.
+            else:
+                parts.append(self.value(part))
+        return parts
+
+    def _joined_where_spelling(self, parts: Iterable[Any]) -> list[Any]:
+        """Templates write text parts with nothing between them, so `<|im_` and `end|>` would spell a token."""
+        joined: list[Any] = []
+        for part in parts:
+            before, after = (_text_of(joined[-1]) if joined else None), _text_of(part)
+            if before is not None and after is not None and self._may_spell(before.rstrip()[-80:], after.lstrip()):
+                joined[-1] = {**joined[-1], "text": before + after}
+            else:
+                joined.append(part)
+        return joined
+
+    def _may_spell(self, before: str, after: str) -> bool:
+        if re.search(r"<[^<>\s]*$", before) and ">" not in after:  # It may take a third part to finish.
+            return True
+        return any(each.start() < len(before) < each.end() for each in self._spellings.found_in(before + after[:80]))
+
+    def _call(self, call: Any) -> Any:
+        function = call.get("function") if isinstance(call, Mapping) else None
+        arguments = function.get("arguments") if isinstance(function, Mapping) else None
+        if isinstance(function, Mapping) and isinstance(arguments, str) and "\\" in arguments:
+            # `\u003c|im_end|>` spells the token only once it is decoded.
+            with suppress(ValueError):  # Whoever needs the arguments reports it.
+                decoded = json.loads(arguments, strict=False)
+                if (hidden := self.value(decoded)) != decoded:
+                    call = self.value({**call, "function": {**function, "arguments": None}})
+                    call["function"]["arguments"] = json.dumps(hidden, ensure_ascii=False)
+                    return call
+        return self.value(call)
+
+    def with_text_before_calls(self, message: JsonObject, opener: str) -> JsonObject:
+        """Takes a message's text from the template, and puts it before the `opener` of the first call afterwards."""
+        if not (message.get("tool_calls") and isinstance(message.get("content"), str) and message["content"].strip()):
+            return message
+        placeholder = self._new("")
+        self._moved[placeholder] = message["content"], opener
+        first, *others = message["tool_calls"]
+        first = {**first, "function": {**first["function"], "name": placeholder + first["function"]["name"]}}
+        return {**message, "content": "", "tool_calls": [first, *others]}
+
+    def resolve(self, rendered: str) -> Prompt:
+        """What was rendered, with cuts in place of the placeholders."""
+        if not self.are_used:
+            return Prompt(rendered)
+        first, *rest = self._with_text_moved(rendered).split(self._prefix)
+        texts, cuts, offset = [first], [], len(first)
+        for piece in rest:
+            spelling = self._meanings[int(piece[:_DIGITS])]
+            if spelling == _NO_SPELLING:
+                cuts.append(Cut(offset, spelling, is_likely=False))
+            elif spelling and (cut := self._spellings.cut(offset, spelling)):
+                cuts.append(cut)
+            texts.append(piece[_DIGITS:])
+            offset += len(piece) - _DIGITS
+        return Prompt("".join(texts), tuple(cuts))
+
+    def _with_text_moved(self, rendered: str) -> str:
+        pieces: list[str] = []
+        done = 0
+        for placeholder, (text, opener) in self._moved.items():
+            name = rendered.index(placeholder, done)
+            start = rendered.rindex(opener, done, name)
+            pieces += rendered[done:start], text
+            done = start
+        return "".join(pieces) + rendered[done:]
+
+    @contextmanager
+    def kept_out_of_errors(self) -> Iterator[None]:
+        """A template may quote a message when it refuses it."""
+        try:
+            yield
+        except ValueError as error:
+            error.args = (re.sub(rf"{self._prefix}\d{{{_DIGITS}}}", "", str(error)),)
+            raise
+
+
+def _tags_in(text: str) -> Iterator[str]:
+    return (found[1] for found in re.finditer(f"(?=({_TAG.pattern}))", text))
+
+
+def _text_of(part: Any) -> str | None:
+    is_text = isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)
+    return part["text"] if is_text else None
