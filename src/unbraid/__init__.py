@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from unbraid.grammar import gbnf as gbnf
     from unbraid.grammar import structural_tag as structural_tag
     from unbraid.limits import Limits as Limits
+    from unbraid.mending import mend as mend
+    from unbraid.mending import wrap as wrap
     from unbraid.message import Message as Message
     from unbraid.message import ToolCall as ToolCall
     from unbraid.message import collect as collect
@@ -40,6 +42,7 @@ _NAMES_BY_MODULE = {
     "formats.registry": ("get_format", "list_formats"),
     "grammar": ("gbnf", "structural_tag"),
     "limits": ("Limits",),
+    "mending": ("mend", "wrap"),
     "message": ("Message", "ToolCall", "collect"),
     "parser": ("Parser", "parse"),
     "reading": ("Reading", "Span", "read"),

@@ -1,0 +1,132 @@
+"""Which format a text is in. Each format whose markers occur reads it, and the reading that explains most wins."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from unbraid.declaration import Format
+from unbraid.declaration.markers import written
+from unbraid.formats.registry import get_format
+from unbraid.mending.arguments import fits
+from unbraid.mending.markup import Dialect, Markers
+from unbraid.mending.quoting import Quoting
+from unbraid.mending.request import Request
+from unbraid.reading import Reading, read
+
+BEGINS_BARE_CALL = re.compile(r"\s*(?:```\w*\s*)?(?:\[\s*)?(?:\{|(?<=[\[\s])[\w.-]+\()").match
+
+_PROSE_GOES_ON = re.compile(r"""[ \t]+[^\W_]+\b(?![<{(\[:])|[.,;:!?)'’*]|[ \t]*(?:\n\n|\Z)""").match
+_VALUE_BEGINS_LINE = re.compile(r'": "\\n').search
+
+
+class Candidate(NamedTuple):
+    dialect: Dialect
+    reading: Reading
+    prompt: str = ""
+
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        return [(call.name, call.arguments) for call in self.reading.message.tool_calls]
+
+
+class Guess(NamedTuple):
+    """What to give the parser for a text."""
+
+    format: Format
+    prompt: str = ""
+    """Opens the reasoning, where the text has only its closer."""
+    rivals: tuple[str, ...] = ()
+    """Formats that fit as well, but give other arguments."""
+
+
+def used_markers(text: str, markers: Markers) -> Iterator[re.Match[str]]:
+    """Those that are neither quoted nor named in passing, as in `between <tool_call> and </tool_call>.`"""
+    quoting, at = Quoting(), 0
+    for found in markers.whole.finditer(text):
+        quoting.read(text[at : found.start()])
+        at = found.start()
+        if not quoting.is_quoted and not (quoting.in_sentence and _PROSE_GOES_ON(text, found.end())):
+            yield found
+
+
+def best_of(candidates: list[Candidate], text: str, request: Request) -> tuple[Candidate, list[Candidate]]:
+    """The best reading, and those as good that give other calls. Earlier candidates win ties."""
+    leftovers: dict[str, int] = {}
+    fitting: dict[tuple[str, str], bool] = {}
+
+    def badness(candidate: Candidate) -> tuple[int, ...]:
+        message = candidate.reading.message
+        if message.content not in leftovers:
+            leftovers[message.content] = sum(1 for _ in used_markers(message.content, request.markup.tags))
+        for name, arguments in set(candidate.calls) - fitting.keys():
+            is_offered = request.tools is None or name in request.definitions
+            fitting[name, arguments] = is_offered and fits(arguments, request.schema(name))
+        fit = sum(fitting[call] for call in candidate.calls)
+        return leftovers[message.content], -fit, len(message.content.strip()), len(message.problems)
+
+    ranks = [badness(candidate) for candidate in candidates]
+    tied = [candidate for candidate, rank in zip(candidates, ranks, strict=True) if rank == min(ranks)]
+    if tied[0].dialect.format == request.markup.hint:
+        return tied[0], []
+    # MiMo's markup is Qwen's without the newline on each side of a value, and its values seldom begin with one.
+    tied.sort(key=lambda candidate: any(_VALUE_BEGINS_LINE(arguments) for _, arguments in candidate.calls))
+    return tied[0], [candidate for candidate in tied if candidate.calls != tied[0].calls]
+
+
+def guess(
+    text: str,
+    *,
+    tools: Iterable[Any] | None = None,
+    finish_reason: str = "stop",
+    format: str | Format | None = None,
+) -> Guess | None:
+    """The format of a model's raw output, or `None` if it holds no markup. `format` is a hint, which wins ties."""
+    request = Request(tools, format=format)
+    return _guess(text, request, finish_reason, request.markup.dialects)
+
+
+def foreign_format(text: str, own: str | Format, *, tools: Iterable[Any] | None = None) -> Format | None:
+    """The other format whose calls or reasoning stand, unquoted, in an answer that the format `own` left."""
+    request = Request(format=own)
+    markup = request.markup
+    if not markup.tags.whole.search(text) and not BEGINS_BARE_CALL(text):
+        return None
+    request = Request(tools, format=own)
+    found = _guess(text, request, "stop", markup.dialects)
+    if found is None or found.format == get_format(own):
+        return None
+    reading = read(text, found.format, tools=request.tools, prompt=found.prompt)
+    if reading.message.tool_calls:
+        has_markers = next(used_markers(text, markup.call_openers), None)
+        return found.format if has_markers or (request.tools and BEGINS_BARE_CALL(text)) else None
+    is_opened = found.prompt or reading.spans[0].kind == "markup"
+    return found.format if reading.message.reasoning and is_opened else None
+
+
+def _guess(text: str, request: Request, finish_reason: str, dialects: list[Dialect]) -> Guess | None:
+    has_tags = request.markup.tags.whole.search(text)
+    candidates = []
+    for dialect in dialects:
+        may_be_bare = dialect.has_bare_calls and ("{" in text or "[" in text)
+        if not dialect.is_damaged and (may_be_bare or (has_tags and dialect.tags.whole.search(text))):
+            prompt = _prompt_for(text, dialect.format)
+            reading = read(text, dialect.format, tools=request.tools, prompt=prompt, finish_reason=finish_reason)
+            if reading.message.content != text or reading.message.problems:
+                candidates.append(Candidate(dialect, reading, prompt))
+    if not candidates:
+        return None
+    best, rivals = best_of(candidates, text, request)
+    return Guess(best.dialect.format, best.prompt, tuple(rival.dialect.format.name for rival in rivals))
+
+
+def _prompt_for(text: str, format: Format) -> str:
+    """A closer with no opener before it shows that the prompt opened the reasoning."""
+    if not format.reasoning:
+        return ""
+    markers = Markers(*(marker for tags in format.reasoning for marker in (tags.open, tags.close)))
+    first = next(used_markers(text, markers), None)
+    for tags in format.reasoning:
+        if first and Markers(written(tags.close)).whole.fullmatch(first[0]):
+            inside_call = read(text[: first.start()], format, finish_reason="length").left_open == "call"
+            return "" if inside_call else written(tags.open)
+    return ""
