@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import unbraid
-from unbraid.plugins.launch import format_name, options, parser_names
+from unbraid.plugins.launch import format_name, options, parser_names, require
 
 BUILT_IN = json.loads((Path(__file__).parents[1] / "cases" / "names.json").read_text())
 
@@ -30,13 +30,21 @@ def test_options():
     assert (given["chat-template"], given["port"], given["last"]) == ("a=b", "2", "")
 
 
+def test_what_an_engine_lacks_is_named():
+    require(json, "dumps", "indent")
+    with pytest.raises(AttributeError, match="json has no dumped"):
+        require(json, "dumped")
+    with pytest.raises(TypeError, match=r"json\.dumps does not take margin"):
+        require(json, "dumps", "indent", "margin")
+
+
 @pytest.fixture(params=["vllm", "sglang"])
 def plugin(request, monkeypatch):
     """The plugin, beside an engine that has none of the modules that it needs."""
     for name in [request.param, *sys.modules]:
         if name.partition(".")[0] == request.param:
             monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, f"unbraid.plugins.{request.param}.registration", raising=False)
+    monkeypatch.delitem(sys.modules, f"unbraid.plugins.{request.param}.hooks", raising=False)
     return importlib.import_module(f"unbraid.plugins.{request.param}")
 
 

@@ -7,9 +7,8 @@ import pytest
 
 import unbraid
 from tests.detection.made_up import chat_template
-from unbraid.plugins.asked import Asked
-from unbraid.plugins.deltas import Deltas
-from unbraid.plugins.prompts import past_reasoning, prompt_tail
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.request import Asked, past_reasoning, prompt_tail
 from unbraid.plugins.settings import forget_settings, load_settings
 
 LOGGER = logging.getLogger("test")
@@ -69,7 +68,7 @@ def test_without_calls_only_a_request_with_tools_is_refused(source, caplog):
     found = settings("unbraid", tokenizer=Tokenizer(source))
     assert "will refuse requests with tools" in caplog.text
     opener, closer = ("<muse>", "</muse>") if source else ("<think>", "</think>")
-    message = Deltas(found, Asked(), split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", "stop")
+    message = Choice(found, Asked(), split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", "stop")
     assert (message["reasoning"], message["content"]) == ("Hm.", "Yes.")
     found.check_tools([])
     with pytest.raises(ValueError, match="UNBRAID_FORMAT, or select the parsers as unbraid_NAME"):
@@ -106,7 +105,7 @@ def test_only_a_template_that_knows_the_markers_may_reason():
 @pytest.mark.parametrize(("asked", "shown"), [("", False), ("0", False), ("1", True)])
 def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked, shown):
     monkeypatch.setenv("UNBRAID_LOG_TEXT", asked)
-    Deltas(settings("unbraid_hermes"), Asked(tools=None), split_reasoning=True).feed(
+    Choice(settings("unbraid_hermes"), Asked(tools=None), split_reasoning=True).feed(
         '<tool_call>{"name": "secret', "length"
     )
     assert "truncated" in caplog.text

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from unbraid import Problem
-from unbraid.plugins.portable import portable_arguments
+from unbraid.plugins.choice import portable_arguments
 from unbraid.serving.hold import parse_hold
 from unbraid.serving.log import log_problem
 

@@ -21,8 +21,7 @@ from unbraid.grammar.answer import (
     wrapped,
 )
 from unbraid.grammar.start import start_of
-from unbraid.plugins.asked import Asked
-from unbraid.plugins.prompts import as_prompt_spells, may_open_reasoning, owed_closer, past_any_reasoning
+from unbraid.plugins.request import Asked, as_prompt_spells, may_open_reasoning, owed_closer, past_any_reasoning
 from unbraid.plugins.settings import PluginSettings
 from unbraid.tools.definitions import field, index_tools
 from unbraid.tools.policy import ToolPolicy
@@ -67,14 +66,14 @@ class Constraints:
         `can_wait`: the engine would start it only when the reasoning that the prompt opened has closed.
         """
         try:
-            return self._tag(answer, with_calls, can_wait)
+            return self._tag(answer, with_calls=with_calls, can_wait=can_wait)
         except ValueError as error:
             if not with_calls or needs_grammar(self._asked, answer is not None, always=False):
                 raise
             self._settings.logger.warning("the calls of a request that asked for no grammar get none: %s", error)
-            return self._tag(answer, False, can_wait)
+            return self._tag(answer, with_calls=False, can_wait=can_wait)
 
-    def _tag(self, answer: Node | None, with_calls: bool, can_wait: bool) -> dict[str, Any] | None:
+    def _tag(self, answer: Node | None, *, with_calls: bool, can_wait: bool) -> dict[str, Any] | None:
         if answer is None:
             return as_tag(self._or_ending_in_calls(self._calls_or_text())) if with_calls else None
         format = self._settings.format

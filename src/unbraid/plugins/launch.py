@@ -1,8 +1,10 @@
 """What happens while an engine starts: the names that it learns, and what its command line asks for."""
 
+import inspect
 import logging
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from unbraid.formats.registry import get_format, list_formats
 
@@ -32,14 +34,32 @@ def options(arguments: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def refuse(engine: str, supported: str, error: Exception, logger: logging.Logger) -> None:
-    """Stop an engine that was asked for unbraid and cannot have it. Any other goes on starting."""
-    message = (
-        f"unbraid's parsers are not available: they support {engine} {supported}, and do not fit the installed one "
+def require(owner: Any, name: str, *parameters: str) -> None:
+    """Check that an engine's module or class has something that a plugin wraps or sets, with these parameters.
+
+    Python lets a plugin set an attribute that nothing reads any more, and the fault would show only in wrong replies.
+    """
+    if name in getattr(owner, "__private_attributes__", ()):  # pydantic keeps them off the class.
+        return
+    if not hasattr(owner, name):
+        raise AttributeError(f"{owner.__name__} has no {name}")
+    for parameter in parameters:
+        if parameter not in inspect.signature(getattr(owner, name)).parameters:
+            raise TypeError(f"{owner.__name__}.{name} does not take {parameter}")
+
+
+def misfit(engine: str, error: Exception) -> SystemExit:
+    """What stops an engine that the plugin does not fit. SGLang would log an `Exception` and carry on."""
+    return SystemExit(
+        f"unbraid's parsers are not available: they support {engine}, and do not fit the installed one "
         f"({type(error).__name__}: {error}). `unbraid serve` works in front of any version."
     )
+
+
+def refuse(engine: str, error: Exception, logger: logging.Logger) -> None:
+    """Stop an engine that was asked for unbraid and cannot have it. Any other goes on starting."""
     given = options(sys.argv[1:])
     selected = (given.get(option, "") for option in ("tool-call-parser", "reasoning-parser"))
     if any(name == AUTOMATIC or name.startswith(_PREFIX) or name in _UNPREFIXED for name in selected):
-        raise SystemExit(message) from error  # SGLang would log an Exception and carry on.
-    logger.warning("%s", message)
+        raise misfit(engine, error) from error
+    logger.warning("%s", misfit(engine, error))

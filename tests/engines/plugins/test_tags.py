@@ -13,8 +13,8 @@ from unbraid.declaration import written
 from unbraid.declaration.properties import has_bare_calls
 from unbraid.formats import ALL
 from unbraid.grammar.answer import json_answer
-from unbraid.plugins.asked import Asked, policy_for
 from unbraid.plugins.constraints import Constraints
+from unbraid.plugins.request import Asked, policy_for
 from unbraid.plugins.settings import load_settings
 
 every_format = pytest.mark.parametrize("format", [format for format in ALL if format.reasoning], ids=lambda f: f.name)

@@ -4,15 +4,15 @@ import logging
 
 from unbraid.plugins.launch import refuse
 
-SUPPORTED = "1.0.1"
+SUPPORTED = "SGLang 1.0.1"
 logger = logging.getLogger("unbraid")
 
 
 def register() -> None:
     """The `sglang.srt.plugins` entry point."""
     try:
-        from unbraid.plugins.sglang.registration import install
+        from unbraid.plugins.sglang.hooks import install
 
         install()
     except Exception as error:  # Whatever another version lacks must not stop those who do not use unbraid.
-        refuse("SGLang", SUPPORTED, error, logger)
+        refuse(SUPPORTED, error, logger)

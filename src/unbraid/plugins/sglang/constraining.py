@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 from sglang.srt.constrained.json_schema_validation import validate_xgrammar_json_schema
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
 from sglang.srt.environ import ToolStrictLevel, envs
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
@@ -13,11 +14,10 @@ from sglang.srt.function_call.glm47_moe_detector import Glm47MoeDetector
 from sglang.srt.sampling.sampling_params import set_request_reasoning_in_grammar, set_request_reasoning_open
 
 from unbraid.grammar.answer import Node, json_answer
-from unbraid.plugins.asked import Asked
 from unbraid.plugins.constraints import Constraints, needs_grammar
-from unbraid.plugins.prompts import leaves_reasoning_open, may_open_reasoning, past_any_reasoning, past_reasoning
+from unbraid.plugins.request import Asked, leaves_reasoning_open, may_open_reasoning, past_any_reasoning, past_reasoning
 from unbraid.plugins.settings import PluginSettings
-from unbraid.plugins.sglang.detector import Detector
+from unbraid.plugins.sglang.detectors import Detector
 from unbraid.plugins.sglang.thinking import optional_opener
 
 _KINDS_OF_CONSTRAINT = ("json_schema", "regex", "ebnf", "structural_tag")
@@ -75,8 +75,8 @@ class Constraining:
         set_request_reasoning_open(self._sampling, is_open)
 
     def _has_own_constraint(self) -> bool:
-        response_format = getattr(self._request, "response_format", None)
-        is_tag = getattr(response_format, "type", None) == "structural_tag"
+        response_format = self._request.response_format if isinstance(self._request, ChatCompletionRequest) else None
+        is_tag = response_format is not None and response_format.type == "structural_tag"
         return is_tag or any(map(self._sampling.get, ("json_schema", "regex", "ebnf")))
 
     def _answer(self) -> Node | None:

@@ -7,9 +7,9 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 
 from unbraid.declaration.markers import stripped_spellings
 from unbraid.declaration.properties import markup_of
-from unbraid.plugins.prompts import may_open_reasoning
+from unbraid.plugins.launch import parser_names
+from unbraid.plugins.request import may_open_reasoning
 from unbraid.plugins.settings import PluginSettings
-from unbraid.plugins.sglang.detector import Detector
 from unbraid.templates.history import THINKING_SWITCHES
 
 _READS_THINKING = re.compile(r"""(?<![\w.'"])thinking\s+is\s|\b(?:if|not|and|or)\s+thinking\b""")
@@ -23,8 +23,7 @@ def switch_of(settings: PluginSettings) -> str:
         return "thinking" if "enable_thinking" not in source and _READS_THINKING.search(source) else "enable_thinking"
     # Where SGLang writes the prompt in code, its own detector knows. DeepSeek's go by other names, and take `thinking`.
     for name in settings.counterparts:
-        own = ReasoningParser.DetectorMap.get(name)
-        if own is not None and not issubclass(own, Detector):
+        if name in ReasoningParser.DetectorMap and name not in parser_names():
             return str(ReasoningParser(name).detector.reasoning_default)
     return "thinking"
 

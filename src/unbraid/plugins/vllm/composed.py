@@ -9,17 +9,18 @@ from vllm.parser.metrics import record_tool_parser_invocation
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
 from unbraid.parser import Parser
-from unbraid.plugins.asked import Asked
-from unbraid.plugins.deltas import Deltas
-from unbraid.plugins.prompts import prompt_tail
-from unbraid.plugins.vllm.adapter import Adapter
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.request import Asked, decode, prompt_tail
 from unbraid.plugins.vllm.constraining import Constraining
-from unbraid.plugins.vllm.counting import ReasoningCounter
-from unbraid.plugins.vllm.messages import delta_message, function_calls
-from unbraid.plugins.vllm.requests import asked_by, keep_special_tokens, notes_on
-from unbraid.plugins.vllm.server import finish_reason, settings_for
-from unbraid.plugins.vllm.strictness import strict_level
-from unbraid.plugins.vllm.tool_calls import UnbraidToolParser
+from unbraid.plugins.vllm.parsers import Adapter, UnbraidToolParser, delta_message, function_calls
+from unbraid.plugins.vllm.server import (
+    asked_by,
+    finish_reason,
+    keep_special_tokens,
+    notes_on,
+    settings_for,
+    strict_level,
+)
 
 Parsed = tuple[str | None, str | None, list[FunctionCall] | None]  # reasoning, content, calls
 
@@ -35,7 +36,7 @@ class _Composed(DelegatingParser):
         self._model_config = model_config
         self._prompt_ids: Sequence[int] = ()
         self._asked: Asked | None = None
-        self._counter: ReasoningCounter | None = None
+        self._counter: _ReasoningCounter | None = None
         for adapter in (self.tool_parser, self.reasoning_parser):
             if isinstance(adapter, Adapter):
                 adapter.settings = self._settings
@@ -79,14 +80,14 @@ class _ReadsReasoning(_Composed):
             parser = Parser(
                 self._settings.format, tools=asked.tools, prompt=asked.prompt, constrained_answer=asked.answer_is_json
             )
-            self._counter = ReasoningCounter(parser, self.model_tokenizer)
+            self._counter = _ReasoningCounter(parser, self.model_tokenizer)
         return self._counter.count(token_ids)
 
 
 class WholeOutput(_ReadsReasoning):
     """No other parser is selected: one `Parser` sees the prompt, the tools, all the text and how it ended."""
 
-    _choice: Deltas | None = None
+    _choice: Choice | None = None
     _has_tools = False
 
     @property
@@ -138,11 +139,11 @@ class WholeOutput(_ReadsReasoning):
             record_tool_parser_invocation(is_tool_called=called, is_streaming=True, request=request)
         return message
 
-    def _new_choice(self, request: Any) -> Deltas:
+    def _new_choice(self, request: Any) -> Choice:
         self._asked = asked_by(request, self._prompt(), with_tools=self.tool_parser is not None)
         self._has_tools = bool(self._asked.tools)
         self._counter = None
-        return Deltas(self._settings, self._asked, split_reasoning=self.reasoning_parser is not None)
+        return Choice(self._settings, self._asked, split_reasoning=self.reasoning_parser is not None)
 
 
 class HarmonyChat(WholeOutput):
@@ -213,3 +214,24 @@ class BeforeToolParser(_ReadsReasoning):
         self.reasoning_parser.request = request
         # Shown a prompt that opens no reasoning, vLLM would skip the reasoning that the model opens itself.
         return super().parse_delta(delta_text, delta_token_ids, request, None, finished=finished)
+
+
+class _ReasoningCounter:
+    """Reads the tokens one at a time with a parser of its own, so the count does not depend on the size of a step."""
+
+    def __init__(self, parser: Parser, tokenizer: Any) -> None:
+        self._parser, self._tokenizer = parser, tokenizer
+        self._texts: dict[int, str] = {}
+        self._read = self._count = 0
+
+    def count(self, token_ids: Sequence[int]) -> int:
+        """The tokens between reasoning markers, in an output that may have grown since the last call."""
+        parser, texts = self._parser, self._texts
+        for token in token_ids[self._read :]:
+            if (text := texts.get(token)) is None:
+                text = texts[token] = decode(self._tokenizer, [token])
+            before = parser.in_reasoning
+            parser.feed(text)
+            self._count += before and parser.in_reasoning
+        self._read = len(token_ids)
+        return self._count

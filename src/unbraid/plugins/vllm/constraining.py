@@ -1,10 +1,12 @@
 """Give a request the grammar that its tools, its `response_format` and its model need."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy  # type: ignore[import-not-found, unused-ignore]
 from msgspec import structs
 from vllm import envs
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
@@ -13,17 +15,16 @@ from vllm.parser.abstract_parser import structured_outputs_to_format
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.structured_output.backend_xgrammar import validate_xgrammar_grammar
 
+from unbraid.declaration.markers import SUFFIX, suffixes_in
+from unbraid.declaration.properties import markup_of
 from unbraid.grammar.answer import Node
-from unbraid.plugins.asked import Asked
 from unbraid.plugins.constraints import Constraints, needs_grammar
-from unbraid.plugins.prompts import leaves_reasoning_open, may_open_reasoning, past_any_reasoning
+from unbraid.plugins.request import Asked, leaves_reasoning_open, may_open_reasoning, past_any_reasoning
 from unbraid.plugins.settings import PluginSettings
-from unbraid.plugins.vllm.budgets import is_counting
-from unbraid.plugins.vllm.requests import grammar_may_wait, notes_on
-from unbraid.plugins.vllm.server import enforces_structural_tags
-from unbraid.plugins.vllm.special_tokens import without_foreign_tokens
+from unbraid.plugins.vllm.server import enforces_structural_tags, grammar_may_wait, notes_on
 
 _KINDS_OF_CONSTRAINT = ("json", "json_object", "regex", "choice", "grammar", "structural_tag")
+_TOKEN_LIST = "unbraid_without_tokens"
 
 
 class Constraining:
@@ -58,12 +59,12 @@ class Constraining:
         can_wait = grammar_may_wait(request) and not notes_on(request).implied_prompt
         tag = Constraints(settings, asked, has_budget=has_budget).tag(answer, with_calls=with_calls, can_wait=can_wait)
         if tag is not None:
-            self._set_tag(without_foreign_tokens(settings, tag) if asked.answer_is_json else tag)
+            self._set_tag(_without_foreign_tokens(settings, tag) if asked.answer_is_json else tag)
 
     def _as_budget_sees_it(self, asked: Asked, *, can_frame: bool) -> Asked:
         """Where the budget takes reasoning to be open and it is not, open it, or else do without the budget."""
         settings = self._settings
-        if leaves_reasoning_open(settings.format, asked.prompt) or not is_counting(settings, self._prompt_ids):
+        if leaves_reasoning_open(settings.format, asked.prompt) or not _budget_is_counting(settings, self._prompt_ids):
             return asked
         if not (can_frame and settings.reasoning and may_open_reasoning(settings, asked.prompt)):
             self._request.thinking_token_budget = None
@@ -95,3 +96,66 @@ def _answer(settings: PluginSettings, constraint: Any) -> Node | None:
     except (TypeError, ValueError, VLLMValidationError):
         return None
     return answer
+
+
+def _budget_is_counting(settings: PluginSettings, prompt_ids: Sequence[int]) -> bool:
+    """vLLM counts `thinking_token_budget` from the last opener that no closer follows, even one in a user's message.
+
+    When the budget runs out it forces the closer, and fails the request if the grammar refuses that.
+    """
+    if settings.reasoning is None:
+        return False
+    tokenizer = settings.model.tokenizer
+    opener, closer = (tokenizer.encode(marker, add_special_tokens=False) for marker in settings.reasoning)
+    for start in reversed(range(len(prompt_ids))):
+        for marker in (opener, closer):
+            if prompt_ids[start] == marker[0] and list(prompt_ids[start : start + len(marker)]) == marker:
+                return marker is opener
+    return False
+
+
+def _without_foreign_tokens(settings: PluginSettings, tag: dict[str, Any]) -> dict[str, Any]:
+    """Keep special tokens out of a JSON answer that has become a structural tag.
+
+    vLLM compiles a plain schema over a vocabulary without them, and a tag over one in which each counts as its text. A
+    tag has no cheap way to rule tokens out. So ours lists them, and in the engine core they are cleared from each mask.
+    """
+    return {_TOKEN_LIST: _foreign_tokens(settings), **tag}
+
+
+@functools.cache
+def _foreign_tokens(settings: PluginSettings) -> list[int]:
+    """The special tokens that are no part of the format."""
+    format, model = settings.format, settings.model
+    markup = "\n".join([*markup_of(format), *format.stop])
+    suffixes = {found[1] for found in suffixes_in("\n".join(model.added_tokens), SUFFIX + ">")}
+    markup = "\n".join(markup.replace(SUFFIX, suffix) for suffix in {"", *suffixes})
+    foreign = [token for token, is_special in model.added_tokens.items() if is_special and token not in markup]
+    return list(model.tokenizer.convert_tokens_to_ids(foreign))
+
+
+def honouring_token_lists(compile_grammar: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `XgrammarBackend.compile_grammar`. A grammar that is not such a tag of ours is left as it is."""
+
+    @functools.wraps(compile_grammar)
+    def compile_with_list(backend: Any, request_type: Any, grammar_spec: str, stop_token_ids: Any = None) -> Any:
+        grammar = compile_grammar(backend, request_type, grammar_spec, stop_token_ids)
+        if grammar_spec.startswith(f'{{"{_TOKEN_LIST}"'):
+            tokens = set(json.loads(grammar_spec)[_TOKEN_LIST]).difference(stop_token_ids or ())
+            _clear_from_masks(grammar, [token for token in tokens if token < backend.vocab_size])
+        return grammar
+
+    return compile_with_list
+
+
+def _clear_from_masks(grammar: Any, tokens: list[int]) -> None:
+    allowed = numpy.ones(-(-grammar.vocab_size // 32) * 32, dtype=bool)
+    allowed[tokens] = False
+    kept = numpy.packbits(allowed, bitorder="little").view(numpy.int32)
+    fill = grammar.matcher.fill_next_token_bitmask
+
+    def fill_bitmask(bitmask: Any, row: int) -> None:
+        fill(bitmask, row)
+        bitmask.numpy()[row] &= kept
+
+    grammar.fill_bitmask = fill_bitmask

@@ -1,15 +1,20 @@
-"""What the parsers need to know about the server, and which vLLM does not pass to them."""
+"""What vLLM does not pass to a parser: the server's options, a request's demands, and how an output ended."""
 
 import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.renderers.chat_utils import load_chat_template
+from vllm.tool_parsers import ToolParserManager
+from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
+from vllm.tool_parsers.utils import get_function_tools
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from unbraid.plugins.launch import options
-from unbraid.plugins.prompts import decode
+from unbraid.plugins.request import Asked, decode, policy_for
 from unbraid.plugins.settings import PluginSettings, load_settings
 from unbraid.plugins.vllm import logger
 from unbraid.serving.endings import END_OF_SEQUENCE, UNKNOWN, Ending
@@ -62,3 +67,59 @@ def _options() -> dict[str, str]:
     if "serve" in sys.argv[1:2] and "config" in given:
         return options(FlexibleArgumentParser().load_config_file(given["config"])) | given
     return given
+
+
+class Notes(Struct):
+    """The parser that adjusts a request is not the one that reads its output, so these stay with the request."""
+
+    constraint: Any
+    """The client's own, which a tag may since have replaced."""
+    implied_prompt: str = ""
+    """What the grammar takes the prompt to end with, beyond its tokens."""
+
+
+def notes_on(request: Any) -> Notes:
+    if "_unbraid_notes" not in vars(request):
+        request._unbraid_notes = Notes(request.extract_structured_outputs())
+    notes: Notes = request._unbraid_notes
+    return notes
+
+
+def asked_by(request: Any, prompt: str, *, with_tools: bool) -> Asked:
+    notes = notes_on(request)
+    prompt += notes.implied_prompt
+    constraint = notes.constraint
+    is_json = constraint is not None and (constraint.json is not None or bool(constraint.json_object))
+    if not with_tools or not request.tools or request.tool_choice in (None, "none"):
+        return Asked(prompt, answer_is_json=is_json)
+    tools = get_function_tools(request.tools)  # They are named as the prompt names them.
+    policy = policy_for(tools, request.tool_choice, request.parallel_tool_calls)
+    return Asked(prompt, tools, policy, answer_is_json=is_json and not policy.required)
+
+
+def keep_special_tokens(request: Any) -> None:
+    request.skip_special_tokens = False
+    request.spaces_between_special_tokens = False
+
+
+def grammar_may_wait(request: Any) -> bool:
+    """Whether vLLM would keep a grammar waiting for the end of open reasoning, and not start it at the first token."""
+    return isinstance(request, ResponsesRequest) or not request.resolve_reasoning_ended(None, [])
+
+
+def strict_level(settings: PluginSettings, given: ToolStrictLevel | None) -> ToolStrictLevel:
+    """Whether calls are constrained for a request that does not ask for it. `given` is `--tool-strict-level`."""
+    always = settings.constrains_always
+    if always is None and given is None:
+        # vLLM's parser for Mistral uses the tokenizer's own grammar wherever there is one.
+        has_grammar = getattr(settings.model.tokenizer, "supports_grammar", False)
+        always = has_grammar or _level_of(settings.counterparts) > ToolStrictLevel.AUTO
+    least = ToolStrictLevel.FUNCTION if always and enforces_structural_tags() else ToolStrictLevel.AUTO
+    return least if given is None else max(given, least)
+
+
+@functools.cache
+def _level_of(names: tuple[str, ...]) -> ToolStrictLevel:
+    registered = ToolParserManager.list_registered()
+    parsers = (ToolParserManager.get_tool_parser(name) for name in names if name in registered)
+    return next((parser.default_tool_strict_level for parser in parsers), ToolStrictLevel.AUTO)

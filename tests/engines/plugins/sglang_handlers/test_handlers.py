@@ -21,6 +21,7 @@ from tests.engines.plugins.clients import chat, chat_choices, chat_request
 from tests.engines.plugins.grammars import allows
 from tests.engines.plugins.served import CITY, OPEN, WAYS, both_ways, check_text, every_route
 from tests.engines.rigs.sglang_server import SglangServer, load_sglang
+from unbraid.plugins.settings import forget_settings
 
 
 def serve(model, tool_parser, reasoning_parser):
@@ -114,6 +115,24 @@ class TestNotSelected:
         server.say("Hm.</think>Yes.")
         # Without tools SGLang strips special tokens, so its own parser never sees the closer.
         assert chat(server, stream=False, tools=[]) == Result("Hm.Yes.")
+
+
+def test_a_method_that_sglang_no_longer_has_stops_the_start(hermes_model, monkeypatch):
+    load_sglang()
+    from unbraid.plugins.sglang import hooks
+
+    monkeypatch.setattr(hooks, "_hook_handlers", hooks._hook_handlers.__wrapped__)
+    handler = "sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat"
+    monkeypatch.delattr(f"{handler}._requires_response_template_detokenization")
+    with pytest.raises(SystemExit, match="OpenAIServingChat has no _requires_response_template_detokenization"):
+        serve(hermes_model, "unbraid", None)
+
+
+def test_a_bad_setting_stops_the_start_with_the_tool_parser_alone(hermes_model, monkeypatch):
+    monkeypatch.setenv("UNBRAID_HOLD", "soon")
+    forget_settings()
+    with pytest.raises(ValueError, match="UNBRAID_HOLD"):
+        serve(hermes_model, "unbraid", None)
 
 
 def test_the_models_own_ids(tmp_path):

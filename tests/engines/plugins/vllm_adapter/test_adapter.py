@@ -30,7 +30,7 @@ from tests.engines.plugins.grammars import allows
 from tests.engines.plugins.served import CITY, OPEN
 from tests.engines.plugins.vllm_adapter.driving import Driver, load_tokenizer
 from unbraid.plugins.settings import forget_settings
-from unbraid.plugins.vllm import SUPPORTED, register, server
+from unbraid.plugins.vllm import SUPPORTED, hooks, register, server
 
 TURN = "<|im_start|>assistant\n"
 ANSWER = '{"city": "Oslo"}'
@@ -76,7 +76,7 @@ def assert_all(results, expected):
 
 
 def test_the_version_under_test():
-    assert vllm.__version__.startswith(SUPPORTED)
+    assert f"vLLM {vllm.__version__}".startswith(SUPPORTED)
 
 
 @pytest.mark.parametrize("case", CASES, ids=case_id)
@@ -201,6 +201,21 @@ class TestNames:
     def test_tng_r1t2(self, tokenizer):
         for case in cases_of("tng_r1t2"):
             assert results_of(Driver(tokenizer, "tng_r1t2", "tng_r1t2"), case) == [library_result(case)] * 4
+
+
+class TestAChangedVllm:
+    def test_a_private_field_that_is_gone_stops_the_start(self, launched_with, monkeypatch):
+        launched_with("--tool-call-parser", "unbraid")
+        monkeypatch.setattr(hooks, "install", hooks.install.__wrapped__)
+        monkeypatch.delitem(ResponsesRequest.__private_attributes__, "_parser_structured_outputs")
+        with pytest.raises(SystemExit, match="ResponsesRequest has no _parser_structured_outputs"):
+            register()
+
+    def test_so_does_a_routes_function(self, tokenizer, monkeypatch):
+        monkeypatch.setattr(hooks, "_hook_routes", hooks._hook_routes.__wrapped__)
+        monkeypatch.delattr("vllm.entrypoints.anthropic.serving._is_json")
+        with pytest.raises(SystemExit, match=f"{SUPPORTED}.*_is_json"):
+            Driver(tokenizer, "unbraid", None)
 
 
 class TestSettings:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import unbraid
-from unbraid.plugins.asked import Asked
-from unbraid.plugins.deltas import Deltas
+from unbraid.plugins.choice import Choice
+from unbraid.plugins.request import Asked
 from unbraid.plugins.settings import load_settings
 
 SETTINGS = replace(load_settings(("unbraid_hermes",), None, None, logging.getLogger("test")), hold=0)
@@ -27,7 +27,7 @@ def comparable(deltas):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 def test_deltas(size):
-    choice = Deltas(SETTINGS, Asked(tools=None), split_reasoning=True)
+    choice = Choice(SETTINGS, Asked(tools=None), split_reasoning=True)
     parser, wire = unbraid.Parser("hermes"), unbraid.OpenAIStream(reasoning_field="reasoning")
     for at in range(0, len(TEXT), size):
         piece = TEXT[at : at + size]
@@ -36,6 +36,6 @@ def test_deltas(size):
 
 
 def test_a_second_flush_gives_nothing():
-    choice = Deltas(SETTINGS, Asked(tools=None), split_reasoning=True)
+    choice = Choice(SETTINGS, Asked(tools=None), split_reasoning=True)
     assert comparable(choice.feed("<tool_ca", "stop")) == [{"content": "<tool_ca"}]
     assert choice.feed("", "stop") == []

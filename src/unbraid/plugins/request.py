@@ -1,15 +1,37 @@
-"""The prompt as the parser and the grammar need it."""
+"""What one request asks of the parsers, and where its prompt leaves the model, in terms that both plugins share."""
 
 from collections.abc import Sequence
 from typing import Any
+
+from msgspec import Struct
 
 from unbraid.declaration import Format, Marker
 from unbraid.declaration.markers import SUFFIX, stripped_spellings
 from unbraid.grammar.start import Start, start_of
 from unbraid.parser import Parser, PromptState
 from unbraid.plugins.settings import PluginSettings
+from unbraid.tools.policy import ToolChoiceError, ToolPolicy, policy_of
 
 _TAIL_TOKENS = (32, 512, 16384)  # The last is enough for the 16,384 characters that a parser reads.
+
+
+class Asked(Struct, frozen=True):
+    prompt: str = ""
+    tools: Sequence[Any] | None = ()
+    """Those whose calls are returned. `None`: not known."""
+    policy: ToolPolicy = ToolPolicy()
+    answer_is_json: bool = False
+    """A schema constrains the answer."""
+
+
+def policy_for(tools: Sequence[Any], tool_choice: Any, parallel_tool_calls: bool | None) -> ToolPolicy:
+    """The engine has checked `tool_choice`. One that names a hosted tool, which it runs itself, restricts nothing."""
+    try:
+        return policy_of(tools, tool_choice, parallel_tool_calls)
+    except ToolChoiceError:
+        if isinstance(tool_choice, str):
+            raise
+        return policy_of(tools, "auto", parallel_tool_calls)
 
 
 def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:

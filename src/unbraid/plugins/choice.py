@@ -1,13 +1,16 @@
-"""One choice of one request, in the shapes of OpenAI's deltas and messages, which both engines take."""
+"""One choice of one request: the model's output in, and OpenAI's deltas or message out, which both engines take."""
 
+import json
+import math
 from typing import Any
 
 from unbraid.events import CallArguments, Content, Event, Reasoning
 from unbraid.message import collect
 from unbraid.parser import Parser
-from unbraid.plugins.asked import Asked
+from unbraid.plugins.request import Asked
 from unbraid.plugins.settings import PluginSettings
 from unbraid.serving.output import Output, Witness
+from unbraid.surrogates import encodable_text
 from unbraid.wire.chat import OpenAIStream
 from unbraid.wire.pieces import is_plain
 
@@ -15,7 +18,7 @@ Fields = dict[str, Any]
 """An OpenAI message or delta: `reasoning`, `content` and `tool_calls`, each possibly absent."""
 
 
-class Deltas:
+class Choice:
     def __init__(self, settings: PluginSettings, asked: Asked, *, split_reasoning: bool) -> None:
         parser = Parser(
             settings.format,
@@ -74,3 +77,37 @@ class Deltas:
     def _finish(self, reason: str) -> list[Event]:
         self._finished = True
         return self._output.finish(reason)
+
+
+def portable_arguments(arguments: str) -> str:
+    """The same JSON, without the valid values that make that round trip fail.
+
+    A number that Python cannot hold becomes a string of its digits, and half a surrogate pair becomes U+FFFD.
+    """
+    try:
+        value = json.loads(arguments, parse_int=_integer, parse_float=_real)
+    except json.JSONDecodeError:
+        return arguments
+    return encodable_text(json.dumps(value, ensure_ascii=False))
+
+
+def make_portable(response: Any) -> Any:
+    """Apply `portable_arguments` to the calls of a chat completion that is about to become an Anthropic message.
+
+    The engines' Messages routes decode arguments into Python values, and encode those again.
+    """
+    for choice in response.choices:
+        for call in choice.message.tool_calls or ():
+            call.function.arguments = portable_arguments(call.function.arguments)
+    return response
+
+
+def _integer(digits: str) -> int | str:
+    try:
+        return int(digits)
+    except ValueError:
+        return digits
+
+
+def _real(digits: str) -> float | str:
+    return value if math.isfinite(value := float(digits)) else digits
