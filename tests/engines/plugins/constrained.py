@@ -1,7 +1,6 @@
 """What must hold under either engine's grammars. A test class inherits these tests and names its `family`."""
 
 import json
-from pathlib import Path
 
 import openai
 import pytest
@@ -10,8 +9,6 @@ from tests.engines.plugins.cases import OSLO, Result
 from tests.engines.plugins.clients import added_up, chat, openai_client, responses
 from tests.engines.plugins.families import THOUGHT
 from tests.engines.plugins.served import both_ways
-
-MANUAL = Path(__file__).parents[3] / "docs" / "engines.md"
 
 
 def schema(key):
@@ -47,12 +44,6 @@ def reasoned(family, content="", *calls):
 
 class OneCommand:
     """Every family starts with `--tool-call-parser unbraid --reasoning-parser unbraid`, and nothing else."""
-
-    def test_the_manual_has_its_row(self, family):
-        (row,) = (
-            line for line in MANUAL.read_text(encoding="utf-8").splitlines() if line.startswith(f"| {family.name} |")
-        )
-        assert f"`{family.format}`" in row
 
     @both_ways
     def test_an_answer(self, ours, family, stream):

@@ -2,13 +2,16 @@
 
 import itertools
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import openai
 
 from tests.engines.plugins.cases import OSLO, Result, in_the_sweep
 from tests.engines.plugins.clients import chat_choices
-from tests.engines.plugins.constrained import ANSWER, FORMAT, MANUAL, NAMED, tools
+from tests.engines.plugins.constrained import ANSWER, FORMAT, NAMED, tools
+
+MANUAL = Path(__file__).parents[3] / "docs" / "engines.md"
 
 
 class Case(NamedTuple):
