@@ -35,6 +35,8 @@ FORMAT_OF = {
     if re.fullmatch(pattern, name.removesuffix("_training"))
 }
 WITHOUT_CALLS = [name for name in NAMES if name not in FORMAT_OF]
+TAUGHT = {name: "lfm2" for name in WITHOUT_CALLS if name.startswith("lfm2")}
+"""These render no call, but offer tools in words that tell the format."""
 
 UNESCAPED = ("lfm2_2_5", "lfm2_2_5_v2", "lfm2_2_5_vl_v2")
 """These put a string between quotes as it is, so one with a quote or a backslash cannot be recovered."""

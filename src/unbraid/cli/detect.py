@@ -52,7 +52,10 @@ def _evidence(finding: "Finding") -> Iterator[tuple[str, str]]:
         yield "Added", addition
     if finding.mistake:
         yield "Mistake", finding.mistake
-    yield "A call", quoted(readings[0].transcript.output)
+    if finding.taught_by:
+        yield "Taught by", f"{quoted(finding.taught_by)} in the instructions; the template renders no call"
+    else:
+        yield "A call", quoted(readings[0].transcript.output)
     for tags in format.reasoning[:1]:
         if any(reading.transcript.reply.reasoning for reading in readings):
             yield "Reasoning", f"{quoted(written(tags.open))} to {quoted(written(tags.close))}"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, written
-from unbraid.detection import mistakes, probes
+from unbraid.detection import instructions, mistakes, probes
 from unbraid.detection.drafting import propose
 from unbraid.detection.judging import ReadBack, count, finds_calls, read_back
 from unbraid.detection.markers import packed
@@ -18,11 +18,9 @@ from unbraid.formats import ALL
 from unbraid.formats.registry import get_format, list_formats
 from unbraid.templates.template import ChatTemplate
 
-_ADVICE = "Name a format instead: `unbraid formats` lists them"
-
 
 class NoCallsError(ValueError):
-    """The template renders no calls."""
+    """The template renders no calls, and its instructions do not tell how they are written."""
 
     def __init__(self, message: str, turn: TurnShape | None = None) -> None:
         super().__init__(message)
@@ -49,6 +47,8 @@ class Finding(Struct, frozen=True):
     """Known formats that read the probes as well, but are further from the template or later in the list."""
     mistake: str = ""
     """What the template gets wrong in history, for people to read."""
+    taught_by: str = ""
+    """Where the template renders no call: the text in its instructions that told the format."""
 
     @property
     def flaws(self) -> tuple[int, int]:
@@ -56,7 +56,7 @@ class Finding(Struct, frozen=True):
 
 
 def examine(template: ChatTemplate) -> Finding:
-    """Raises `ValueError` if the template renders no calls, or if nothing reads them back."""
+    """Raises `ValueError` if the template neither renders nor teaches calls, or if nothing reads them back."""
     try:
         return _Examination(template).finding()
     except ValueError as error:
@@ -71,10 +71,9 @@ class _Examination:
         replies = probes.BASIC if template.history.renders_calls else (probes.PLAIN_ANSWER, probes.REASONED_ANSWER)
         basic = self._transcribe(replies)
         self._turn = study_turn(self._transcriber, basic)
-        if probes.ONE_CALL.about not in basic:
-            raise NoCallsError(self._without_calls(), self._turn)
+        self._renders_calls = probes.ONE_CALL.about in basic
         self._basic = self._as_generated(basic)
-        self._hard = self._as_generated(self._transcribe(probes.HARD))
+        self._hard = self._as_generated(self._transcribe(probes.HARD if self._renders_calls else ()))
         if (thought := self._turn.reasoning) and not any(shown.reply.reasoning for shown in self._basic.values()):
             # The model reasons although its history never does, so this probe is put together here.
             answer = self._basic[probes.PLAIN_ANSWER.about]
@@ -82,11 +81,13 @@ class _Examination:
             self._basic[probes.REASONED_ANSWER.about] = Transcript(probes.REASONED_ANSWER, self._turn.opening, output)
 
     def finding(self) -> Finding:
+        if not self._renders_calls:
+            return self._from_instructions()
         turn = self._turn
         call = self._basic[probes.ONE_CALL.about]
-        instructions = self._transcriber.instructions()
+        with_tools = self._transcriber.instructions()
         known = (
-            self._best_known(lambda format: mistakes.omitted_markers(format, turn, call, instructions))
+            self._best_known(lambda format: mistakes.omitted_markers(format, turn, call, with_tools))
             or self._best_known(lambda format: mistakes.misplaced_markers(format, turn, call))
             or self._best_known(lambda _: mistakes.NONE)
         )
@@ -98,8 +99,25 @@ class _Examination:
         best = min([*filter(None, [known]), *sound], key=lambda finding: finding.flaws, default=None)
         best = best or self._best_known(lambda format: mistakes.omitted_punctuation(format, turn, call))
         if best is None:
-            raise ValueError(f"no known format fits the chat template, and {self._unexplained(drafts)}. {_ADVICE}")
+            cause = self._unexplained(drafts)
+            raise ValueError(f"no known format fits the chat template, and {cause}. {self._advice(call.output)}")
         return best
+
+    def _from_instructions(self) -> Finding:
+        """SmolLM3's and Granite 3.3's templates tell the model how to call, but skip the calls that it has made."""
+        if taught := instructions.taught(_known_formats(), self._transcriber.instructions(), self._turn.stop):
+            format, evidence = taught
+            for version, additions in self._amendments(format):
+                if not count((finding := self._judge(version, additions)).readings, "misread"):
+                    return replace(finding, taught_by=evidence)
+        raise NoCallsError(self._without_calls(), self._turn)
+
+    def _advice(self, call: str = "") -> str:
+        text = "\n".join([self._transcriber.template.source, *self._turn.stop, call])
+        names = ", ".join(instructions.likeliest(_known_formats(), text))
+        return (
+            f"Name a format with --format, or with `format=` in Python. Likeliest: {names}; `unbraid formats` lists all"
+        )
 
     def _best_known(self, mistake_for: Callable[[Format], Mistake | None]) -> Finding | None:
         """Of the formats for which the template makes a mistake of one kind, the one that fits best."""
@@ -197,7 +215,7 @@ class _Examination:
         refusal = self._transcriber.refusal(probes.ONE_CALL)
         cause = f" (given one, {refusal})" if refusal else ""
         reasoning = f", though it has reasoning between {self._reasoning_markers()}" if self._turn.reasoning else ""
-        return f"the chat template renders no tool calls{cause}{reasoning}. {_ADVICE}"
+        return f"the chat template renders no tool calls{cause}{reasoning}. {self._advice()}"
 
     def _reasoning_markers(self) -> str:
         thought = self._turn.reasoning

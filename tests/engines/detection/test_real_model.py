@@ -32,6 +32,13 @@ def test_the_command_detects_a_hub_model():
     assert run("-m", "unbraid", "detect", MODEL)[0] == "hermes"
 
 
+@pytest.mark.parametrize(
+    ("model", "format"), [("HuggingFaceTB/SmolLM3-3B", "hermes"), ("ibm-granite/granite-3.3-2b-instruct", "granite")]
+)
+def test_a_template_that_only_teaches_calls_is_detected(model, format):
+    assert unbraid.detect(load_template(model)) == unbraid.get_format(format)
+
+
 def test_a_tokenizer_and_its_saved_folder_agree(tokenizer, tmp_path):
     tokenizer.save_pretrained(tmp_path)
     assert (
