@@ -219,7 +219,7 @@ def test_a_log_of_token_ids(tmp_path):
         {"prompt_ids": prompt, "completion_ids": ids},
         {"prompt": prompt, "output_ids": ids[:1], "text": "H"},
         {"prompt": prompt, "text": "Hm"},
-        {"token_ids": [10**6]},
+        {"token_ids": [-100]},
     ]
     log = "".join(json.dumps(record) + "\n" for record in records)
     result = command("parse", "--jsonl", "--spans", "--prefer-ids", "--model", tmp_path, stdin=log)
@@ -227,6 +227,6 @@ def test_a_log_of_token_ids(tmp_path):
     assert (whole["message"]["content"], whole["well_formed"], whole["spans"][-1]["end"]) == ("Hi", True, len(ids))
     assert (cut["finish_reason"], cut["left_open"]) == ("length", "reasoning")
     assert text["message"]["reasoning_content"] == "Hm"
-    assert "line 4: 1000000 is not a token id" in result.stderr
+    assert "line 4: -100 is not a token id" in result.stderr
     without_tokenizer = command("parse", "--jsonl", "--model", tmp_path / "chat_template.jinja", stdin=log)
     assert "token ids need a tokenizer" in error_line(without_tokenizer)

@@ -91,6 +91,15 @@ def test_markers_that_are_spelled_in_other_tokens_are_text(format):
     assert calls_of(read(codec, ids, tools=TOOLS).message) == [("f", {"s": tags})]
 
 
+def test_an_id_past_the_tokenizers_end_is_a_problem_and_the_call_survives(codec):
+    ids = encode(HERMES, CALL)
+    reading = read(codec, [*ids[:5], 10**6, *ids[5:], 10**6 + 1, *STOP], tools=TOOLS)
+    (problem,) = reading.message.problems
+    assert (problem.code, "1000000" in problem.message) == ("unknown_token", True)
+    assert (calls_of(reading.message), reading.well_formed) == ([("f", {"s": "Zürich"})], False)
+    assert (reading.spans[0].kind, reading.spans[0].problems) == ("call", [problem])
+
+
 def test_a_marker_that_is_no_single_token_matches_as_text():
     tokenizer = tokenizer_with(["<think>", "</think>"])
     message = read(unbraid.Codec(tokenizer, "hermes"), spell(tokenizer, "<think>" + CALL)).message
@@ -163,7 +172,6 @@ def test_containers(codec, container):
 @pytest.mark.parametrize(
     ("ids", "error", "words"),
     [
-        ([1, 10**6], ValueError, "1000000 is not a token id"),
         ([-100], ValueError, "-100 is not a token id"),
         ([[1, 2], [3, 4]], ValueError, "batch of 2, where one row is expected"),
         (numpy.ones((1, 3), int), ValueError, "batch of 1"),

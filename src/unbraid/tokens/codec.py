@@ -9,10 +9,8 @@ from unbraid.detection import detect_tokenizer
 from unbraid.extras import require
 from unbraid.formats.registry import get_format
 from unbraid.message import Message
-from unbraid.parser import Parser, TracingParser
 from unbraid.reading import Reading
 from unbraid.tokens.ids import as_ids
-from unbraid.tokens.masking import Spellings
 from unbraid.tokens.output import TokenParser, TokenText, read_whole
 from unbraid.tokens.vocabulary import Vocabulary
 
@@ -37,7 +35,6 @@ class Codec:
         self._tokenizer = tokenizer
         self.format = detect_tokenizer(tokenizer) if format is None else get_format(format)
         self._vocabulary = Vocabulary(inner, self.format)
-        self._spellings = Spellings(self._vocabulary.marker_spellings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._tokenizer, self.format)
@@ -61,14 +58,13 @@ class Codec:
         Without a `finish_reason`, the output was cut unless its last id before any padding is a stop token.
         """
         row = as_ids(ids, "ids")
-        text = TokenText(self.format, self._vocabulary, self._spellings, prompt)
-        parser = TracingParser(self.format, tools=tools, prompt=text.prompt, **options)
-        return read_whole(parser, text, row, finish_reason)
+        text = TokenText(self.format, self._vocabulary, prompt)
+        return read_whole(self.format, text, row, finish_reason, tools=tools, **options)
 
     def parser(self, *, prompt: Any = None, tools: Iterable[Any] | None = None, **options: Any) -> TokenParser:
         """A parser for one output, whose `feed` takes ids. `options` are those of `Parser`."""
-        text = TokenText(self.format, self._vocabulary, self._spellings, prompt)
-        return TokenParser(Parser(self.format, tools=tools, prompt=text.prompt, **options), text)
+        text = TokenText(self.format, self._vocabulary, prompt)
+        return TokenParser(self.format, text, tools=tools, **options)
 
     def render(self, messages: _Messages, tools: Iterable[Any] | None = None, **variables: Any) -> list[int]:
         """The prompt for the model's next turn. Keyword arguments go to the chat template."""

@@ -22,6 +22,10 @@ class Decoder:
         self._sent = 0  # of that text
         self._pieces = [""]
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
     def decode(self, ids: list[int]) -> str:
         vocabulary = self._vocabulary
         plain = vocabulary.plain_texts(ids)

@@ -1,10 +1,11 @@
 """Markers that a model has spelled in ordinary tokens, hidden from the parser.
 
-The parser and its fast paths know markers by their text alone. So the last character of a spelled marker is replaced by
-one for private use, and put back in whatever the parser returns. No length changes, and no text has to wait.
+The parser knows markers by their text alone. So the last character of a spelled marker is replaced by a stand-in from a
+private use area, and put back in whatever the parser returns. No length changes, and no text has to wait.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Final, TypeVar
 
 from msgspec import Struct
@@ -15,49 +16,72 @@ from unbraid.message import Message
 _Value = TypeVar("_Value", bound=Struct)
 
 _STAND_INS: Final = range(0x10B000, 0x10FFFE)
-_STAND_IN: Final = re.compile(f"[{chr(_STAND_INS[0])}-{chr(_STAND_INS[-1])}]")
+STAND_IN: Final = re.compile(f"[{chr(_STAND_INS[0])}-{chr(_STAND_INS[-1])}]")
 _TEXT_FIELDS: Final = ("text", "name", "id", "arguments", "content", "reasoning")
 
 
+def any_text(options: Iterable[str]) -> re.Pattern[str]:
+    """A pattern for the longest of these, to the letter."""
+    return re.compile("|".join(map(re.escape, sorted(options, key=len, reverse=True))) or "(?!)")
+
+
 class Spellings:
-    def __init__(self, markers: list[str]) -> None:
-        self.pattern = re.compile("|".join(map(re.escape, markers)) or "(?!)")
-        self.longest = max(map(len, markers), default=1)
+    """The markers that are single tokens, each with a stand-in of its own. For one tokenizer and format."""
+
+    def __init__(self, markers: Iterable[str]) -> None:
+        self.stand_ins = {marker: chr(code) for marker, code in zip(markers, _STAND_INS, strict=False)}
+        self.markers = {stand_in: marker for marker, stand_in in self.stand_ins.items()}
+        self.originals = {ord(stand_in): marker[-1] for stand_in, marker in self.markers.items()}
+        self.first_chars = frozenset(marker[0] for marker in self.stand_ins)
+        self.longest = max(map(len, self.stand_ins), default=1)
+        self.pattern = any_text(self.stand_ins)
+        self.marker_or_stand_in = any_text([*self.stand_ins, *self.markers])
+        beginnings = {marker[:end] for marker in self.stand_ins for end in range(1, len(marker))}
+        self.unfinished = re.compile(rf"(?:{any_text(beginnings).pattern})\Z")
 
 
 class Mask:
     """For one output."""
 
     def __init__(self, spellings: Spellings) -> None:
-        self._spellings = spellings
-        self._before = ""  # the end of the text since the last token that was a marker
-        self._stand_ins: dict[str, str] = {}
-        self.originals: dict[int, str] = {}
+        self.spellings = spellings
+        self._originals = dict(spellings.originals)
+        self._escapes: dict[str, str] = {}
+        self.begun = ""
+        """The end of the text so far, if a marker begins like that."""
 
     def hide(self, text: str) -> str:
         """The next text of ordinary tokens, as the parser is to see it."""
-        if not text.isascii():  # The model's own use of these characters must come back too.
-            text = _STAND_IN.sub(self._hide_last, text)
-        before = self._before
-        masked = self._spellings.pattern.sub(self._hide_last, before + text)
-        self._before = masked[-self._spellings.longest :]
-        return masked[len(before) :]
+        spellings, begun = self.spellings, self.begun
+        if not text.isascii():
+            text = STAND_IN.sub(self._escape, text)
+        masked = spellings.pattern.sub(self._hide_marker, begun + text)
+        unfinished = spellings.unfinished.search(masked, max(len(masked) - spellings.longest, 0))
+        self.begun = unfinished[0] if unfinished else ""
+        return masked[len(begun) :]
 
     def marker_came(self) -> None:
-        self._before = ""
+        self.begun = ""
 
-    def _hide_last(self, found: re.Match[str]) -> str:
-        last = found[0][-1]
-        if last not in self._stand_ins and len(self.originals) < len(_STAND_INS):
-            code = _STAND_INS[len(self.originals)]
-            self._stand_ins[last] = chr(code)
-            self.originals[code] = last
-        return found[0][:-1] + self._stand_ins.get(last, last)
+    def _hide_marker(self, found: re.Match[str]) -> str:
+        return found[0][:-1] + self.spellings.stand_ins[found[0]]
+
+    def _escape(self, found: re.Match[str]) -> str:
+        """The model's own use of a stand-in's character gets another, so that it comes back too."""
+        char = found[0]
+        if char not in self._escapes and len(self._originals) < len(_STAND_INS):
+            code = _STAND_INS[len(self._originals)]
+            self._escapes[char] = chr(code)
+            self._originals[code] = char
+        return self._escapes.get(char, "\ufffd")
+
+    def restored_text(self, text: str) -> str:
+        return text.translate(self._originals)
 
     def restored(self, value: _Value) -> _Value:
         """An event, a call or a message, with the text that the model wrote."""
         changes: dict[str, object] = {
-            name: getattr(value, name).translate(self.originals) for name in _TEXT_FIELDS if hasattr(value, name)
+            name: self.restored_text(getattr(value, name)) for name in _TEXT_FIELDS if hasattr(value, name)
         }
         if isinstance(value, Message):
             changes["tool_calls"] = [*map(self.restored, value.tool_calls)]

@@ -3,13 +3,15 @@
 from typing import Any, Final
 
 from unbraid.declaration import Format
-from unbraid.events import Event
-from unbraid.parser import Parser, PromptState, TracingParser
+from unbraid.events import Event, Problem
+from unbraid.parser import PromptState, TracingParser
 from unbraid.reading import Reading, reading_of
 from unbraid.tokens.decoder import Decoder
 from unbraid.tokens.ids import as_ids, as_row
-from unbraid.tokens.masking import Mask, Spellings
+from unbraid.tokens.masking import STAND_IN, Mask
+from unbraid.tokens.spelled import MaskedParser, Recovery, problem_of
 from unbraid.tokens.vocabulary import Vocabulary
+from unbraid.tools.definitions import as_sequence
 
 _PROMPT_TAILS: Final = (8, 256, 16_384)
 
@@ -17,13 +19,15 @@ _PROMPT_TAILS: Final = (8, 256, 16_384)
 class TokenText:
     """The text of one output, without its padding."""
 
-    def __init__(self, format: Format, vocabulary: Vocabulary, spellings: Spellings, prompt: Any) -> None:
+    def __init__(self, format: Format, vocabulary: Vocabulary, prompt: Any) -> None:
         self._vocabulary = vocabulary
-        self.mask = Mask(spellings)
+        self.mask = Mask(vocabulary.spellings)
         self.prompt = prompt if isinstance(prompt, str) else self._end_of_prompt(format, prompt)
         continues_text = vocabulary.drops_first_space and bool(PromptState(format, self.prompt).turn)
         self.decoder = Decoder(vocabulary, self.mask, continues_text)
         self._trailing: list[int] = []  # stop tokens and padding, which are text if more follows
+        self.unknown_id: int | None = None
+        """The first id that has no token, and so no text."""
 
     def _end_of_prompt(self, format: Format, prompt: Any) -> str:
         """Prompts are long, and only the model's own turn counts."""
@@ -49,6 +53,8 @@ class TokenText:
             text = self.decoder.decode(self._trailing + ids[:end])
             self._trailing.clear()
         self._trailing += ids[end:]
+        if self._vocabulary.unknown and self.unknown_id is None:
+            self.unknown_id = next(filter(self._vocabulary.unknown.__contains__, ids), None)
         return text
 
     def finish(self) -> str:
@@ -63,8 +69,8 @@ class TokenText:
 class TokenParser:
     """A `Parser` that is fed token ids. `Codec.parser` makes one."""
 
-    def __init__(self, parser: Parser, text: TokenText) -> None:
-        self._parser = parser
+    def __init__(self, format: Format, text: TokenText, **options: Any) -> None:
+        self._parser = MaskedParser(format, text.mask, prompt=text.prompt, **options)
         self._text = text
 
     @property
@@ -73,25 +79,39 @@ class TokenParser:
 
     def feed(self, ids: Any) -> list[Event]:
         """Read the next ids, and return the events that they settle."""
-        return self._restored(self._parser.feed(self._text.decode(as_ids(ids, "ids"))))
+        return self._parser.feed(self._text.decode(as_ids(ids, "ids")))
 
     def finish(self, reason: str | None = None) -> list[Event]:
         """End the output. Without a reason, it was cut unless its last id before any padding is a stop token."""
-        events = self._parser._finish(self._text.finish(), self._text.finish_reason() if reason is None else reason)
-        return self._restored(events)
-
-    def _restored(self, events: list[Event]) -> list[Event]:
-        mask = self._text.mask
-        return [mask.restored(event) for event in events] if mask.originals else events
+        events = self._parser.feed(self._text.finish())
+        events += self._parser.finish(self._text.finish_reason() if reason is None else reason)
+        return events if self._text.unknown_id is None else [*events, _unknown_token(self._text.unknown_id)]
 
 
-def read_whole(parser: TracingParser, output: TokenText, ids: list[int], finish_reason: str | None) -> Reading:
+def _unknown_token(id: int) -> Problem:
+    return Problem("malformed", f"the id {id} is not in the tokenizer, and was left out", "", code="unknown_token")
+
+
+def read_whole(format: Format, output: TokenText, ids: list[int], finish_reason: str | None, **options: Any) -> Reading:
+    options |= {"tools": as_sequence(options["tools"]), "prompt": output.prompt}
+    parser = TracingParser(format, **options)
     text = output.decode(ids) + output.finish()
     *starts, end = output.decoder.offsets()
     starts += [end] * (len(ids) - len(starts))
     reason = output.finish_reason() if finish_reason is None else finish_reason
+
+    recovery = None
+    if not text.isascii() and STAND_IN.search(text):
+        recovery = Recovery(format, output.mask.spellings, **options)
+        text = recovery.finish(text, reason)
     message = parser.read_rest(text, reason)
     trace = parser.trace(text, message)
-    if output.mask.originals:
+    if recovery is not None:
+        for slip, slip_end in recovery.slips:
+            message.problems.append(problem_of(slip, len(message.tool_calls) - 1))
+            trace.problem_ends.append(slip_end)
         message = output.mask.restored(message)
+    if output.unknown_id is not None:
+        message.problems.append(_unknown_token(output.unknown_id))
+        trace.problem_ends.append(starts[ids.index(output.unknown_id)] + 1)
     return reading_of(message, trace, reason != "stop", starts)

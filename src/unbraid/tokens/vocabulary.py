@@ -8,6 +8,7 @@ from typing import Any, Final
 from unbraid.declaration import Format
 from unbraid.declaration.markers import SUFFIX, any_of, stripped_spellings, without_suffix
 from unbraid.declaration.properties import markup_of
+from unbraid.tokens.masking import Spellings
 
 PART_OF_A_CHARACTER: Final = "\ufffd"
 NOT_PLAIN: Final = PART_OF_A_CHARACTER
@@ -35,7 +36,11 @@ class Vocabulary:
         markers = self._single_tokens(added, [*markup_of(format), *stripped_spellings(format.stop, format.turn)])
         self.markers = {id: marker for marker, id in markers.items()}
         self._plain = dict.fromkeys(self.markers, NOT_PLAIN)
-        self.marker_spellings = sorted(markers, key=len, reverse=True)
+        self.spellings = Spellings(markers)
+        self.unknown: set[int] = set()
+        """Of the ids seen so far, those with no token. A model with spare output rows can sample them."""
+        self.far_from_markers: set[int] = set()
+        """Of the ids seen so far, those that are whole characters with which no marker begins."""
         self.declared_stops = _ids_of(markers, stripped_spellings(format.stop))
         self.stop_ids = list(dict.fromkeys([*self.declared_stops, *_some(tokenizer.eos_token_id)]))
         message_ends = stripped_spellings(format.messages.end if format.messages else ())
@@ -62,19 +67,27 @@ class Vocabulary:
         try:
             return list(map(self._plain.__getitem__, ids))
         except KeyError:
-            self._plain.update({id: self._plain_text(id) for id in dict.fromkeys(ids) if id not in self._plain})
+            for id in set(ids).difference(self._plain):
+                self._plain[id] = text = self._plain_text(id)
+                if text != NOT_PLAIN and self.spellings.first_chars.isdisjoint(text):
+                    self.far_from_markers.add(id)
             return self.plain_texts(ids)
 
     def _plain_text(self, id: int) -> str:
-        text = self.text_of((id,)) if 0 <= id < self._size else None
-        if text is None or (not text and self._tokenizer.convert_ids_to_tokens(id) is None):
-            raise ValueError(f"{id} is not a token id: this tokenizer has {self._size:,} tokens")
+        if id < 0:
+            raise ValueError(f"{id} is not a token id")
+        text = self.text_of((id,)) if id < self._size else ""
+        if not text and (id >= self._size or self._tokenizer.convert_ids_to_tokens([id]) == [None]):
+            self.unknown.add(id)
         return NOT_PLAIN if PART_OF_A_CHARACTER in text else text
 
     def decode(self, ids: list[int]) -> str:
         if self._backend is not None:  # The wrapper around it costs ten times what a token does.
             return str(self._backend.decode(ids, skip_special_tokens=False))
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        # The engines' own tokenizers have no such option.
+        cleans_up = getattr(self._tokenizer, "clean_up_tokenization_spaces", False)
+        options = {"clean_up_tokenization_spaces": False} if cleans_up else {}
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False, **options))
 
     def text_of(self, ids: Sequence[int]) -> str:
         """What these tokens say in the middle of a text."""
