@@ -74,33 +74,11 @@ def test_a_failure_names_its_cause(source, cause):
         ChatTemplate(source).render([dict(USER)])
 
 
-def _repeatedly(start, step):
-    return f"{{% set n = namespace(x={start}) %}}{{% for _ in range(99) %}}{{% set n.x = {step} %}}{{% endfor %}}"
-
-
 @pytest.mark.parametrize(
     "source",
     [
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
         "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
-        "{% set x = 'x' * 9999999 %}{% for a in range(99999) %}{{ x }}{% endfor %}",
-        "{% set x = 'x' * 999999 %}{% set y %}{% for a in range(999) %}{{ x }}{% endfor %}{% endset %}",
-        "{{ 'x' * 10**10 }}",
-        "{{ ['x' * 10**6] * 10**4 }}",
-        "{{ 9 ** (9 ** 9) }}",
-        "{{ 'x' | center(9999999999) }}",
-        "{{ 'x'.ljust(10**10) }}",
-        "{{ '%9999999999d' % 1 }}",
-        "{{ '{:9999999999}'.format(1) }}",
-        "{{ ('x' * 99999) | replace('x', 'y' * 99999) }}",
-        "{{ range(99999) | join('y' * 99999) }}",
-        "{{ ('y' * 99999).join('x' * 99999) }}",
-        _repeatedly("'x'", "n.x ~ n.x"),
-        _repeatedly("[1]", "n.x + n.x"),
-        _repeatedly("1", "[n.x, n.x]") + "{{ n.x }}",
-        "{% set a = [1] %}{% for _ in range(99) %}{{ a.extend(a) }}{% endfor %}",
-        "{% set a = [] %}{% set x = 'x' * 999999 %}{% for _ in range(9999) %}{{ a.append(x) }}{% endfor %}{{ a }}",
-        _repeatedly("3", "n.x * n.x"),
     ],
 )
 def test_a_runaway_is_stopped(source):

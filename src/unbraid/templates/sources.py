@@ -184,7 +184,7 @@ def choose_template(templates: Mapping[str, str], tokens: Mapping[str, str], ori
     if not templates:
         raise ValueError(
             f"{origin} has no chat template in {_TEMPLATE_FILE} or {_TOKENIZER_FILE}. "
-            "Base models and GGUF repositories often have none: name the instruction-tuned model, or a format with --format"
+            "Base models and GGUF repositories often have none: name the instruction-tuned model, or give --format"
         )
     name = next((name for name in ("tool_use", "default") if name in templates), None)
     if name is None and len(templates) > 1:

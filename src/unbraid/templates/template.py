@@ -17,7 +17,7 @@ class TemplateError(ValueError):
 
 
 class RunawayTemplateError(TemplateError):
-    """A template took too long, or wrote too much."""
+    """A template took too long, or was given more than it could render."""
 
 
 class ChatTemplate:
