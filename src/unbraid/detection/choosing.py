@@ -7,13 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, written
-from unbraid.detection import instructions, mistakes, probes
+from unbraid.detection import instructions, judging, probes
 from unbraid.detection.drafting import propose
-from unbraid.detection.judging import ReadBack, count, finds_calls, read_back
+from unbraid.detection.judging import NO_MISTAKE, Mistake, ReadBack, count, finds_calls, read_back
 from unbraid.detection.markers import packed
-from unbraid.detection.mistakes import Mistake
-from unbraid.detection.transcripts import Transcriber, Transcript
-from unbraid.detection.turns import TurnShape, study_turn
+from unbraid.detection.transcripts import Transcriber, Transcript, TurnShape, study_turn
 from unbraid.formats import ALL
 from unbraid.formats.registry import get_format, list_formats
 from unbraid.templates.template import ChatTemplate
@@ -87,9 +85,9 @@ class _Examination:
         call = self._basic[probes.ONE_CALL.about]
         with_tools = self._transcriber.instructions()
         known = (
-            self._best_known(lambda format: mistakes.omitted_markers(format, turn, call, with_tools))
-            or self._best_known(lambda format: mistakes.misplaced_markers(format, turn, call))
-            or self._best_known(lambda _: mistakes.NONE)
+            self._best_known(lambda format: judging.omitted_markers(format, turn, call, with_tools))
+            or self._best_known(lambda format: judging.misplaced_markers(format, turn, call))
+            or self._best_known(lambda _: NO_MISTAKE)
         )
         # A format that must repair even the simplest call only tolerates this template.
         if known is not None and known.readings[0].outcome == "exact":
@@ -97,7 +95,7 @@ class _Examination:
         drafts = [self._judge(proposal) for proposal in propose(self._transcriber, turn, self._basic)]
         sound = [draft for draft in drafts if not count(draft.readings, "misread", "unescaped")]
         best = min([*filter(None, [known]), *sound], key=lambda finding: finding.flaws, default=None)
-        best = best or self._best_known(lambda format: mistakes.omitted_punctuation(format, turn, call))
+        best = best or self._best_known(lambda format: judging.omitted_punctuation(format, turn, call))
         if best is None:
             cause = self._unexplained(drafts)
             raise ValueError(f"no known format fits the chat template, and {cause}. {self._advice(call.output)}")
@@ -140,7 +138,7 @@ class _Examination:
     def _as_generated(self, transcripts: dict[str, Transcript]) -> dict[str, Transcript]:
         return {shown.reply.about: shown for shown in map(self._turn.as_generated, transcripts.values()) if shown}
 
-    def _judge(self, format: Format, additions: tuple[str, ...] = (), mistake: Mistake = mistakes.NONE) -> Finding:
+    def _judge(self, format: Format, additions: tuple[str, ...] = (), mistake: Mistake = NO_MISTAKE) -> Finding:
         """Stops at the first basic probe that is misread."""
         readings = []
         for transcript in self._basic.values():

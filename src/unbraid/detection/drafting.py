@@ -33,8 +33,7 @@ from unbraid.declaration import (
 from unbraid.detection import probes
 from unbraid.detection.markers import split_joint
 from unbraid.detection.probes import ANSWER, KEY, NAME, NUMBER, OTHER_KEY, OTHER_NAME, OTHER_VALUE, VALUE
-from unbraid.detection.transcripts import ID_PREFIX, Transcriber, Transcript
-from unbraid.detection.turns import TurnShape
+from unbraid.detection.transcripts import ID_PREFIX, Transcriber, Transcript, TurnShape
 
 _ARGUMENTS = probes.ONE_CALL.calls[0][1]
 _Span = tuple[int, int]
