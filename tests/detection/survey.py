@@ -1,4 +1,4 @@
-"""The figures in docs/detection.md: python -m tests.detection.survey [RENAMINGS]"""
+"""Detection on trl's templates, as shipped and with markers renamed: python -m tests.detection.survey [RENAMINGS]"""
 
 import statistics
 import sys

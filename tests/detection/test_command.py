@@ -1,5 +1,6 @@
 """`unbraid detect`, and `--model` in place of `--format`."""
 
+import doctest
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tests.cli.support import calls_in, error_line, unbraid
 from tests.detection import vendors
 from tests.detection.made_up import JSON_CALL, chat_template
+from tests.test_docs import ROOT, blocks
 
 
 @pytest.fixture
@@ -58,3 +60,12 @@ def test_a_template_cannot_drive_the_terminal(template_file):
     for source in (chat_template(stop="<\x1b[2J>"), "{{ raise_exception('\x1b[2J') }}"):
         result = unbraid("detect", template_file(source))
         assert "\\u001b[2J" in result.output and "\x1b" not in result.output
+
+
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    page = ROOT / "docs" / "your-own-model.md"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "acme.json").write_text(blocks(page, "json")[0], encoding="utf-8")
+    examples = doctest.DocTestParser().get_doctest("".join(blocks(page, "pycon")), {}, page.name, page.name, 0)
+    result = doctest.DocTestRunner().run(examples)
+    assert result.attempted and not result.failed
