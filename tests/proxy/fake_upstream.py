@@ -39,8 +39,8 @@ def continuation(prompt, text):
 class FakeUpstream:
     """`script` is a reply, or a function that gives one for a request's body.
 
-    A reply is the model's text, an aiohttp response, or steps: bytes to send, a `threading.Event` to wait for,
-    `HANG` or `DIE`.
+    A reply is the model's text, an aiohttp response, or steps: bytes to send, a `threading.Event` or
+    seconds to wait for, `HANG` or `DIE`.
     """
 
     def __init__(self):
@@ -89,7 +89,7 @@ class FakeUpstream:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         self.in_flight += 1
         try:
-            for step in answer(continuation(body["prompt"], reply)) if isinstance(reply, str) else reply:
+            for step in answer(continuation(str(body["prompt"]), reply)) if isinstance(reply, str) else reply:
                 await self._take(step, request, response)
         except (asyncio.CancelledError, ConnectionError):
             self.cancelled.set()
@@ -103,6 +103,8 @@ class FakeUpstream:
             await asyncio.Event().wait()
         elif step is DIE:
             request.transport.close()
+        elif isinstance(step, float):
+            await asyncio.sleep(step)
         elif isinstance(step, threading.Event):
             while not step.is_set():
                 await asyncio.sleep(0.005)

@@ -123,6 +123,7 @@ def test_the_log_has_no_keys_or_prompts(upstream, template, log, flags):
         (["--upstream", "localhost:8080"], "--upstream: it must be an http:// or https:// URL"),
         (["--upstream", "http://me:secret@127.0.0.1/v1"], "UNBRAID_UPSTREAM_API_KEY"),
         (["--hold", "-1"], "hold must be a number"),
+        (["--allow-origin", "https://example.com/chat"], "--allow-origin: 'https://example.com/chat' is not an origin"),
         (["--api-key", ""], "not empty"),
         (["--format", "hermez"], "did you mean 'hermes'"),
         (["--model", "./nowhere"], "no such file or folder"),

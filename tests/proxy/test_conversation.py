@@ -60,7 +60,7 @@ def steering_of(source, format, dialect=GENERIC):
 
 def rendered(source, format="hermes", **fields):
     request = Chat().read(json.dumps(fields).encode())
-    return request, steering_of(source, format).prompt(request)
+    return request, steering_of(source, format).render(request).text
 
 
 def source_of(vendor):

@@ -28,7 +28,7 @@ def arguments_in(chunks):
         (400, '{"error": {"message": "No room.", "type": "BadRequestError", "code": 400}}'),
         (404, '{"object": "error", "message": "No room."}'),
         (422, '{"detail": "No room."}'),
-        (401, '{"error": "No room."}'),
+        (403, '{"error": "No room."}'),
         (503, "No room.\n"),
     ],
 )
@@ -71,6 +71,35 @@ def test_comments_alone_are_a_stall(start, upstream):
     upstream.script = itertools.repeat(b": still here\n\n")
     assert start(timeout=1).error(504)["code"] == "upstream_stalled"
     assert upstream.cancelled.wait(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "waiting"),
+    [
+        ("word " * 20_000, [0.7]),
+        ("word " * 20_000, [piece(""), 0.7]),
+        ("Hi", [step for read in range(7) for step in (b": keepalive %d/7\n\n" % read, 0.1)]),
+        ("Hi", [event({"prompt_progress": {"total": 9}}), 0.1] * 7),
+    ],
+    ids=["in silence", "after one report", "as mlx-lm reports", "as llama-server reports"],
+)
+def test_a_server_that_is_reading_the_prompt_has_not_stalled(start, upstream, prompt, waiting):
+    upstream.script = [*waiting, *answer("Done.")]
+    assert start(timeout=0.5).choice(messages=[{"role": "user", "content": prompt}])["message"]["content"] == "Done."
+
+
+def test_a_long_prompt_does_not_excuse_a_stall_in_the_answer(start, upstream):
+    upstream.script = [piece("Hi"), HANG]
+    error = start(timeout=0.5).error(504, messages=[{"role": "user", "content": "word " * 200_000}])
+    assert error["message"] == "the upstream sent nothing for 0.5 seconds"
+
+
+@pytest.mark.parametrize("member", ["delta", "message"])
+def test_a_reply_with_no_text_field_is_no_success(proxy, upstream, stream, member):
+    upstream.script = [event({"choices": [{member: {"content": "Hi"}, "finish_reason": "stop"}]}), DONE]
+    assert "no `text` field" in proxy.error(502, stream=stream)["message"]
+    upstream.script = answer("")
+    assert proxy.choice(stream)["finish_reason"] == "stop"
 
 
 FAILURES = {
@@ -124,13 +153,13 @@ def test_a_finished_answer_needs_no_done(proxy, upstream, stream, ending):
     ("fields", "text", "evidence", "whole"),
     [
         ({}, "", {}, True),
-        ({"stop": " York"}, "", {}, False),
-        ({"stop": " York"}, "<|im_end|>", {}, True),
-        ({"stop": " York"}, "", {"stop_reason": " York"}, False),
-        ({"stop": " York"}, "", {"stop_reason": None}, True),
-        ({"stop": " York"}, "", {"matched_stop": " York"}, False),
-        ({"stop": " York"}, "", {"matched_stop": 2}, True),
+        ({"stop": " York"}, "", {}, True),
+        ({}, "", {"stop_reason": " York"}, False),
+        ({}, "", {"matched_stop": " York"}, False),
+        ({"stop_token_ids": [9]}, "", {"matched_stop": 2}, True),
+        ({"stop_token_ids": [9]}, "", {"stop_reason": None}, True),
         ({"stop_token_ids": [9]}, "", {"stop_reason": 9}, False),
+        ({"stop_token_ids": [9]}, "<|im_end|>", {}, True),
         ({"stop_token_ids": [9]}, "", {}, False),
     ],
 )

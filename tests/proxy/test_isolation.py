@@ -12,7 +12,9 @@ import pytest
 
 from tests.proxy.fake_upstream import HANG, piece
 from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, tool, wait_until
+from unbraid.proxy.errors import ApiError
 from unbraid.proxy.workers import Workers
+from unbraid.templates.template import RunawayTemplateError
 
 
 @pytest.fixture
@@ -76,6 +78,49 @@ def test_a_client_that_leaves_during_short_work_costs_no_worker():
         assert is_running(first)
 
     asyncio.run(scene())
+
+
+@pytest.fixture
+def work_in_the_loop(monkeypatch):
+    """Work is a coroutine function, so that a test of the queues starts no process."""
+    monkeypatch.setattr("unbraid.proxy.workers.to_process.run_sync", lambda _, work, arguments, **__: work(*arguments))
+
+
+@pytest.mark.usefixtures("work_in_the_loop")
+def test_small_work_does_not_wait_for_large_and_a_jam_is_shed(monkeypatch):
+    monkeypatch.setattr("unbraid.proxy.workers._JAM_SECONDS", 0.3)
+
+    async def scene():
+        workers, done = Workers(), asyncio.Event()
+        slow = [asyncio.create_task(workers.run(done.wait, size=size)) for size in [200_000] * 20 + [30 << 20] * 10]
+        await asyncio.wait(slow[-4:])
+        assert sum(task.done() for task in slow) == 4  # Two of the largest run, and 128 MiB of them wait.
+        assert await workers.run(asyncio.sleep, 0, "small", size=233) == "small"
+        await asyncio.wait(slow[11:20])
+        with pytest.raises(ApiError, match="503"):
+            await workers.run(done.wait, size=200_000)
+        smaller = asyncio.create_task(workers.run(done.wait, size=20_000))  # It takes the place of the last.
+        await anyio.wait_all_tasks_blocked()
+        slow[3].cancel()
+        done.set()
+        results = await asyncio.gather(*slow, smaller, return_exceptions=True)
+        assert [result is True for result in results[:20]] == [True] * 3 + [False] + [True] * 6 + [False] * 10
+        assert results[-1] is True
+        burst = (workers.run(asyncio.sleep, 0, number, size=20_000) for number in range(500))
+        assert await asyncio.gather(*burst) == list(range(500))
+
+    asyncio.run(scene())
+
+
+def test_a_history_too_long_to_render_is_a_full_context(proxy, monkeypatch):
+    def run_away(*_):
+        raise RunawayTemplateError("the chat template was stopped")
+
+    monkeypatch.setattr("unbraid.templates.conversation.Conversation.render", run_away)
+    assert proxy.error(400)["code"] == "context_length_exceeded"
+    assert "prompt is too long" in proxy.fetch(path="/v1/messages", body={"messages": QUESTION}).text
+    failed = proxy.named_events("/v1/responses", {"input": "Hi"})[-1]
+    assert failed["response"]["error"]["code"] == "context_length_exceeded"
 
 
 def is_running(pid):

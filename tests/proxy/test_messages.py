@@ -98,8 +98,8 @@ def test_numbers_arrive_as_they_were_written(proxy, upstream):
     [
         ("vllm", ["END", "OVER"], answer("Hi", stop_reason="OVER"), ("stop_sequence", "OVER")),
         ("vllm", ["END"], answer("Hi", stop_reason=None), ("end_turn", None)),
-        ("llama.cpp", ["END"], answer("Hi"), ("stop_sequence", "END")),
-        ("llama.cpp", ["END", "OVER"], answer("Hi"), ("stop_sequence", None)),
+        ("llama.cpp", ["END"], answer("HiEND"), ("stop_sequence", "END")),
+        ("llama.cpp", ["END", "OVER"], answer("HiOVER"), ("stop_sequence", "OVER")),
         ("llama.cpp", ["END"], answer("Hi<|im_end|>"), ("end_turn", None)),
         ("generic", ["END"], answer("Hi"), ("end_turn", None)),
         ("generic", [], answer("Hi", "content_filter"), ("refusal", None)),

@@ -53,7 +53,7 @@ REFUSED = [
     ("response_format.json_schema", {"response_format": {"type": "json_schema"}}),
     ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": []}}),
     *((name, {name: value}) for name, value in {"n": 0, "max_tokens": 0, "stop": 1, "stream": "yes"}.items()),
-    *((name, {name: True}) for name in ("logprobs", "skip_special_tokens", "prompt", "temprature")),
+    *((name, {name: True}) for name in ("skip_special_tokens", "prompt", "temprature")),
     *((name, {name: ["x"]}) for name in ("functions", "modalities", "audio", "web_search_options")),
 ]
 
@@ -270,11 +270,9 @@ def test_a_picture_becomes_a_note(proxy, upstream, caplog):
 
 
 def test_sampling_options_pass_through(proxy, upstream):
-    options = {"temperature": 0, "top_p": 0.5, "top_k": 3, "seed": 1, "logit_bias": {"7": -100}, "stop": ["\n\n"]}
+    options = {"temperature": 0, "top_p": 0.5, "top_k": 3, "seed": 1, "logit_bias": {"7": -100}}
     proxy.complete(**options, max_completion_tokens=9)
     assert upstream.body.items() >= {**options, "max_tokens": 9, "skip_special_tokens": False}.items()
-    proxy.complete(stop="END")
-    assert upstream.body["stop"] == ["END"]
 
 
 def test_options_in_a_known_dialect(proxy, upstream):

@@ -107,11 +107,28 @@ def test_every_request_with_tools_is_constrained_unless_that_is_turned_off(start
     always.complete(tools=TOOLS)
     assert upstream.body[field] == grammar_of("hermes", TOOLS, prompt=upstream.body["prompt"])
     always.complete()
-    always.complete(tools=TOOLS, tool_choice="none")
     requested = start(upstream_kind=kind, constrain="requested")
     requested.complete(tools=TOOLS)
     requested.complete(tools=[tool("get_weather", strict=True)])
-    assert [field in body for body in upstream.bodies] == [True, False, False, False, True]
+    assert [field in body for body in upstream.bodies] == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "grammar_of"),
+    [("vllm", "response_format", unbraid.structural_tag), ("llama.cpp", "grammar", unbraid.gbnf)],
+)
+def test_under_none_the_prompt_stays_cached_where_a_grammar_forbids_calls(start, upstream, kind, field, grammar_of):
+    proxy = start(upstream_kind=kind, constrain="requested")
+    upstream.script = hermes_call()
+    proxy.complete(tools=TOOLS)
+    assert calls_of(proxy.choice(tools=TOOLS, tool_choice="none")) == []
+    with_calls, without = upstream.bodies
+    assert without["prompt"] == with_calls["prompt"]
+    assert without[field] == grammar_of("hermes", TOOLS, tool_choice="none", prompt=without["prompt"])
+
+    upstream.script = lambda body: refusal(400, "No grammars") if field in body else "Hello."
+    proxy.complete(tools=TOOLS, tool_choice="none")
+    assert "get_weather" not in upstream.body["prompt"]
 
 
 def test_an_odd_tool_is_loosened_alone_with_one_warning(start, upstream, caplog):

@@ -60,6 +60,78 @@ def test_a_missing_model_is_not_a_missing_route(proxy, upstream):
     assert proxy.error(404)["message"] == "model 'x' not found"
 
 
+def test_after_a_404_the_upstream_is_looked_at_again(proxy, upstream):
+    upstream.pose_as("vllm", "old")
+    upstream.tokenize = lambda question: [1]
+    upstream.script = lambda body: "Hi" if body["model"] == upstream.cards[0]["id"] else refusal(404, "No such model")
+    proxy.complete()
+    upstream.pose_as("vllm", "new")
+    proxy.complete()
+    assert [body["model"] for body in upstream.bodies] == ["old", "old", "new"]
+
+
+def test_after_a_failed_look_up_the_next_request_looks_again(start, upstream):
+    proxy = start(template="{{ bos_token }}" + CHATML, tokens={"bos_token": "<s>"})
+    proxy.complete(tools=TOOLS)
+    upstream.pose_as("llamacpp")
+    proxy.complete(tools=TOOLS)
+    upstream.tokenize = lambda question: [1]
+    proxy.complete(tools=TOOLS)
+    sent = [("grammar" in body, "<s>" in body["prompt"]) for body in upstream.bodies]
+    assert sent == [(False, False), (True, False), (True, True)]
+
+
+def test_vllms_rust_front_end_is_vllm(proxy, upstream):
+    upstream.pose_as("vllm-frontend-rs")
+    proxy.complete(tools=TOOLS)
+    assert upstream.body["response_format"]["type"] == "structural_tag"
+
+
+@pytest.mark.parametrize("cached", [["a/one"], ["a/one", "org/model"]])
+def test_mlx_lm_is_not_made_to_load_another_model(proxy, upstream, cached):
+    upstream.cards = [{"id": name, "object": "model", "created": 1} for name in cached]
+    proxy.complete(model="a/one")
+    assert upstream.body["model"] == "default_model"
+
+
+@pytest.mark.parametrize(
+    ("owner", "card", "template", "warns"),
+    [
+        ("vllm", {"name": "other/llama"}, None, True),
+        ("vllm", {"name": "alias", "root": "/weights/Model"}, None, False),
+        ("host", {"name": "/weights/model-Q4_K_M.gguf"}, None, False),
+        ("llamacpp", {"name": "llama.gguf"}, CHATML, False),
+        ("llamacpp", {"name": "llama.gguf"}, "{{ messages }}", True),
+    ],
+)
+def test_another_model_at_the_upstream_gets_one_warning(proxy, upstream, caplog, owner, card, template, warns):
+    upstream.pose_as(owner, **card)
+    upstream.properties = template and {"chat_template": template}
+    for _ in range(2):
+        proxy.complete()
+    assert caplog.text.count("--model is 'org/model', but the upstream serves") == warns
+
+
+@pytest.mark.parametrize(
+    ("owner", "card"), [("vllm", {"max_model_len": 4096}), ("llamacpp", {"meta": {"n_ctx": 4096}})]
+)
+def test_the_list_of_models_has_the_context(proxy, upstream, owner, card):
+    upstream.pose_as(owner, **card)
+    (model,) = proxy.openai().models.list()
+    assert (model.max_model_len, model.context_length, model.meta) == (4096, 4096, {"n_ctx": 4096})
+    assert proxy.anthropic().models.retrieve("org/model").max_input_tokens == 4096
+
+
+def test_llama_servers_own_fields_and_timings_are_passed_on(start, upstream, stream):
+    last = {"choices": [{"text": "", "finish_reason": "stop"}], "timings": {"predicted_per_second": 8.5}}
+    upstream.script = [piece("Hi"), event(last), DONE]
+    fields = {"id_slot": 1, "lora": [{"id": 0, "scale": 0.5}], "n_keep": 4, "timings_per_token": True}
+    assert (
+        '"timings":{"predicted_per_second":8.5}' in start(upstream_kind="llama.cpp").post(stream=stream, **fields).text
+    )
+    assert upstream.body.items() >= fields.items()
+
+
 def test_a_server_that_takes_the_calls_out(proxy, upstream):
     upstream.script = answer("One moment.", "tool_calls")
     assert "mlx-lm" in proxy.error(502, tools=TOOLS)["message"]
@@ -133,6 +205,13 @@ def test_ollama_is_asked_on_its_raw_route(start, ollama, stream):
     ollama.lines = [{"error": "the runner has stopped"}]
     assert proxy.error(502, stream=stream)["message"] == "the runner has stopped"
     assert proxy.error(400, n=2)["param"] == "n"
+
+
+@pytest.mark.parametrize("prompt_opens_it", [False, True])
+def test_ollama_loses_no_reasoning(start, ollama, prompt_opens_it):
+    ollama.lines = [{"thinking": "Let me"}, {"thinking": " see."}, {"response": "Yes."}, {"done": True}]
+    message = start(upstream=ollama.url).choice(enable_thinking=prompt_opens_it)["message"]
+    assert (message["reasoning_content"], message["content"], ollama.body["think"]) == ("Let me see.", "Yes.", False)
 
 
 def test_ollama_is_refused_if_it_would_drop_a_marker(start, ollama):

@@ -68,6 +68,13 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
     help="Require this key of clients.",
 )
 @click.option(
+    "--allow-origin",
+    multiple=True,
+    metavar="ORIGIN",
+    help="A web page that may use the server (https://chat.example.com), a reverse proxy's host name, or *. "
+    "Can be repeated.",
+)
+@click.option(
     "--upstream-api-key",
     envvar="UNBRAID_UPSTREAM_API_KEY",
     show_envvar=True,
@@ -92,7 +99,7 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
 )
 @click.option("--log-text", is_flag=True, help="Put the model's text in the log lines of problems.")
 def command(
-    upstream: str, model_name: str | None, format_name: str | None, host: str, port: int, **settings: Any
+    upstream: str, model_name: str | None, format_name: str | None, allow_origin: list[str], port: int, **settings: Any
 ) -> None:
     """Serve OpenAI's and Anthropic's APIs with tool calls, in front of a raw-text server.
 
@@ -101,6 +108,7 @@ def command(
     unbraid serve --upstream http://127.0.0.1:30000 --model Qwen/Qwen3-8B
     """
     require("serve", "aiohttp", "anyio", "prometheus_client", "jinja2", "huggingface_hub")
+    from unbraid.proxy.access import checked_origin
     from unbraid.proxy.model import model_of
     from unbraid.proxy.server import run
     from unbraid.proxy.upstream.connection import base_url
@@ -108,9 +116,11 @@ def command(
 
     with one_line_errors("--upstream"):
         upstream = base_url(upstream)
+    with one_line_errors("--allow-origin"):
+        origins = tuple(map(checked_origin, allow_origin))
     with one_line_errors():
         format = None if format_name is None else resolve_format(format_name)
         model = None
         if model_name is not None:
             model = model_of(model_name, find_template(model_name), format, generation_config(model_name))
-        run(ProxySettings(upstream=upstream, **settings), model, format, host, port)
+        run(ProxySettings(upstream=upstream, allow_origin=origins, **settings), model, format, port)

@@ -30,6 +30,10 @@ class UpstreamError(ApiError):
     """The upstream's own error. Its message may quote a prompt, so it goes to the client and never to the log."""
 
 
+class NoRouteError(ApiError):
+    """The upstream does not complete text, or not where it did."""
+
+
 class FullContextError(UpstreamError):
     """An agent that recognises this error shortens its conversation and goes on. A count is `None` if not known."""
 
@@ -47,6 +51,6 @@ def broken_upstream(code: str, complaint: str, status: int = 502) -> ApiError:
     return ApiError(status, f"the upstream {complaint}", code=f"upstream_{code}")
 
 
-def unsuitable_upstream(complaint: str) -> ApiError:
+def unsuitable_upstream(complaint: str, kind: type[ApiError] = ApiError) -> ApiError:
     """A failure that only the operator can mend. The header keeps the official clients from trying again."""
-    return ApiError(502, f"the upstream {complaint}", code=UNSUITABLE, headers={"X-Should-Retry": "false"})
+    return kind(502, f"the upstream {complaint}", code=UNSUITABLE, headers={"X-Should-Retry": "false"})

@@ -1,8 +1,10 @@
 """The model that is served: what must be known of it to write its prompts and to read its output."""
 
 import functools
+import os
 import pickle
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -14,6 +16,8 @@ from unbraid.templates.conversation import Conversation
 from unbraid.templates.sources import TemplateText
 
 _SAMPLING_OPTIONS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_PATH = re.compile(r"[/\\.~]|[A-Za-z]:[/\\]|.*\\|.*\.gguf$")
+_IN_HUB_CACHE = re.compile(r"models--([^/\\]+?)--([^/\\]+)[/\\]snapshots[/\\][^/\\]+[/\\]?$")
 
 
 class Model(Struct, frozen=True):
@@ -38,6 +42,24 @@ class Model(Struct, frozen=True):
         if not self.conversation.shows_tools:
             notices.append("the chat template has no place for tools, so they are described in the system message")
         return notices
+
+
+class ListedModel(NamedTuple):
+    """What clients are told of the model."""
+
+    name: str
+    context: int | None = None
+
+
+def public_name(name: str) -> str:
+    """A model's name without the folders that it lies in, which show a user's name and are no client's business."""
+    if os.path.exists(name):
+        name = os.path.abspath(name)
+    elif not _PATH.match(name):
+        return name
+    if in_cache := _IN_HUB_CACHE.search(name):
+        return f"{in_cache[1]}/{in_cache[2]}"
+    return re.split(r"[/\\]", name.rstrip("/\\"))[-1]
 
 
 def model_of(name: str, template: TemplateText, format: Format | None, generation: JsonObject | None = None) -> Model:

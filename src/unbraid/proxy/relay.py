@@ -3,28 +3,38 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager, suppress
+from typing import Protocol
 
 import anyio
 from aiohttp import web
 
 from unbraid.proxy.errors import ApiError
 from unbraid.proxy.protocols import ClientProtocol, Writer
-from unbraid.proxy.upstream.choices import Choices
 
 _QUIET_SECONDS = 15
 # A transport takes this much without pausing, so the write needs no timer, which would cost more than the parsing.
 _NEVER_BLOCKS_BYTES = 16 * 1024
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
-Generation = AbstractAsyncContextManager[Choices]
+
+class Source(Protocol):
+    """Adds a reply to its writer."""
+
+    async def advance(self) -> bool:
+        """Add what one read from the upstream gives. False when there is nothing more."""
+
+    def end(self) -> None: ...
+
+
+Reply = AbstractAsyncContextManager[Source]
 """Entering it starts the upstream, and leaving it stops it."""
 
 
-async def send_whole(generation: Generation, writer: Writer) -> web.Response:
-    async with generation as choices:
-        while await choices.advance(writer.add):
+async def send_whole(reply: Reply, writer: Writer) -> web.Response:
+    async with reply as source:
+        while await source.advance():
             pass
-        writer.end(choices.completion.usage)
+        source.end()
     return web.Response(body=writer.take(), content_type="application/json")
 
 
@@ -37,15 +47,15 @@ class Stream:
         self._timeout = timeout
         self._has_written = False
 
-    async def send(self, generation: Generation) -> ApiError | None:
+    async def send(self, reply: Reply) -> ApiError | None:
         """Gives an error that went into the stream. Before the first text, a failure can still have a status."""
         failure = None
         last = b""
         keeping_alive = asyncio.create_task(self._keep_alive())
         try:
-            async with generation as choices:
-                await self._relay(choices)
-                self._writer.end(choices.completion.usage)
+            async with reply as source:
+                await self._relay(source)
+                source.end()
         except ApiError as error:
             last = self._writer.take()
             if not (last or self.response.prepared or self._protocol.belongs_in_stream(error)):
@@ -58,9 +68,9 @@ class Stream:
         await self._within_timeout(self.response.write_eof(last + self._writer.take()))
         return failure
 
-    async def _relay(self, choices: Choices) -> None:
+    async def _relay(self, source: Source) -> None:
         writer = self._writer
-        more = await choices.advance(writer.add)
+        more = await source.advance()
         await self.response.prepare(self._client)
         transport = self._client.transport
         while more:
@@ -70,7 +80,7 @@ class Stream:
                     await self.response.write(data)
                 else:
                     await self._within_timeout(self.response.write(data))
-            more = await choices.advance(writer.add)
+            more = await source.advance()
 
     async def _keep_alive(self) -> None:
         """While a prompt is read or a call is held back, clients and balancers must not take the stream for dead."""

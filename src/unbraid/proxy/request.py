@@ -64,14 +64,3 @@ class Sampled(Struct, frozen=True, kw_only=True):
     """As in a chat completion: `token`, `logprob`, `bytes`, and `top_logprobs` with those three for each."""
     ids: list[int] = []
     prompt_ids: list[int] = []
-
-
-class Plan(Struct, frozen=True):
-    """A prompt, with anything prefilled, and the fields that constrain what follows it."""
-
-    prompt: str
-    constraint: JsonObject = {}
-    answer_schema: JsonObject | None = None
-    """What the constraint holds an answer to."""
-    loosened: dict[str, str] = {}
-    """The tools whose schemas the constraint does not cover, each with the cause."""

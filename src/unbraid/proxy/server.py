@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 
 from unbraid.declaration import Format
+from unbraid.proxy.access import is_loopback
 from unbraid.proxy.app import Proxy
 from unbraid.proxy.model import Model
 from unbraid.proxy.settings import ProxySettings
@@ -22,14 +23,14 @@ _SWITCH_SECONDS = 0.0005
 _logger = logging.getLogger("unbraid.proxy")
 
 
-def run(settings: ProxySettings, model: Model | None, format: Format | None, host: str, port: int) -> None:
+def run(settings: ProxySettings, model: Model | None, format: Format | None, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then until the requests under way have ended or the signal comes again."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _logger.setLevel(logging.INFO)
     # aiohttp logs the bytes of a request that it cannot parse, and those may hold a key or a prompt.
     logging.getLogger("aiohttp.server").disabled = True
     sys.setswitchinterval(_SWITCH_SECONDS)
-    serving = _serve(settings, model, format, host, port)
+    serving = _serve(settings, model, format, port)
     if sys.platform == "win32":
         asyncio.run(serving)
     else:
@@ -58,7 +59,8 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
         await runner.cleanup()
 
 
-async def _serve(settings: ProxySettings, model: Model | None, format: Format | None, host: str, port: int) -> None:
+async def _serve(settings: ProxySettings, model: Model | None, format: Format | None, port: int) -> None:
+    host = settings.host
     loop = asyncio.get_running_loop()
     signals = asyncio.Semaphore(0)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -71,7 +73,7 @@ async def _serve(settings: ProxySettings, model: Model | None, format: Format | 
         address = f"[{host}]" if ":" in host else host
         served = "the upstream's model" if model is None else f"{model.name} as {model.format.name}"
         _logger.info("serving %s at http://%s:%d/v1", served, address, port)
-        if not settings.api_key and host not in ("127.0.0.1", "localhost", "::1"):
+        if not settings.api_key and not is_loopback(host):
             _logger.warning("anyone who can reach this address can use the upstream; set UNBRAID_API_KEY")
         await _until_signalled(proxy, signals)
         await site.stop()

@@ -16,6 +16,8 @@ class ProxySettings(Struct, frozen=True, kw_only=True):
     upstream_kind: str | None = None
     upstream_api_key: str | None = None
     api_key: str | None = None
+    host: str = "127.0.0.1"
+    allow_origin: tuple[str, ...] = ()
     hold: int | Literal["auto"] | None = "auto"
     constrain: Literal["always", "requested"] = "always"
     max_tokens: int | None = None

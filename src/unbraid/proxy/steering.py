@@ -9,13 +9,16 @@ from msgspec.structs import replace
 from unbraid.declaration import Format
 from unbraid.declaration.markers import stripped_spellings, without_suffix
 from unbraid.grammar import gbnf_for, tag_for
-from unbraid.proxy.errors import invalid
+from unbraid.parser import PromptState
+from unbraid.proxy.errors import CONTEXT_IS_FULL, FullContextError, invalid
 from unbraid.proxy.model import Model
-from unbraid.proxy.request import JsonObject, Notices, Plan, Request
+from unbraid.proxy.request import JsonObject, Notices, Request
 from unbraid.proxy.upstream.dialects import Dialect
-from unbraid.serving.prefill import answer_opening, call_opening, reasoning_closer
+from unbraid.proxy.upstream.plan import Plan, Wording, wording_of
+from unbraid.serving.prefill import answer_opening, call_opening, reasoning_closer, reasoning_opener
 from unbraid.surrogates import encodable_text
-from unbraid.templates.template import TemplateError
+from unbraid.templates.prompt import Prompt
+from unbraid.templates.template import RunawayTemplateError, TemplateError
 
 _LONGEST_CAUSE = 300
 # By a dialect's kind of grammar: the field that takes it, and what makes it.
@@ -31,18 +34,30 @@ class Steering(Struct, frozen=True):
     always_constrains: bool
     """Every request with tools gets a grammar, and not only one that asks for more than a prompt can promise."""
 
-    def prompt(self, request: Request) -> str:
+    def render(self, request: Request) -> Prompt:
+        """Under `tool_choice: "none"` the tools stay in it if a grammar can forbid calls, so that it stays cached."""
         conversation = self.model.conversation
+        tools = request.withheld_tools if request.withheld_tools and self.dialect.grammar else request.tools
         try:
             given = request.template_variables
             variables = conversation.efforts.variables(request.reasoning_effort, request.thinking, given)
-            prompt = conversation.prompt(request.messages, request.tools, variables)
+            prompt = conversation.render(request.messages, tools, variables)
+            if request.begun_reasoning or request.begun_answer or request.thinking_budget == 0:
+                prompt, closer = self._with_reasoning(prompt, prompt.unmistakable, request.begun_reasoning)
+                prompt += "" if _goes_on_reasoning(request) else closer
+            if request.begun_answer:
+                prompt += answer_opening(self.model.format, prompt.unmistakable)
+                prompt += conversation.begun(request.begun_answer)
+        except RunawayTemplateError as error:
+            # Agents shorten a conversation at this error, and at any other they give up.
+            message = f"the conversation is too long to be rendered: {error}"
+            raise FullContextError(400, message, param="messages", code=CONTEXT_IS_FULL) from None
         except TemplateError as error:
             raise invalid("messages", f"could not be rendered: {error}") from None
-        if not request.begun_answer:
-            return prompt
-        prompt += reasoning_closer(self.model.format, prompt)
-        return prompt + answer_opening(self.model.format, prompt) + encodable_text(request.begun_answer)
+        return prompt
+
+    def wording(self, prompt: Prompt) -> Wording:
+        return wording_of(prompt, as_ids=self.dialect.tokenize_field is not None)
 
     def needs_grammar(self, request: Request) -> bool:
         if self.dialect.grammar is None:
@@ -51,11 +66,42 @@ class Steering(Struct, frozen=True):
             return bool(request.tools) or self.dialect.grammar == "gbnf"
         policy = request.policy
         is_requested = policy.required or not policy.parallel or bool(request.strict_tools)
-        return bool(request.tools) and (self.always_constrains or is_requested)
+        return bool(request.withheld_tools) or (bool(request.tools) and (self.always_constrains or is_requested))
 
-    def plans(self, request: Request, notices: Notices) -> list[Plan]:
-        """The ways to serve a request, best first. An old engine refuses a grammar, and then the next is tried."""
-        prompt = self.prompt(request)
+    def plans(self, request: Request, notices: Notices, prompt: Prompt | None = None) -> list[Plan]:
+        """The ways to serve a request, best first. If the upstream refuses a grammar, the next is tried."""
+        prompt = prompt or self.render(request)
+        plans = self._worded(request, prompt, self._tail(request, prompt), notices)
+        if request.withheld_tools and self.dialect.grammar and not plans[-1].constraint:
+            plans[-1:] = self.plans(replace(request, withheld_tools=[]), notices)
+        return plans
+
+    def plans_after(self, request: Request, prompt: Prompt, reasoning: str) -> list[Plan]:
+        """The ways to get the answer, when the reasoning that followed the prompt has spent its budget."""
+        prompt, closer = self._with_reasoning(prompt, self._tail(request, prompt), reasoning)
+        prompt += closer
+        return self._worded(request, prompt, PromptState(self.model.format, prompt.unmistakable).tail, [])
+
+    def _with_reasoning(self, prompt: Prompt, tail: str, reasoning: str) -> tuple[Prompt, str]:
+        """The prompt with reasoning after it, and what would close any that is open then."""
+        format = self.model.format
+        opener = reasoning_opener(format, tail) if reasoning else None
+        if opener is None:
+            return prompt, reasoning_closer(format, tail)
+        return prompt + opener + self.model.conversation.begun(reasoning), reasoning_closer(format, tail + opener)
+
+    def _tail(self, request: Request, prompt: Prompt) -> str:
+        """All that a parser reads of a prompt. Reasoning that is to go on may be longer, so it is opened again."""
+        tail = PromptState(self.model.format, prompt.unmistakable).tail
+        opener = _goes_on_reasoning(request) and reasoning_opener(self.model.format, tail)
+        return opener + tail[len(tail) // 2 :] if opener else tail
+
+    def _worded(self, request: Request, prompt: Prompt, tail: str, notices: Notices) -> list[Plan]:
+        wording = self.wording(prompt)
+        plans = self._plans_from(request, tail, notices)
+        return [replace(plan, wording=wording + plan.prompt[len(tail) :]) for plan in plans]
+
+    def _plans_from(self, request: Request, prompt: str, notices: Notices) -> list[Plan]:
         schema = request.answer_schema
         if schema is None or request.policy.required:
             return self._plans_for_calls(request, prompt, notices)
@@ -122,6 +168,10 @@ class Steering(Struct, frozen=True):
     def _with_grammar(self, request: Request, format: Format, prompt: str, schema: JsonObject | None) -> Plan:
         field, grammar_for = _GRAMMARS[str(self.dialect.grammar)]
         loosened: dict[str, str] = {}
-        demands = format, request.tools, request.policy, prompt
+        demands = format, request.tools or request.withheld_tools, request.policy, prompt
         grammar = grammar_for(*demands, answer_schema=schema, on_loosened=loosened.__setitem__)
         return Plan(prompt, {field: grammar}, schema, loosened)
+
+
+def _goes_on_reasoning(request: Request) -> bool:
+    return bool(request.begun_reasoning) and not request.begun_answer and request.thinking_budget != 0

@@ -8,7 +8,10 @@ from unbraid.events import Content, Event
 from unbraid.parser import Parser
 from unbraid.proxy.errors import broken_upstream
 from unbraid.proxy.metrics import CountingWitness
-from unbraid.proxy.request import JsonObject, Plan, Request
+from unbraid.proxy.preparation import Prepared
+from unbraid.proxy.request import JsonObject
+from unbraid.proxy.upstream.negotiation import Started
+from unbraid.proxy.upstream.plan import Unbreaking
 from unbraid.proxy.workers import Workers
 from unbraid.serving.output import Output
 from unbraid.tools.validation import fits
@@ -18,10 +21,13 @@ class VettedOutput:
     """With `is_slow`, the tools' schemas are such that `feed` must be called in a thread."""
 
     def __init__(
-        self, parser: Parser, request: Request, plan: Plan, witness: CountingWitness, workers: Workers, is_slow: bool
+        self, parser: Parser, prepared: Prepared, started: Started, witness: CountingWitness, workers: Workers
     ) -> None:
-        self.is_slow = is_slow
-        self._output = Output(parser, request.policy, witness, request.tools)
+        request, plan = prepared.request, started.plan
+        self.is_slow = prepared.has_slow_schemas
+        self._parser = parser
+        reader = Unbreaking(parser, started.invisible) if started.invisible else parser
+        self._output = Output(reader, request.policy, witness, request.tools, used_ids=prepared.call_ids)
         self._witness = witness
         self._workers = workers
         self._is_constrained = bool(plan.constraint)
@@ -29,6 +35,10 @@ class VettedOutput:
         self._answer: list[str] = []
         self._is_finished = False
         self.feed = self._output.feed if plan.answer_schema is None else self._feed_answer
+
+    @property
+    def in_reasoning(self) -> bool:
+        return self._parser.in_reasoning
 
     @property
     def whole_calls(self) -> int:
@@ -48,12 +58,13 @@ class VettedOutput:
             _unconstrained("the model wrote no call that the request allows")
         if self._answer_schema is not None:
             self._keep_answer(events)
-            if not await self._workers.run(_is_answer, self._answer_schema, "".join(self._answer)):
+            if not await self._workers.run_under_way(_is_answer, self._answer_schema, "".join(self._answer)):
                 _unconstrained("the model's answer does not fit the schema")
         return events
 
     def abort(self) -> list[Event]:
-        return [] if self._is_finished else self._output.finish("abort")
+        was_finished, self._is_finished = self._is_finished, True
+        return [] if was_finished else self._output.finish("abort")
 
     def _feed_answer(self, text: str) -> list[Event]:
         events = self._output.feed(text)

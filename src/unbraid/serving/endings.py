@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from unbraid.declaration import Format
 from unbraid.declaration.markers import WHITESPACE, any_of, stripped_spellings
+from unbraid.wire.messages import CONTEXT_FULL
 
 END_OF_SEQUENCE = "eos"
 STOP_STRING = "stop_sequence"
@@ -17,7 +18,7 @@ UNKNOWN = "unknown"
 # The words of servers and of evaluation tools.
 _BY_ITSELF = frozenset((END_OF_SEQUENCE, "eos_token", "end_turn", "tool_calls", "function_call", "tool_use"))
 _AT_STOP_STRING = frozenset((STOP_STRING, "word"))
-_OUT_OF_TOKENS = frozenset(("max_tokens", "limit", UNKNOWN))
+_OUT_OF_TOKENS = frozenset(("max_tokens", "limit", CONTEXT_FULL, UNKNOWN))
 
 
 class Ending(Struct, frozen=True):

@@ -1,13 +1,15 @@
 """One output in a server: raw text in, and the events that the client may see out."""
 
 import logging
-from collections.abc import Iterable
-from typing import Any
+import re
+import secrets
+import string
+from collections.abc import Container, Iterable
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
-from unbraid.parser import Parser
 from unbraid.serving.log import log_problem
 from unbraid.tools.definitions import as_sequence, field, index_tools, parameters_of
 from unbraid.tools.policy import ToolPolicy
@@ -15,6 +17,14 @@ from unbraid.tools.validation import fits
 from unbraid.wire.withdrawal import spoiler
 
 TOOL_CHOICE_PROBLEM = "tool_choice"
+
+
+class Reader(Protocol):
+    """A `Parser`, or something around one."""
+
+    def feed(self, delta: str) -> list[Event]: ...
+
+    def finish(self, reason: str = "stop") -> list[Event]: ...
 
 
 class Witness:
@@ -39,9 +49,20 @@ class Output:
 
     A call that is withdrawn gets a last piece of arguments that no client reads, and no `CallEnd`. A call to one of
     `tools` that is marked `strict` is withdrawn, or left out if none of it has been sent, unless it fits its schema.
+    No call has one of the `used_ids`, which are those of the conversation so far, or the id of another call.
     """
 
-    def __init__(self, parser: Parser, policy: ToolPolicy, witness: Witness, tools: Iterable[Any] | None = ()) -> None:
+    def __init__(
+        self,
+        parser: Reader,
+        policy: ToolPolicy,
+        witness: Witness,
+        tools: Iterable[Any] | None = (),
+        *,
+        used_ids: Container[str] = (),
+    ) -> None:
+        self._used_ids = used_ids
+        self._ids: set[str] = set()
         self._parser = parser
         self._policy = policy
         self._witness = witness
@@ -77,7 +98,7 @@ class Output:
                     self._started += 1
                     self._name = event.name
                     self._arguments = []
-                    kept.append(self._renumbered(event))
+                    kept.append(CallStart(self._started - 1, self._unique(event.id), event.name))
             elif type(event) is CallEnd:
                 if self._arguments is not None:
                     self._end(self._arguments, kept)
@@ -115,9 +136,19 @@ class Output:
         definition = index_tools(self._tools).get(self._name)
         return not field(definition, "strict") or fits(parameters_of(definition), "".join(arguments))
 
-    def _renumbered(self, event: CallStart | CallArguments) -> Event:
+    def _renumbered(self, event: CallArguments) -> Event:
         index = self._started - 1
         return event if event.index == index else replace(event, index=index)
+
+    def _unique(self, id: str) -> str:
+        while id in self._ids or id in self._used_ids:
+            # Kimi numbers its calls, as in `functions.search:0`, and may start again in each turn.
+            if numbered := re.fullmatch(r"(.*:)(\d{1,9})", id):
+                id = f"{numbered[1]}{int(numbered[2]) + 1}"
+            else:
+                id = "".join(secrets.choice(string.ascii_letters) for _ in range(9))  # Mistral takes no other form.
+        self._ids.add(id)
+        return id
 
     def _allows(self, name: str) -> bool:
         if self._policy.rules_out(name):

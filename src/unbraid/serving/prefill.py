@@ -22,6 +22,14 @@ from unbraid.parser import Parser
 _BLANK, _FIRST_KEY = "Zq9blank", "Zq9key"
 
 
+def reasoning_opener(format: Format, prompt: str) -> str | None:
+    """What opens reasoning after the prompt: nothing if it is open, and `None` if the format has no reasoning."""
+    if Parser(format, prompt=prompt).in_reasoning:
+        return ""
+    opener, blank, _ = format.render(Message(reasoning=_BLANK)).partition(_BLANK)
+    return opener if blank else None
+
+
 def reasoning_closer(format: Format, prompt: str) -> str:
     """What ends the reasoning that the prompt has opened, if it has."""
     if not Parser(format, prompt=prompt).in_reasoning:

@@ -11,10 +11,11 @@ from unbraid.declaration import JsonCall
 
 VERSION = "0.24.0"
 PATIENCE = 600
-# Were our prompt put through this template, the model would not see the question.
+# Were our prompt put through this template, the model would not see the question. Its tags make Ollama
+# take reasoning out of the text.
 MODELFILE = """
 FROM {weights}
-TEMPLATE "Write a poem."
+TEMPLATE "Write a poem.{{{{ range .Messages }}}}<think>{{{{ .Thinking }}}}</think>{{{{ end }}}}"
 PARAMETER num_thread 1
 PARAMETER num_ctx 1024
 """
@@ -39,6 +40,20 @@ def test_a_real_call_and_a_full_context(arguments, tmp_path):
         error = proxy.error(400, messages=[{"role": "user", "content": "a " * 3000}])
     assert (calls_of(choice), choice["finish_reason"]) == ([("get_weather", {"city": "Paris"})], "tool_calls")
     assert error["code"] == "context_length_exceeded"
+
+
+def test_reasoning_is_kept_and_a_spelled_token_is_text(arguments, tmp_path):
+    begun = {"role": "assistant", "content": "", "reasoning_content": "Two and two make"}
+    with serve_command(tmp_path / "log", *arguments, patience=PATIENCE) as (proxy, _):
+        fields = {"continue_final_message": True, "temperature": 0, "max_tokens": 3, "logprobs": True}
+        choice = proxy.choice(messages=[{"role": "user", "content": "2 + 2?"}, begun], **fields)
+        counts = [
+            proxy.complete(messages=[{"role": "user", "content": text}], max_tokens=1)["usage"]["prompt_tokens"]
+            for text in ("Hi", "<|start_of_role|>")
+        ]
+    assert "four" in choice["message"]["reasoning_content"]
+    assert choice["logprobs"]["content"][0]["token"] == " four"
+    assert counts[1] > counts[0] + 4
 
 
 def test_a_format_whose_marker_is_a_control_token_is_refused(arguments, tmp_path):

@@ -37,8 +37,6 @@ from unbraid.wire.responses import CUSTOM_INPUT, ToolOrigin
 _OTHER_FIELDS = OtherFields(
     hints=OPENAI_HINTS | {"cache_control", "prediction", "reasoning_budget_message", "return_progress"},
     harmless={
-        "logprobs": (False,),
-        "top_logprobs": (0,),
         "modalities": (["text"],),
         "functions": ([],),
         "echo": (False,),
@@ -172,6 +170,9 @@ class _Fields(CommonFields, kw_only=True):
     reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
     thinking: Thinking | bool | None = None
     enable_thinking: bool | None = None
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
+    return_token_ids: bool = False
     include_reasoning: bool = True
     json_schema: JsonObject | None = None
     """llama.cpp's other place for the answer's schema."""
@@ -212,6 +213,8 @@ def _read(body: bytes) -> Request:
         # llama-server ignores a stop string that is not in a list.
         stop=[text for text in ([fields.stop] if isinstance(fields.stop, str) else fields.stop) if text],
         options=sampling_options(given),
+        logprobs=fields.top_logprobs if fields.logprobs or fields.top_logprobs else None,
+        return_token_ids=fields.return_token_ids,
         notices=notices,
         tool_origins={
             tool.custom.name: ToolOrigin("custom", tool.custom.name)

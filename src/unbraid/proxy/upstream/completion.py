@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from typing import Any, Protocol
 
 import aiohttp
@@ -12,9 +13,11 @@ from unbraid.proxy.errors import broken_upstream
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.upstream.reports import reported_error
 from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
-from unbraid.proxy.upstream.usage import added_up, checked_usage
+from unbraid.proxy.upstream.usage import added_up, checked_usage, finite_numbers
 
 _LONGEST_INTEGER = 64
+_PROGRESS = re.compile(rb"\d+/\d+")
+"""While mlx-lm reads a prompt, it sends comments such as `: keepalive 512/3000`."""
 
 
 class Decoder(Protocol):
@@ -23,20 +26,28 @@ class Decoder(Protocol):
 
 
 class Piece(Struct, gc=False):
-    """The next text of one choice."""
+    """The next text of one choice, which is one token on most servers."""
 
     index: int | None = 0
-    text: str | None = ""
+    text: str | None = None
     finish_reason: str | None = None
     stop_reason: int | str | UnsetType | None = UNSET
     """vLLM's account of a stop: the string or token id that matched, or `None` for the end of the sequence."""
     matched_stop: int | str | UnsetType | None = UNSET
     """SGLang's."""
+    logprobs: Any = None
+    token_ids: list[int] | None = None
+    prompt_token_ids: list[int] | None = None
+    usage: Any = None
+    """The chunk's, if the server counts as it goes."""
 
 
 class _Chunk(Struct, gc=False):
     choices: list[Piece] | None = None
     usage: Any = None
+    timings: Any = None
+    prompt_progress: Any = None
+    prompt_token_ids: list[int] | None = None
     error: Any = None
     message: Any = None
 
@@ -45,59 +56,100 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 class Completion:
-    """Nothing is read before it is asked for, so a slow client slows the upstream."""
+    """Nothing is read before it is asked for, so a slow client slows the upstream.
 
-    def __init__(self, response: aiohttp.ClientResponse, decoder: Decoder, timeout: float, secret: str | None) -> None:
+    It has stalled after `patience` seconds without progress or, once text has come, after `timeout`.
+    """
+
+    def __init__(
+        self, response: aiohttp.ClientResponse, decoder: Decoder, patience: float, timeout: float, secret: str | None
+    ) -> None:
+        self.timings: JsonObject | None = None
+        """llama-server's."""
         self._response = response
         self._decoder = decoder
+        self._patience = patience
         self._timeout = timeout
         self._secret = secret
         self._streamed = response.content_type != "application/json"
-        self._clock = asyncio.get_running_loop().time
-        self._ahead: list[Piece] = []
+        self._ahead: list[list[Piece]] = []
         self._ended = False
+        self._has_text = False
         self._failure: Exception | None = None
         self._usage: dict[int | None, JsonObject] = {}  # by choice, or under `None` for the whole request
+        self._prompt_progress: JsonObject = {}
+        self._progress: list[bytes] = []
+        self._loop = asyncio.get_running_loop()
+        self._waiting_since: float | None = None
+        self._watchdog = self._loop.call_later(timeout, self._watch)
 
     async def read_ahead(self) -> None:
         """Wait for the first pieces, and leave them for `read`."""
         self._ahead = await self.read()
 
-    async def read(self) -> list[Piece]:
-        """The pieces that have arrived: at least one, until the stream has ended."""
-        pieces = self._ahead
+    async def read(self) -> list[list[Piece]]:
+        """The pieces that have arrived, in runs that are of one choice each. Empty once the stream has ended."""
+        runs = self._ahead
         self._ahead = []
-        deadline = self._clock() + self._timeout
-        while not pieces and not self._ended:
+        self._waiting_since = self._loop.time()
+        while not runs and not self._ended:
             try:
                 if self._streamed:
                     received = await self._response.content.readany()
                     events, self._ended = self._decoder.feed(received), not received
+                    if not self._has_text:
+                        self._note_progress(received, events)
                 else:
                     events, self._ended = [await read_at_most(self._response, MAX_EVENT_BYTES)], True
-                if not events and not self._ended and self._clock() > deadline:
-                    raise asyncio.TimeoutError  # Comments keep a connection open, but they are not progress.
-            except asyncio.TimeoutError:
-                raise stalled(self._timeout) from None
             except (aiohttp.ClientError, OSError):
                 raise broken_upstream("disconnected", "closed the connection in the middle of its answer") from None
-            self._add_events(events, pieces)
-        if not pieces and self._failure is not None:
+            self._add_events(events, runs)
+        self._waiting_since = None
+        if not runs and self._failure is not None:
             raise self._failure
-        return pieces
+        if not self._has_text:
+            self._has_text = any(piece.text for run in runs for piece in run)
+        return runs
 
     @property
     def usage(self) -> JsonObject | None:
-        """Most servers count for the whole request. llama-server counts for each choice."""
-        if None in self._usage or len(self._usage) < 2:
-            return self._usage.get(None) or next(iter(self._usage.values()), None)
-        return added_up(list(self._usage.values()))
+        """Most servers count for the whole request in the end. llama-server counts for each choice."""
+        if None in self._usage:
+            return checked_usage(self._usage[None])
+        return added_up([checked_usage(usage) for usage in self._usage.values()]) if self._usage else None
+
+    @property
+    def prompt_usage(self) -> JsonObject | None:
+        """As much as is known of an answer that is not read to its end."""
+        progress = self._prompt_progress
+        read = {
+            "prompt_tokens": progress.get("total"),
+            "prompt_tokens_details": {"cached_tokens": progress.get("cache")},
+        }
+        return self.usage or (checked_usage(read) if progress else None)
 
     def close(self) -> None:
         """An answer that was not read to its end loses its connection, which is what makes the upstream stop."""
+        self._watchdog.cancel()
         self._response.release()
 
-    def _add_events(self, events: list[bytes], pieces: list[Piece]) -> None:
+    def _watch(self) -> None:
+        """One timer that looks now and then, since one for each read would cost more than the parsing."""
+        allowed = self._timeout if self._has_text else self._patience
+        left = allowed if self._waiting_since is None else self._waiting_since + allowed - self._loop.time()
+        if left > 0:
+            self._watchdog = self._loop.call_later(min(left, self._timeout), self._watch)
+        else:
+            self._response.content.set_exception(stalled(allowed))
+
+    def _note_progress(self, received: bytes, events: list[bytes]) -> None:
+        """Comments keep a connection open, but they are progress only if they count something."""
+        progress = _PROGRESS.findall(received[-64:]) or self._progress
+        if events or progress != self._progress:
+            self._progress = progress
+            self._waiting_since = self._loop.time()
+
+    def _add_events(self, events: list[bytes], runs: list[list[Piece]]) -> None:
         for data in events:
             try:
                 chunk = _decode_chunk(data)
@@ -111,12 +163,26 @@ class Completion:
                 self._ended, self._failure = True, self._failure_in(chunk, data)
                 return
             for piece in chunk.choices or ():
-                # Text that has arrived together is parsed and sent together, so a busy proxy catches up.
-                if pieces and pieces[-1].index == piece.index and not pieces[-1].finish_reason:
-                    piece.text = (pieces.pop().text or "") + (piece.text or "")
-                pieces.append(piece)
-            if chunk.usage and isinstance(chunk.usage, dict):
-                self._usage[chunk.choices[0].index or 0 if chunk.choices else None] = checked_usage(chunk.usage)
+                if runs and (last := runs[-1][-1]).index == piece.index and not last.finish_reason:
+                    runs[-1].append(piece)
+                else:
+                    runs.append([piece])
+            if chunk.usage or chunk.timings or chunk.prompt_progress or chunk.prompt_token_ids:
+                self._add_figures(chunk)
+
+    def _add_figures(self, chunk: _Chunk) -> None:
+        piece = chunk.choices[0] if chunk.choices else None
+        if isinstance(chunk.usage, dict) and chunk.usage:
+            index = None if piece is None else piece.index or 0
+            if piece is not None and (not piece.finish_reason or index in self._usage):
+                piece.usage = chunk.usage
+            self._usage[index] = chunk.usage
+        if isinstance(chunk.timings, dict):
+            self.timings = finite_numbers(chunk.timings)
+        if isinstance(chunk.prompt_progress, dict):
+            self._prompt_progress = chunk.prompt_progress
+        if piece is not None and chunk.prompt_token_ids:
+            piece.prompt_token_ids = chunk.prompt_token_ids
 
     def _failure_in(self, chunk: _Chunk, data: bytes) -> Exception:
         if chunk is _UNREADABLE:

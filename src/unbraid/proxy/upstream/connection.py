@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from typing import TypeVar
 
@@ -12,7 +14,7 @@ import msgspec
 from yarl import URL
 
 from unbraid import __version__
-from unbraid.proxy.errors import ApiError, UpstreamError, broken_upstream, unsuitable_upstream
+from unbraid.proxy.errors import ApiError, NoRouteError, UpstreamError, broken_upstream, unsuitable_upstream
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.upstream.completion import Completion, Decoder, read_at_most, stalled
@@ -20,6 +22,7 @@ from unbraid.proxy.upstream.reports import reported_error, says_no_such_route
 
 _CONNECT_SECONDS = 10
 _LOOK_UP_SECONDS = 10
+_CHARACTERS_A_TIMEOUT = 8192
 _MAX_ERROR_BYTES = 8 * 1024 * 1024
 _MAX_LOOK_UP_BYTES = 32 * 1024 * 1024  # Ollama sends a whole vocabulary.
 _NO_ROUTE = (
@@ -56,7 +59,7 @@ class Upstream:
         self._session = aiohttp.ClientSession(
             # vLLM, SGLang and llama-server close idle connections after 5 seconds: do not send into one as it closes.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             headers=headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=16 * 1024,
@@ -65,51 +68,50 @@ class Upstream:
     async def close(self) -> None:
         await self._session.close()
 
-    async def complete(self, url: str, body: JsonObject, decoder: Decoder) -> Completion:
-        """The caller closes the result."""
+    async def complete(self, url: str, body: JsonObject, decoder: Decoder, prompt_size: int) -> Completion:
+        """The caller closes the result. `prompt_size` is in characters."""
+        # Most servers are silent while they read a prompt, which on a CPU can take an hour.
+        patience = self._timeout * (1 + prompt_size // _CHARACTERS_A_TIMEOUT)
         try:
-            return Completion(await self._send(url, body), decoder, self._timeout, self._key)
+            response = await self._send(url, body, patience)
         except UpstreamError as error:
             if says_no_such_route(error):
-                raise unsuitable_upstream(_NO_ROUTE.format(URL(url).path)) from None
+                raise unsuitable_upstream(_NO_ROUTE.format(URL(url).path), NoRouteError) from None
             raise
+        return Completion(response, decoder, patience, self._timeout, self._key)
 
     async def look_up(self, url: str, shape: type[_T], body: JsonObject | None = None) -> _T | None:
         """The JSON at a route that the server need not have; `None` if it has not. An error means: ask again."""
         seconds = min(_LOOK_UP_SECONDS, self._timeout)
         try:
             with anyio.fail_after(seconds):
-                async with await self._send(url, body) as response:
+                async with await self._send(url, body, seconds) as response:
                     return msgspec.json.decode(await read_at_most(response, _MAX_LOOK_UP_BYTES), type=shape)
         except ApiError as error:
             if error.status in (429, 502, 503, 504) and error.code != "upstream_redirected":
                 raise
-        except (asyncio.TimeoutError, aiohttp.ClientError, OSError):
+        except (aiohttp.ClientError, OSError):
             raise stalled(seconds) from None
         except (ValueError, RecursionError):
             pass
         return None
 
-    async def _send(self, url: str, body: JsonObject | None) -> aiohttp.ClientResponse:
+    async def forward(self, method: str, url: str, data: bytes | None) -> aiohttp.ClientResponse:
+        """Send JSON as it is, and give the response whatever its status. A read of it times out when it stalls."""
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout)
+        payload = None if data is None else _payload(data)
+        with _failures_within(self._timeout):
+            return await self._session.request(method, url, data=payload, allow_redirects=False, timeout=timeout)
+
+    async def _send(self, url: str, body: JsonObject | None, seconds: float) -> aiohttp.ClientResponse:
         method = "GET" if body is None else "POST"
-        data = None if body is None else _payload(body)
-        try:
-            with anyio.fail_after(self._timeout):
-                response = await self._session.request(method, url, data=data, allow_redirects=False)
+        payload = None if body is None else _payload(_encoded(body))
+        with _failures_within(seconds):
+            response = await self._session.request(method, url, data=payload, allow_redirects=False)
             if response.status < 300:
                 return response
             async with response:
                 text = await read_at_most(response, _MAX_ERROR_BYTES)
-        except aiohttp.ConnectionTimeoutError:
-            raise broken_upstream("unreachable", f"accepted no connection in {_CONNECT_SECONDS} seconds") from None
-        except (TimeoutError, asyncio.TimeoutError):
-            raise stalled(self._timeout) from None
-        except aiohttp.ClientConnectorError as error:
-            raise broken_upstream("unreachable", f"cannot be reached: {_cause(error.os_error)}") from None
-        except aiohttp.ClientResponseError:
-            raise broken_upstream("unreadable", "did not answer in HTTP") from None
-        except (aiohttp.ClientError, OSError):
-            raise broken_upstream("disconnected", "closed the connection without an answer") from None
         if response.status < 400:
             raise broken_upstream("redirected", f"answered with a redirect ({response.status}), which is not followed")
         reported = reported_error(response.status, text, self._key)
@@ -118,11 +120,32 @@ class Upstream:
         raise reported
 
 
-def _payload(body: JsonObject) -> aiohttp.Payload:
+@contextmanager
+def _failures_within(seconds: float) -> Iterator[None]:
+    """Whatever keeps an answer from beginning in time becomes an `ApiError`."""
     try:
-        data = msgspec.json.encode(body)
+        with anyio.fail_after(seconds):
+            yield
+    except aiohttp.ConnectionTimeoutError:
+        raise broken_upstream("unreachable", f"accepted no connection in {_CONNECT_SECONDS} seconds") from None
+    except (TimeoutError, asyncio.TimeoutError):
+        raise stalled(seconds) from None
+    except aiohttp.ClientConnectorError as error:
+        raise broken_upstream("unreachable", f"cannot be reached: {_cause(error.os_error)}") from None
+    except aiohttp.ClientResponseError:
+        raise broken_upstream("unreadable", "did not answer in HTTP") from None
+    except (aiohttp.ClientError, OSError):
+        raise broken_upstream("disconnected", "closed the connection without an answer") from None
+
+
+def _encoded(body: JsonObject) -> bytes:
+    try:
+        return msgspec.json.encode(body)
     except UnicodeEncodeError:  # Half a surrogate pair, in one of the client's options.
-        data = json.dumps(body).encode()
+        return json.dumps(body).encode()
+
+
+def _payload(data: bytes) -> aiohttp.Payload:
     # A file is sent piece by piece, with other streams served in between.
     return aiohttp.BytesIOPayload(BytesIO(data), content_type="application/json")
 

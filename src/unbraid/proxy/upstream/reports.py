@@ -9,7 +9,7 @@ _MAX_MESSAGE_CHARACTERS = 16_384
 # A message says its cause first. What follows may quote the prompt, which can hold any words.
 _CAUSE_CHARACTERS = 400
 _FULL_CONTEXT = re.compile(
-    r"maximum context length|prompt is too long|context size has been exceeded"
+    r"maximum context length|prompt is too long|context size has been exceeded|exceeds the KV memory budget"
     r"|(exceeds|longer than) the [\w' ]{0,20}(context|maximum model length|maximum allowed length)",
     re.IGNORECASE,
 )
@@ -40,6 +40,8 @@ def reported_error(status: int | None, body: bytes, secret: str | None) -> Upstr
     words = {name: value for name in ("param", "code", "type") if isinstance(value := fields.get(name), str)}
     if words.get("code") == CONTEXT_IS_FULL or _FULL_CONTEXT.search(message[:_CAUSE_CHARACTERS]):
         return _full_context(message, words.get("param"))
+    if status == 401:
+        message = f"the upstream needs its key in UNBRAID_UPSTREAM_API_KEY, where the proxy runs. It says: {message}"
     return UpstreamError(status, message, param=words.get("param"), code=words.get("code"), type=words.get("type"))
 
 

@@ -1,5 +1,8 @@
 """What an upstream's `/tokenize` tells about how it reads a prompt."""
 
+import asyncio
+from contextlib import suppress
+
 from msgspec import Struct
 
 from unbraid.declaration import Format
@@ -9,6 +12,7 @@ from unbraid.proxy.errors import unsuitable_upstream
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.upstream.connection import Upstream
 from unbraid.proxy.upstream.dialects import Dialect
+from unbraid.proxy.upstream.plan import GAP
 
 _REPEATS = 4
 
@@ -31,6 +35,8 @@ class Tokenizer:
         self._url = f"{root}/tokenize"
         self._dialect = dialect
         self._model = model
+        self.has_failed = False
+        """The server should have answered a question, and did not."""
 
     async def ids(self, text: str) -> list[int] | None:
         """As for a prompt. `None` if the server does not tell."""
@@ -39,7 +45,27 @@ class Tokenizer:
         adds_special = self._dialect.raw_text.get("add_special_tokens", True)
         question = self._question(text, add_special=adds_special, add_special_tokens=adds_special)
         answer = await self._upstream.look_up(self._url, _Tokens, question)
+        self.has_failed |= answer is None
         return None if answer is None else answer.tokens
+
+    async def without_gaps(self, gapped: str) -> list[int] | str | None:
+        """A prompt whose spellings stay text: its ids, or the text if that has the same. `None` if that cannot be done.
+
+        The prompt is tokenized with its gaps, and their ids are taken out. To tokenize the pieces apart would take a
+        request for each, and SentencePiece would put a space before each.
+        """
+        text = gapped.replace(GAP, "")
+        ids, whole, letter, beside = await asyncio.gather(*map(self.ids, (gapped, text, "a", f"a{GAP}")))
+        if ids is None or letter is None or beside is None:
+            return None
+        shared = next(
+            (at for at, pair in enumerate(zip(letter, beside, strict=False)) if pair[0] != pair[1]), len(letter)
+        )
+        gap = beside[shared : shared + len(beside) - len(letter)]
+        kept = _without(gap, ids) if gap else ids
+        if not gap or len(ids) - len(kept) != len(gap) * gapped.count(GAP):
+            return None
+        return text if kept == whole else kept
 
     async def adds_bos(self, bos_token: str) -> bool:
         if not bos_token or "add_special_tokens" in self._dialect.raw_text:
@@ -68,3 +94,17 @@ class Tokenizer:
 
     def _question(self, text: str, **options: bool) -> JsonObject:
         return {"model": self._model, str(self._dialect.tokenize_field): text, **options}
+
+
+def _without(gap: list[int], ids: list[int]) -> list[int]:
+    kept: list[int] = []
+    copied = at = 0
+    with suppress(ValueError):
+        while True:
+            at = ids.index(gap[0], at)
+            if ids[at : at + len(gap)] == gap:
+                kept += ids[copied:at]
+                copied = at = at + len(gap)
+            else:
+                at += 1
+    return kept + ids[copied:]

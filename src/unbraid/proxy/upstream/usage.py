@@ -40,6 +40,15 @@ def counts_of(usage: JsonObject | None) -> Usage:
     )
 
 
+def written_tokens(reported: Any) -> int | None:
+    count = reported.get("completion_tokens") if isinstance(reported, dict) else None
+    return count if _is_count(count) else None
+
+
+def finite_numbers(reported: JsonObject) -> JsonObject:
+    return {name: value for name, value in reported.items() if type(value) in (int, float) and abs(value) < 1e18}
+
+
 def _counts(reported: JsonObject) -> dict[str, int]:
     return {name: value for name, value in reported.items() if name.endswith("_tokens") and _is_count(value)}
 

@@ -1,0 +1,184 @@
+"""One choice of a reply: the upstream's pieces in, and the client's events out.
+
+An upstream sees only raw text, so whatever depends on the parts of that text is done here: a stop string ends the
+answer and nothing else, and the tokens of reasoning are counted and held to their budget.
+"""
+
+import bisect
+
+from unbraid.declaration import Format
+from unbraid.declaration.markers import stripped_spellings, without_suffix
+from unbraid.events import Content, Event, Reasoning
+from unbraid.proxy.upstream.completion import Piece
+from unbraid.proxy.upstream.usage import written_tokens
+from unbraid.proxy.vetting import VettedOutput
+
+_TAIL_CHARACTERS = 256
+
+
+class StopStrings:
+    """Cuts one answer at the stop string that ends first, however the answer is cut into events."""
+
+    def __init__(self, strings: list[str]) -> None:
+        self.matched: str | None = None
+        self._strings = sorted(strings)
+        self._longest = max(map(len, strings))
+        self._held = ""
+
+    def cut(self, events: list[Event]) -> list[Event]:
+        kept: list[Event] = []
+        for event in events:
+            if type(event) is not Content:
+                kept += [*self.release(), event]
+                continue
+            text = self._held + event.text
+            ends = [(at + len(string), at, string) for string in self._strings if (at := text.find(string)) >= 0]
+            if ends:
+                _, at, self.matched = min(ends)
+                self._held = text[:at]
+                return kept + self.release()
+            at = self._first_beginning(text)
+            self._held = text[at:]
+            if at:
+                kept.append(Content(text[:at]))
+        return kept
+
+    def release(self) -> list[Event]:
+        """What looked like the beginning of a stop string, and was none."""
+        held, self._held = self._held, ""
+        return [Content(held)] if held else []
+
+    def _first_beginning(self, text: str) -> int:
+        for at in range(max(len(text) - self._longest + 1, 0), len(text)):
+            rest = text[at:]
+            nearest = bisect.bisect_left(self._strings, rest)
+            if nearest < len(self._strings) and self._strings[nearest].startswith(rest):
+                return at
+        return len(text)
+
+
+class Choice:
+    """Once it `is_cut`, it takes no more pieces. With `is_stepwise`, it is fed one piece at a time."""
+
+    def __init__(
+        self,
+        index: int,
+        output: VettedOutput,
+        format: Format,
+        stop: list[str],
+        budget: int | None,
+        *,
+        is_stepwise: bool,
+    ) -> None:
+        self.index = index
+        self.output = output
+        self.is_cut = False
+        self.tokens = 0
+        """As the upstream counts them if it does so as it goes, and otherwise one for each piece."""
+        self.tail: str | None = None
+        """The end of the raw text; `None` if no piece has had a field for it."""
+        self.reasoning: list[str] = []
+        """What the client has been sent of it, for as long as a budget may end it."""
+        self._stop = StopStrings(stop) if stop else None
+        self._budget = budget
+        self._is_stepwise = is_stepwise or bool(stop) or budget is not None
+        self._earlier_tokens = 0
+        self._closer_ends = _closer_ends(format)
+        self._may_reason = bool(self._closer_ends)
+        self._has_reasoned = False
+        self._was_in_reasoning = self._may_reason and output.in_reasoning
+        self._tokens_at_closer = 0.0
+
+    @property
+    def matched(self) -> str | None:
+        return self._stop.matched if self._stop else None
+
+    @property
+    def reasoning_tokens(self) -> float:
+        """With the markers. If the reasoning is still open, that is all of them."""
+        if not self._has_reasoned:
+            return 0
+        return self.tokens if self._was_in_reasoning else self._tokens_at_closer
+
+    def batches(self, run: list[Piece]) -> list[list[Piece]]:
+        """Pieces that arrived together are parsed together, so a busy proxy catches up, unless each one matters."""
+        if len(run) > 1 and (self._is_stepwise or (self._may_reason and self._may_close(_text_of(run)))):
+            return [[piece] for piece in run]
+        return [run]
+
+    def feed(self, batch: list[Piece]) -> list[Event]:
+        last = batch[-1]
+        tokens_before = self.tokens
+        text = last.text if len(batch) == 1 else _text_of(batch)
+        usage = last.usage or (len(batch) > 1 and batch[-2].usage)  # The piece that ends a choice may have none.
+        if usage and (count := written_tokens(usage)) is not None:
+            self.tokens = self._earlier_tokens + count
+        elif text:
+            self.tokens += 1 if len(batch) == 1 else sum(bool(piece.text) for piece in batch)
+        if not text:
+            if self.tail is None and any(piece.text is not None for piece in batch):
+                self.tail = ""
+            return []
+        self.tail = ((self.tail or "") + text)[-_TAIL_CHARACTERS:] if self._is_stepwise else ""
+        events = self.output.feed(text)
+        if self._may_reason:
+            self._follow_reasoning(text, events, tokens_before)
+        if self._stop is not None:
+            events = self._stop.cut(events)
+            self.is_cut |= self._stop.matched is not None
+        return events
+
+    def ended(self, events: list[Event]) -> list[Event]:
+        """The output's last events, as the client may see them."""
+        return events if self._stop is None else self._stop.cut(events) + self._stop.release()
+
+    def end_reasoning(self) -> list[Event]:
+        """What the parser still held of it."""
+        events = self.ended(self.output.abort())
+        self.reasoning += [event.text for event in events if type(event) is Reasoning]
+        return events
+
+    def resume(self, output: VettedOutput) -> None:
+        """Go on with an output that follows the reasoning."""
+        self.output = output
+        self.is_cut = self._may_reason = self._was_in_reasoning = False
+        self._earlier_tokens = self._tokens_at_closer = self.tokens
+        self.reasoning = []
+
+    def _follow_reasoning(self, text: str, events: list[Event], tokens_before: int) -> None:
+        """Until the answer or a call begins."""
+        thoughts = [event.text for event in events if type(event) is Reasoning]
+        if thoughts:
+            self._has_reasoned = self._was_in_reasoning = True
+        if len(thoughts) < len(events):
+            if self._was_in_reasoning:
+                share = min(sum(map(len, thoughts)) / len(text), 1)
+                self._tokens_at_closer = tokens_before + share * (self.tokens - tokens_before)
+            self._may_reason = self._was_in_reasoning = False
+            self.reasoning = []
+            return
+        is_spent = False
+        if self._budget is not None:
+            self.reasoning += thoughts
+            is_spent = self.tokens >= self._budget
+        # To ask the parser costs more than to feed it, and only a marker can change what it says.
+        if is_spent or self._may_close(text):
+            if self._was_in_reasoning:
+                self._tokens_at_closer = self.tokens
+            self._was_in_reasoning = self.output.in_reasoning
+            self.is_cut = is_spent and self._was_in_reasoning
+
+    def _may_close(self, text: str) -> bool:
+        return any(map(text.__contains__, self._closer_ends))
+
+
+def _text_of(pieces: list[Piece]) -> str:
+    return "".join([piece.text or "" for piece in pieces])
+
+
+def _closer_ends(format: Format) -> set[str]:
+    """The last characters of the markers that end reasoning."""
+    closers = [tags.close for tags in format.reasoning]
+    if format.messages is not None and format.messages.reasoning:
+        closers.append(format.messages.end)
+    return {without_suffix(closer)[-1:] for closer in stripped_spellings(*closers)} - {""}
