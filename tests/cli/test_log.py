@@ -29,7 +29,9 @@ def test_problems_are_in_the_results_and_counted_at_the_end():
     whole, broken = json_lines(result.stdout)
     assert (whole["finish_reason"], whole["problems"]) == ("tool_calls", [])
     assert (broken["finish_reason"], [problem["kind"] for problem in broken["problems"]]) == ("stop", ["malformed"])
-    assert (result.exit_code, result.stderr) == (0, "2 records, 1 call, 1 problem (1 malformed)\n")
+    code = broken["problems"][0]["code"] or "malformed"
+    assert result.stderr == f"2 records, 1 call, 1 problem (1 malformed)\nproblems by code: 1 {code}\n"
+    assert result.exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -103,8 +105,11 @@ def test_an_indented_list_gets_one_line_not_one_for_each_of_its_own():
     assert "one JSON list" in error_line(unbraid("parse", "--jsonl", "-f", "hermes", stdin=log))
 
 
-def test_a_record_needs_a_format_from_somewhere():
-    assert "line 1: it has no `format`" in parse_log(["Hi"]).stderr
+def test_without_a_format_each_record_is_guessed():
+    result = parse_log([CALL, TAGGED_CALL.format(7), CALL, "Hi"])
+    guesses = [(each.get("guessed_format"), len(calls_in(each["message"]))) for each in json_lines(result.stdout)]
+    assert guesses == [("hermes", 1), ("qwen3_coder", 1), ("hermes", 1), (None, 0)]
+    assert result.stderr == "4 records, 3 calls\nguessed formats: 2 hermes, 1 qwen3_coder\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -218,9 +223,12 @@ def test_spans_and_the_summary_as_json(tmp_path):
         (False, False, None),
         (False, True, "reasoning"),
     ]
-    assert result.stderr == "3 records, 1 call, 1 problem (1 malformed), 1 cut (1 in reasoning), 1 well formed\n"
+    assert result.stderr.startswith(
+        "3 records, 1 call, 1 problem (1 malformed), 1 cut (1 in reasoning), 1 well formed\n"
+    )
     counts = {"records": 3, "calls": 1, "well_formed": 1, "cut": 1, "cut_in_reasoning": 1, "bad_lines": 0}
-    assert json.loads((tmp_path / "summary.json").read_text()) == counts | {"problems": {"malformed": 1}}
+    counts |= {"problems": {"malformed": 1}, "codes": {broken["problems"][0]["code"] or "malformed": 1}}
+    assert json.loads((tmp_path / "summary.json").read_text()) == counts | {"guessed_formats": {}}
 
 
 def test_the_summary_never_overwrites_the_log(tmp_path):

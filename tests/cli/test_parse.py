@@ -1,10 +1,12 @@
 import json
+import re
 
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 from tests.cli.support import BROKEN_CALL, CALL, OUTPUT, TAGGED_CALL, WEATHER, calls_in, error_line, json_lines, unbraid
+from unbraid import Message, ToolCall, get_format
 
 ZURICH = [("get_weather", {"city": "Zürich"})]
 
@@ -166,7 +168,6 @@ def test_a_broken_tools_file_gets_one_line(tmp_path, text, cause):
         (["-f", "absent.json"], "absent.json: No such file"),
         (["-f", "hermez"], "did you mean 'hermes'"),
         (["-f", "hermez", "--jsonl"], "did you mean 'hermes'"),
-        ([], "give --format"),
         (["-f", "hermes", "--hold", "-1"], "hold must be a number"),
     ],
 )
@@ -177,3 +178,21 @@ def test_a_bad_argument_gets_one_line(arguments, cause):
 def test_a_log_given_as_one_output_gets_a_hint(tmp_path):
     (tmp_path / "log.jsonl").write_text('"Hi"\n')
     assert "--jsonl" in unbraid("parse", tmp_path / "log.jsonl", "-f", "hermes").stderr
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen3_coder", "mistral", "openai", "deepseek_v32", "pythonic"])
+def test_without_a_format_it_guesses_and_says_which(name):
+    text = get_format(name).render(Message(tool_calls=[ToolCall("a", "get_weather", '{"city": "Zürich"}')]))
+    result = unbraid("parse", stdin=text)
+    assert calls_in(json.loads(result.stdout)) == ZURICH
+    assert re.fullmatch(rf"standard input: guessed the format {name}\b.*; --format names another\n", result.stderr)
+
+
+def test_a_guess_sees_that_the_prompt_opened_the_reasoning():
+    parsed = message(stdin="Hm.</think>Hi.")
+    assert (parsed["reasoning_content"], parsed["content"]) == ("Hm.", "Hi.")
+
+
+def test_a_text_with_no_markup_is_the_answer():
+    result = unbraid("parse", stdin="Hi.")
+    assert (json.loads(result.stdout)["content"], "no format's markup" in result.stderr) == ("Hi.", True)

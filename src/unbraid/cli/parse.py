@@ -5,7 +5,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import cast
 
@@ -13,7 +13,7 @@ import click
 
 from unbraid.cli import options
 from unbraid.cli.parsing.log import Display, parse_log
-from unbraid.cli.parsing.records import Defaults, Model, ModelError, TextOutput
+from unbraid.cli.parsing.records import Defaults, Model, ModelError, TextOutput, guessed_output
 from unbraid.cli.parsing.source import Source
 from unbraid.cli.parsing.views import EventsView, MessageView, SseView, View, reading_fields
 from unbraid.cli.terminal import warn
@@ -46,7 +46,11 @@ _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsVi
     metavar="N|none",
     help=f"Characters of a call to read before it streams. The default is {DEFAULT_HOLD} for sse, and 0 otherwise.",
 )
-@click.option("--jsonl", is_flag=True, help='FILE is a log with one record a line, such as {"output": "..."}.')
+@click.option(
+    "--jsonl",
+    is_flag=True,
+    help='FILE is a log with one record a line, such as {"output": "..."} or a chat completion.',
+)
 @click.option("--spans", is_flag=True, help="Add spans, cut, left_open and well_formed to the message output.")
 @click.option(
     "--summary", "summary_file", metavar="FILE", help="Also write a log's summary as JSON; - is standard output."
@@ -70,8 +74,11 @@ def command(
 ) -> None:
     """Parse a model's raw output from FILE or standard input, as it arrives.
 
+    With no --format and no --model, the format is guessed from the whole text.
+
     \b
     Examples:
+      unbraid parse reply.txt
       unbraid parse output.txt --format hermes --tools request.json
       unbraid parse log.jsonl --jsonl --format qwen3_coder > parsed.jsonl
     """
@@ -86,9 +93,9 @@ def command(
     with options.one_line_errors(), _opened(file) as source:
         held = parse_hold(hold) if hold is not None else DEFAULT_HOLD if output == "sse" else 0
         display = Display(_prepare_view(output), held, spans, counts_well_formed=summary_file is not None)
+        format = None if format_name is None and model is None else options.resolve_format(format_name, model)
         all_read = True
         if jsonl:
-            format = None if format_name is None and model is None else options.resolve_format(format_name, model)
             defaults = Defaults(
                 format, None if model is None else Model(model), tools, prompt, finish_reason, prefer_ids
             )
@@ -96,9 +103,14 @@ def command(
         else:
             if file.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
                 warn(f"{file} is taken as one output; add --jsonl if it is a log")
-            format = options.resolve_format(format_name, model)
-            empty = TextOutput([], format, tools, prompt, Ending(finish_reason or "stop"))
-            _parse_output(source, empty, display, keep_crlf=keep_crlf)
+            pieces: Iterable[str] = source.pieces(keep_crlf=keep_crlf)
+            ending = Ending(finish_reason or "stop")
+            if format is None:  # A guess needs the whole text.
+                pieces = list(pieces)
+                guessed = guessed_output(pieces, tools, prompt, Ending("abort") if source.interrupted else ending)
+                warn(f"{source.name}: {_said_of_guess(guessed.guessed or ())}")
+                format, prompt = guessed.format, guessed.prompt
+            _parse_output(source, pieces, TextOutput([], format, tools, prompt, ending), display)
     if source.interrupted:
         raise KeyboardInterrupt
     if not all_read:
@@ -112,17 +124,25 @@ def _parse_log(source: Source, defaults: Defaults, display: Display, summary_fil
             summary = parse_log(source, defaults, display)
         except ModelError as error:
             raise ValueError(str(error)) from None
-        warn(str(summary))
+        for line in summary.lines():
+            warn(line)
         if destination is not None:
             click.echo(json.dumps(summary.to_json()), destination)
     return not summary.bad_lines
 
 
-def _parse_output(source: Source, output: TextOutput, display: Display, *, keep_crlf: bool) -> None:
+def _said_of_guess(names: tuple[str, ...]) -> str:
+    if not names:
+        return "no format's markup was found; --format names the format"
+    rivals = f" ({' and '.join(names[1:])} would fit too, with other arguments)" if names[1:] else ""
+    return f"guessed the format {names[0]}{rivals}; --format names another"
+
+
+def _parse_output(source: Source, pieces: Iterable[str], output: TextOutput, display: Display) -> None:
     """`output` has no text yet."""
     parser = Parser(output.format, tools=output.tools, prompt=output.prompt, hold=display.hold)
     view = display.view_type({})
-    for piece in source.pieces(keep_crlf=keep_crlf):
+    for piece in pieces:
         view.show(parser.feed(piece))
         if display.shows_spans:
             output.deltas.append(piece)

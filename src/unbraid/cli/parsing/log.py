@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from unbraid.cli.parsing.records import Defaults, Parsed, Record, read_records
+from unbraid.cli.parsing.records import ChatOutput, Defaults, Parsed, Record, TextOutput, read_records
 from unbraid.cli.parsing.source import Source
 from unbraid.cli.parsing.views import Origin, View, reading_fields
 from unbraid.cli.terminal import warn
@@ -30,9 +30,13 @@ class Summary:
         self._cut_in_reasoning = 0
         self._well_formed: int | None = None
         self._problems: Counter[str] = Counter()
+        self._codes: Counter[str] = Counter()
+        self._guessed: Counter[str] = Counter()
 
-    def add(self, parsed: Parsed, reading: Reading | None) -> None:
+    def add(self, parsed: Parsed, reading: Reading | None, guessed: str | None) -> None:
         self.records += 1
+        if guessed is not None:
+            self._guessed[guessed] += 1
         self._cut += parsed.is_cut
         self._cut_in_reasoning += parsed.is_cut and parsed.in_reasoning
         if reading is not None:
@@ -42,6 +46,7 @@ class Summary:
                 self._calls += 1
             elif type(event) is Problem and event.message != REPLACED:
                 self._problems[event.kind] += 1
+                self._codes[event.code or event.kind] += 1
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -51,20 +56,32 @@ class Summary:
             "cut": self._cut,
             "cut_in_reasoning": self._cut_in_reasoning,
             "problems": dict(self._problems.most_common()),
+            "codes": dict(self._codes.most_common()),
+            "guessed_formats": dict(self._guessed.most_common()),
             "bad_lines": self.bad_lines,
         }
 
-    def __str__(self) -> str:
+    def lines(self) -> Iterator[str]:
+        yield self._totals()
+        if self._codes:
+            yield f"problems by code: {_listed(self._codes)}"
+        if self._guessed:
+            yield f"guessed formats: {_listed(self._guessed)}"
+
+    def _totals(self) -> str:
         parts = [_count(self.records, "record"), _count(self._calls, "call")]
         if self._problems:
-            kinds = ", ".join(f"{count:,} {kind}" for kind, count in self._problems.most_common())
-            parts.append(f"{_count(self._problems.total(), 'problem')} ({kinds})")
+            parts.append(f"{_count(self._problems.total(), 'problem')} ({_listed(self._problems)})")
         if self._cut:
             in_reasoning = f" ({self._cut_in_reasoning:,} in reasoning)" if self._cut_in_reasoning else ""
             parts.append(f"{self._cut:,} cut{in_reasoning}")
         if self._well_formed is not None:
             parts.append(f"{self._well_formed:,} well formed")
         return ", ".join(parts) + (f"; skipped {_count(self.bad_lines, 'bad line')}" if self.bad_lines else "")
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
 
 
 def _count(number: int, noun: str) -> str:
@@ -74,7 +91,7 @@ def _count(number: int, noun: str) -> str:
 def parse_log(source: Source, defaults: Defaults, display: Display) -> Summary:
     """Show every record."""
     summary = Summary()
-    has_warned = False
+    notes: set[str] = set()
     with _progress_bar(source) as update_progress:
         for number, line in _record_lines(source):
             try:
@@ -85,17 +102,29 @@ def parse_log(source: Source, defaults: Defaults, display: Display) -> Summary:
                 warn(f"{source.name}, line {number}: {error}")
                 continue
             for record, parsed in zip(records, outcomes, strict=True):
-                if record.lacks_template and not has_warned:
-                    has_warned = True
-                    warn(f"{source.name}, line {number}: without --model, a prompt of messages is not read")
+                if (note := _note(record, parsed)) and note not in notes:
+                    notes.add(note)
+                    warn(f"{source.name}, line {number}: {note}")
                 reading = record.output.read() if display.shows_spans or display.counts_well_formed else None
                 more = reading_fields(reading) if reading and display.shows_spans else {}
+                guessed = record.output.guessed if isinstance(record.output, TextOutput) else None
+                more |= {"guessed_format": guessed[0]} if guessed else {}
                 view = display.view_type(_origin(number, record))
                 view.show(parsed.events)
                 view.finish(parsed.ending.for_client(), more, record.others)
-                summary.add(parsed, reading)
+                summary.add(parsed, reading, guessed[0] if guessed else None)
             update_progress(summary.records)
     return summary
+
+
+def _note(record: Record, parsed: Parsed) -> str | None:
+    """What the command line lacks for this record."""
+    if record.lacks_template:
+        return "without --model, a prompt of messages is not read"
+    lacks_tools = isinstance(record.output, ChatOutput) and record.output.chat.tools is None
+    if lacks_tools and any(type(event) is Problem and event.kind == "unknown_tool" for event in parsed.events):
+        return "the record has no `tools`, so a leaked call stays text; give --tools"
+    return None
 
 
 def _record_lines(source: Source) -> Iterator[tuple[int, str]]:

@@ -1,4 +1,4 @@
-"""One line of a log: its outputs, as text or as token ids, and all that is needed to parse each.
+"""One line of a log: its outputs, as text, token ids or chat completions, and all that is needed to parse each.
 
 `read_records` raises `ValueError` for a fault of that line, and `ModelError` where no line could be read.
 """
@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec import Struct
 
 from unbraid.cli.options import checked_tools
+from unbraid.cli.parsing.chats import Chat, take_chats
 from unbraid.declaration import Format
 from unbraid.events import Event
 from unbraid.extras import require
 from unbraid.formats.registry import get_format
+from unbraid.mending import guess
 from unbraid.parser import Parser
 from unbraid.reading import Reading, read
 from unbraid.serving.endings import Ending
@@ -47,6 +49,8 @@ class TextOutput(NamedTuple):
     tools: list[Any] | None
     prompt: str
     ending: Ending
+    guessed: tuple[str, ...] | None = None
+    """If the format was guessed: its name and those of its rivals, or none if the text has no markup."""
 
     def parse(self, hold: int | None) -> Parsed:
         parser = Parser(self.format, tools=self.tools, prompt=self.prompt, hold=hold)
@@ -79,7 +83,30 @@ class TokenOutput(NamedTuple):
         return self.codec.read(self.ids, tools=self.tools, prompt=self.prompt, finish_reason=reason)
 
 
-Output = TextOutput | TokenOutput
+class ChatOutput(NamedTuple):
+    chat: Chat
+
+    def parse(self, hold: int | None) -> Parsed:
+        reply = self.chat.reply
+        ending = Ending(reply.finish_reason or ("error" if reply.error else "abort"))
+        is_cut = reply.is_cut and reply.error is None
+        in_reasoning = bool(reply.reasoning) and not (reply.content or reply.calls)
+        return Parsed(self.chat.events(), ending, is_cut, in_reasoning)
+
+    def read(self) -> None:
+        """There are no spans: the server has kept the raw text to itself."""
+
+
+Output = TextOutput | TokenOutput | ChatOutput
+
+
+def guessed_output(deltas: list[str], tools: list[Any] | None, prompt: str, ending: Ending) -> TextOutput:
+    """For a text whose format nobody has named. Any format reads one with no markup, and Hermes's is the commonest."""
+    plain = get_format("hermes")
+    found = guess("".join(deltas), tools=tools, finish_reason=ending.for_parser(plain))
+    if found is None:
+        return TextOutput(deltas, plain, tools, prompt, ending, ())
+    return TextOutput(deltas, found.format, tools, prompt or found.prompt, ending, (found.format.name, *found.rivals))
 
 
 class ModelError(Exception):
@@ -160,6 +187,10 @@ class Record(Struct, frozen=True):
 def read_records(line: str, defaults: Defaults) -> list[Record]:
     """A `ValueError` says what is wrong with the line."""
     fields = _fields(line)
+    if chats := take_chats(fields, defaults.tools, defaults.format):
+        id = _take_id(fields)
+        numbered = enumerate(chats) if len(chats) > 1 else [(None, chats[0])]
+        return [Record(id, choice, ChatOutput(chat), fields, lacks_template=False) for choice, chat in numbered]
     choices = fields.get("choices")
     if not (isinstance(choices, list) and choices and all(isinstance(choice, dict) for choice in choices)):
         return [_record(fields, None, defaults)]
@@ -197,12 +228,19 @@ def _record(fields: dict[str, Any], choice: int | None, defaults: Defaults) -> R
         deltas = _take_deltas(fields)
         ending = _take_ending(fields, "".join(deltas), defaults.finish_reason) or Ending("stop")
         text = prompt if isinstance(prompt, str) else _model_for_ids(defaults).decode(prompt)
-        output = TextOutput(deltas, format, tools, text, ending)
+        output = (
+            TextOutput(deltas, format, tools, text, ending) if format else guessed_output(deltas, tools, text, ending)
+        )
     else:
-        codec = _model_for_ids(defaults).codec(format)
+        model = _model_for_ids(defaults)
+        assert format is not None  # `--model` gives one.
+        codec = model.codec(format)
         output = TokenOutput(ids, codec, tools, prompt, _take_ending(fields, "", defaults.finish_reason))
-    id_name = next((name for name in _ID if type(fields.get(name)) in (str, int)), None)
-    return Record(None if id_name is None else fields.pop(id_name), choice, output, fields, lacks_template)
+    return Record(_take_id(fields), choice, output, fields, lacks_template)
+
+
+def _take_id(fields: dict[str, Any]) -> str | int | None:
+    return next((fields.pop(name) for name in _ID if type(fields.get(name)) in (str, int)), None)
 
 
 def _model_for_ids(defaults: Defaults) -> Model:
@@ -259,11 +297,9 @@ def _take_deltas(fields: dict[str, Any]) -> list[str]:
     return [output]
 
 
-def _format(name: str | None, default: Format | None) -> Format:
-    if default is not None and name in (None, "", default.name):
+def _format(name: str | None, default: Format | None) -> Format | None:
+    if not name or (default is not None and name == default.name):
         return default
-    if not name:
-        raise ValueError("it has no `format`, and neither --format nor --model was given")
     return get_format(name)  # Never a path: a log must not choose which files are opened.
 
 
