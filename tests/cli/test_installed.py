@@ -60,7 +60,14 @@ def test_the_wheel_is_typed_and_licensed(home):
 
 def test_help_lists_every_subcommand_without_any_extra(home):
     commands = run(home, "unbraid", "--help").stdout.partition("Commands:\n")[2]
-    assert [line.split()[0] for line in commands.splitlines()] == ["parse", "formats", "detect", "grammar", "serve"]
+    assert [line.split()[0] for line in commands.splitlines()] == [
+        "parse",
+        "doctor",
+        "formats",
+        "detect",
+        "grammar",
+        "serve",
+    ]
 
 
 @pytest.mark.parametrize(

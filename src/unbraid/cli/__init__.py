@@ -14,7 +14,7 @@ from unbraid import __version__
 from unbraid.builds import running_build
 from unbraid.extras import MissingExtraError
 
-_SUBCOMMANDS = ("parse", "formats", "detect", "grammar", "serve")
+_SUBCOMMANDS = ("parse", "doctor", "formats", "detect", "grammar", "serve")
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 

@@ -1,0 +1,186 @@
+"""What one reply shows, as `mend` and the parser read it.
+
+The server is blamed only for what no model could have caused: markup that is well formed and was not parsed, a call
+that no client can use, a promise of the protocol that was broken. What a weak model could have written is the model's.
+"""
+
+from enum import Enum, auto
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from unbraid.declaration import Format
+from unbraid.declaration.properties import has_bare_calls, markup_of
+from unbraid.doctor.endpoint import Exchange
+from unbraid.doctor.probes import Probe
+from unbraid.doctor.replies import decoded
+from unbraid.events import Problem
+from unbraid.mending import Fault, guess, mend
+from unbraid.parser import parse
+
+Verdict = Literal["pass", "server", "model", "skipped"]
+
+_QUOTED_CHARACTERS = 100
+_LEAKS = (
+    Fault.CALL_IN_CONTENT,
+    Fault.STRIPPED_TOKENS,
+    Fault.UNMENDED_CALL,
+    Fault.UNOFFERED_CALL,
+    Fault.UNFIT_CALL,
+)
+_DAMAGE = (Fault.MARKUP_IN_NAME, Fault.GLUED_CALLS, Fault.DOUBLE_ENCODED, Fault.DUPLICATE_CALL)
+# More than an end token and an empty block of reasoning.
+_TOKENS_OF_AN_EMPTY_REPLY = 8
+
+
+class Cure(Enum):
+    CALL_PARSER = auto()
+    """The server has no parser for the model's calls, or the wrong one."""
+    REASONING_PARSER = auto()
+    BETTER_PARSER = auto()
+    """Its parser or its wire has a fault that only other code can avoid."""
+    MEND = auto()
+    TEMPLATE = auto()
+    MORE_TOKENS = auto()
+
+
+class Finding(Struct, frozen=True):
+    verdict: Verdict
+    detail: str
+    cure: Cure | None = None
+    format: Format | None = None
+    """What the leaked markup looks like."""
+    can_mend: bool = False
+
+
+class Observation:
+    """A probe's exchange, and what `mend` finds in the reply."""
+
+    def __init__(self, probe: Probe, exchange: Exchange, format: Format | None) -> None:
+        self.probe = probe
+        self.exchange = exchange
+        self.reply = reply = exchange.reply
+        self.calls: list[tuple[str, Any]] = [(call.name, decoded(call.arguments)) for call in reply.calls]
+        self._hint = format
+        self._ending = "length" if reply.is_cut else "stop"
+        self.problems: list[Problem] = []
+        if reply.error is None:
+            reason = reply.finish_reason or "length"
+            self.problems = mend(reply.message, tools=probe.tools, finish_reason=reason, format=format).problems
+
+    def problem(self, *faults: Fault) -> Problem | None:
+        return next((problem for problem in self.problems if problem.code in faults), None)
+
+    def looks_like(self, text: str) -> Format | None:
+        found = guess(text, tools=self.probe.tools or None, finish_reason=self._ending, format=self._hint)
+        return found.format if found else None
+
+    def without_reply(self, cure: Cure | None = Cure.BETTER_PARSER) -> Finding | None:
+        error = self.reply.error
+        if self.exchange.unanswered:
+            return Finding("skipped", self.exchange.unanswered)
+        if error is None:
+            return None
+        if self.reply.status in (400, 413) and any(
+            words in error.lower() for words in ("context", "too long", "too large")
+        ):
+            return Finding("skipped", f"the request does not fit: {quoted(error, 200)}", Cure.MORE_TOKENS)
+        return Finding("server", f"a valid request failed: {quoted(error, 200)}", cure)
+
+    def damaged_call(self) -> Finding | None:
+        """A call that the server sent as one, and that a client cannot run."""
+        if problem := self.problem(*_DAMAGE):
+            return Finding("server", f"{problem.message}: {quoted(problem.text)}", Cure.BETTER_PARSER, can_mend=True)
+        # After a cut, the last call may be half of one. OpenAI's own API sends that.
+        for call in self.reply.calls[:-1] if self.reply.is_cut else self.reply.calls:
+            if not isinstance(decoded(call.arguments), dict):
+                detail = f"the arguments of {quoted(call.name)} are no JSON object: {quoted(call.arguments)}"
+                return Finding("server", detail, Cure.BETTER_PARSER)
+        return None
+
+    def lost_call(self, *, parses_others: bool) -> Finding | None:
+        """A call that the model wrote, and that the server did not send as one."""
+        reply = self.reply
+        if problem := self.problem(Fault.CALL_IN_REASONING):
+            format = self.looks_like(reply.reasoning)
+            detail = f"a call{_in(format)} was left in the reasoning: {quoted(problem.text)}"
+            return Finding("server", detail, Cure.BETTER_PARSER, format, can_mend=True)
+        if reply.content.strip() and not reply.is_cut and (leak := self._leak(parses_others=parses_others)):
+            return leak
+        if reply.calls or reply.is_cut:
+            return None
+        if reply.finish_reason == "tool_calls":
+            return Finding("server", "the finish reason is `tool_calls`, but there is no call", Cure.CALL_PARSER)
+        written = (reply.tokens("completion") or 0) - (reply.tokens("reasoning") or 0)
+        if written > _TOKENS_OF_AN_EMPTY_REPLY and not (reply.content.strip() or reply.reasoning.strip()):
+            return Finding("server", f"the model wrote {written} tokens, and the reply is empty", Cure.CALL_PARSER)
+        return None
+
+    def _leak(self, *, parses_others: bool) -> Finding | None:
+        text, problem = self.reply.content, self.problem(*_LEAKS)
+        if problem is None:
+            return None
+        can_mend = self.problem(Fault.CALL_IN_CONTENT, Fault.STRIPPED_TOKENS) is not None
+        evidence = quoted(problem.text if problem.text in text and problem.text else text)
+        if self.problem(Fault.STRIPPED_TOKENS):
+            format, detail, is_plain = None, f"a call is in the answer, less its special tokens: {evidence}", False
+        elif found := guess(text, tools=self.probe.tools, format=self._hint):
+            format = found.format
+            read = parse(text, format, tools=self.probe.tools, prompt=found.prompt)
+            if slip := next((slip for slip in read.problems if slip.kind != "unknown_tool"), None):
+                detail = f"the model broke its call ({slip.message}), so it came as text: {evidence}"
+                return Finding("model", detail, Cure.MEND if can_mend else None, format, can_mend)
+            if not read.tool_calls:
+                return None
+            detail, is_plain = (
+                f"a call{_in(format)} is in the answer: {evidence}",
+                can_mend and _is_marked(text, format),
+            )
+        else:
+            return None
+        # `{"name": "get_weather", ...}` with no tags is what a weak model writes in place of its own format. So is a
+        # call to no tool. A server may pass those on, if its parser is seen to work.
+        if parses_others and not is_plain:
+            return Finding(
+                "model", f"other calls were parsed, but {detail}", Cure.MEND if can_mend else None, None, can_mend
+            )
+        return Finding("server", detail, Cure.BETTER_PARSER if parses_others else Cure.CALL_PARSER, format, can_mend)
+
+    def miss(self) -> Finding:
+        """The reply is sound, but not what was asked."""
+        if self.reply.is_cut:
+            return self.out_of_tokens()
+        if not self.calls:
+            return Finding("model", f"the model made no call: {quoted(self.reply.content or self.reply.reasoning)}")
+        given = " ".join(f"{call.name}({call.arguments})" for call in self.reply.calls)
+        if self.problem(Fault.WRONG_TYPE):
+            return Finding("model", f"a value has the wrong type: {quoted(given, 200)}", Cure.MEND, can_mend=True)
+        if len(self.calls) != len(self.probe.wanted) > 0:
+            return Finding("model", f"{len(self.calls)} of {len(self.probe.wanted)} calls: {quoted(given)}")
+        return Finding("model", f"the model called {quoted(given, 200)}")
+
+    def out_of_tokens(self) -> Finding:
+        if self.reply.finish_reason == "length":
+            return Finding("skipped", "the model ran into the token limit", Cure.MORE_TOKENS)
+        return Finding("skipped", "the reply did not come to its end")
+
+    def argument(self, key: str) -> str | None:
+        """A string of the first call."""
+        arguments = self.calls[0][1] if self.calls else None
+        value = arguments.get(key) if isinstance(arguments, dict) else None
+        return value if isinstance(value, str) else None
+
+
+def quoted(text: str, limit: int = _QUOTED_CHARACTERS) -> str:
+    """A short piece of evidence, on one line."""
+    text = text.strip()
+    shown = text[:limit].replace("\n", "\\n")
+    return f"`{shown}`{'...' if len(text) > limit else ''}" if text else "nothing"
+
+
+def _in(format: Format | None) -> str:
+    return f" in the format {format.name}" if format else ""
+
+
+def _is_marked(text: str, format: Format) -> bool:
+    return not has_bare_calls(format) or any(marker[:1] == "<" and marker in text for marker in markup_of(format))
