@@ -206,3 +206,27 @@ def test_log_probabilities_and_ids_come_back(proxy, upstream, logprobs):
 def test_ids_that_could_not_be_exact_are_refused(start, proxy):
     assert start(upstream_kind="llama.cpp").error(400, return_token_ids=True)["param"] == "return_token_ids"
     assert proxy.error(400, return_token_ids=True, thinking_token_budget=5)["param"] == "return_token_ids"
+
+
+MISTRAL_CALL = '[TOOL_CALLS]get_weather[ARGS]{"city": "Oslo"}'
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (MISTRAL_CALL, "foreign_markup"),
+        ("Well. " * 2000 + f"\n{MISTRAL_CALL}", "foreign_markup"),
+        (hermes_call(town="Oslo"), "unfit_arguments"),
+        (f"<think>\nSo:\n{hermes_call()}\nYes.\n</think>\n\nI have looked.", "call_in_reasoning"),
+        (f"Mistral writes:\n```\n{MISTRAL_CALL}\n```", None),
+        (f"<think>\nSo:\n{hermes_call()}\nYes.\n</think>\n\n{hermes_call()}", None),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_reply_that_parses_but_is_wrong_is_counted_and_logged(proxy, upstream, caplog, text, kind):
+    upstream.script = answer(text)
+    reply = proxy.complete(tools=TOOLS)
+    assert re.findall(r"code=(\w+) reply=(\S+)\]", caplog.text) == [(kind, reply["id"])] * bool(kind)
+    assert "Oslo" not in caplog.text
+    for each in ("foreign_markup", "unfit_arguments", "call_in_reasoning"):
+        assert proxy.metric(f'unbraid_problems_total{{kind="{each}"}}') == (each == kind)

@@ -6,7 +6,8 @@ import logging
 import pytest
 
 import unbraid
-from unbraid.serving.output import Output, Witness
+from unbraid.serving.output import Output
+from unbraid.serving.witness import Witness
 from unbraid.tools.policy import policy_of
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"], "additionalProperties": False}

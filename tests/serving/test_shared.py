@@ -8,7 +8,7 @@ import pytest
 from unbraid import Problem
 from unbraid.plugins.choice import portable_arguments
 from unbraid.serving.hold import parse_hold
-from unbraid.serving.log import log_problem
+from unbraid.serving.witness import Witness
 
 
 @pytest.mark.parametrize(("text", "hold"), [("0", 0), (" 256\n", 256), ("none", None), ("None", None)])
@@ -23,9 +23,11 @@ def test_a_bad_hold(text):
 
 
 def test_logged_text_is_one_bounded_line(caplog):
-    log_problem(logging.getLogger("test"), Problem("malformed", "why", "\x1b[2J\n\ud83d" + "x" * 10**6, 1), True)
+    problem = Problem("malformed", "why", "\x1b[2J\n\ud83d" + "x" * 10**6, 1, "bad_json")
+    Witness(logging.getLogger("test"), True, "id\n7").report(problem)
     (line,) = caplog.messages
     assert line.startswith("malformed in call 1: why: ")
+    assert line.endswith(" [code=bad_json reply=id\\n7]")
     assert line.isprintable()
     assert len(line) < 2200
 

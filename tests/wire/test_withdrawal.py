@@ -7,7 +7,8 @@ import pytest
 
 import unbraid
 from tests.support import render
-from unbraid.serving.output import Output, Witness
+from unbraid.serving.output import Output
+from unbraid.serving.witness import Witness
 from unbraid.tools.policy import ToolPolicy
 from unbraid.wire.withdrawal import spoiler
 

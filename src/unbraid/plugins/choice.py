@@ -9,7 +9,8 @@ from unbraid.message import collect
 from unbraid.parser import Parser
 from unbraid.plugins.request import Asked
 from unbraid.plugins.settings import PluginSettings
-from unbraid.serving.output import Output, Witness
+from unbraid.serving.output import Output
+from unbraid.serving.witness import Witness
 from unbraid.surrogates import encodable_text
 from unbraid.wire.chat import OpenAIStream
 from unbraid.wire.pieces import is_plain

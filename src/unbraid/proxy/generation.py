@@ -153,8 +153,8 @@ class Generation:
         parser = Parser(
             self._format, tools=request.tools, prompt=plan.prompt, hold=self._hold, constrained_answer=has_schema
         )
-        witness = CountingWitness(_logger, services.settings.log_text, services.metrics)
-        return VettedOutput(parser, self._prepared, started, witness, services.workers)
+        witness = CountingWitness(_logger, services.settings.log_text, self._writer.id, services.metrics)
+        return VettedOutput(parser, self._format, self._prepared, started, witness, services.workers)
 
     def _check_idle(self, index: int, run: list[Piece]) -> None:
         if index not in self._abandoned and (index not in range(self._request.n) or any(piece.text for piece in run)):
@@ -177,7 +177,7 @@ class Generation:
         if choice.tail is None:
             raise broken_upstream("unreadable", "answered with no `text` field, as a chat route does. Check --upstream")
         ending = self._ending(choice, reason, piece)
-        events = await choice.output.finish(ending.for_parser(self._format))
+        events = await choice.output.finish(ending.for_parser(self._format), choice.tokens)
         if ending.reason == "tool_calls" and not choice.output.has_met_call:
             raise unsuitable_upstream(_STRIPS_CALLS)
         self._writer.add(choice.index, choice.ended(events), None)

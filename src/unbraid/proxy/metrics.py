@@ -1,12 +1,10 @@
 """What an operator can watch. No label takes its value from a request or from the model."""
 
 import logging
-from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from unbraid.events import Problem, ProblemKind
-from unbraid.serving.output import TOOL_CHOICE_PROBLEM, Witness
+from unbraid.serving.witness import PROBLEM_KINDS, Witness
 
 
 class Metrics:
@@ -20,7 +18,7 @@ class Metrics:
         self.requests = counter("requests", "Requests for a reply, by final status; 499 if the client left.", "status")
         self.choices = counter("choices", "Outputs that were parsed, by finish reason.", "finish_reason")
         self.calls = counter("tool_calls", "Whole calls that were returned.")
-        self.problems = counter("problems", "Departures from the format or from tool_choice.", "kind")
+        self.problems = counter("problems", "Departures from the format, a schema or tool_choice.", "kind")
         self.upstream_errors = counter("upstream_errors", "Failures of the upstream.", "kind")
         self.tokens = counter("tokens", "Tokens, as the upstream counts them.", "kind")
         self.in_flight = Gauge("unbraid_requests_in_flight", "Replies under way.", registry=registry)
@@ -31,28 +29,22 @@ class Metrics:
             registry=registry,
         )
         # A series that starts at zero has a rate from its first increase.
-        for kind in (*get_args(ProblemKind), TOOL_CHOICE_PROBLEM):
+        for kind in PROBLEM_KINDS:
             self.problems.labels(kind)
 
 
 class CountingWitness(Witness):
     """Of one output."""
 
-    def __init__(self, logger: logging.Logger, logs_text: bool, metrics: Metrics) -> None:
-        super().__init__(logger, logs_text)
+    def __init__(self, logger: logging.Logger, logs_text: bool, reply_id: str, metrics: Metrics) -> None:
+        super().__init__(logger, logs_text, reply_id)
         self._metrics = metrics
-        self.problems = 0
-        self.refusals = 0
+        self.kinds: set[str] = set()
+        """Those of the problems so far."""
 
-    def problem(self, problem: Problem) -> None:
-        self.problems += 1
-        self._metrics.problems.labels(problem.kind).inc()
-        super().problem(problem)
-
-    def against_policy(self, message: str) -> None:
-        self.refusals += 1
-        self._metrics.problems.labels(TOOL_CHOICE_PROBLEM).inc()
-        super().against_policy(message)
+    def count(self, kind: str, code: str) -> None:
+        self.kinds.add(kind)
+        self._metrics.problems.labels(kind).inc()
 
     def whole_call(self) -> None:
         self._metrics.calls.inc()

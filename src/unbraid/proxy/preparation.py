@@ -33,6 +33,8 @@ class Prepared(Struct, frozen=True):
     plans: list[Plan]
     has_slow_schemas: bool = False
     """Reading a call by its tool's schema, or judging it, can take long enough to hold up other streams."""
+    has_branching_schemas: bool = False
+    """Judging a call can take that long, which for a tool that is not strict is done only at the end."""
     call_ids: frozenset[str] = frozenset()
     """Those in the history."""
     prompt: Prompt | None = None
@@ -92,6 +94,7 @@ def _prepared(request: Request, steering: Steering) -> Prepared:
         rest,
         plans,
         has_slow_schemas=any(_is_slow(tool["function"]) for tool in request.tools),
+        has_branching_schemas=_BRANCHING.search(json.dumps(request.tools)) is not None,
         call_ids=frozenset(call["id"] for call in calls if call.get("id")),
         prompt=None if request.thinking_budget is None else prompt,
     )

@@ -4,6 +4,7 @@ import asyncio
 import json
 from typing import NoReturn
 
+from unbraid.declaration import Format
 from unbraid.events import Content, Event
 from unbraid.parser import Parser
 from unbraid.proxy.errors import broken_upstream
@@ -14,20 +15,33 @@ from unbraid.proxy.upstream.negotiation import Started
 from unbraid.proxy.upstream.plan import Unbreaking
 from unbraid.proxy.workers import Workers
 from unbraid.serving.output import Output
+from unbraid.serving.witness import CALL_IN_REASONING, FOREIGN_MARKUP, TOOL_CHOICE
 from unbraid.tools.validation import fits
+
+_MOST_TOKENS_REVIEWED_AT_ONCE = 2000
 
 
 class VettedOutput:
     """With `is_slow`, the tools' schemas are such that `feed` must be called in a thread."""
 
     def __init__(
-        self, parser: Parser, prepared: Prepared, started: Started, witness: CountingWitness, workers: Workers
+        self,
+        parser: Parser,
+        format: Format,
+        prepared: Prepared,
+        started: Started,
+        witness: CountingWitness,
+        workers: Workers,
     ) -> None:
         request, plan = prepared.request, started.plan
         self.is_slow = prepared.has_slow_schemas
         self._parser = parser
         reader = Unbreaking(parser, started.invisible) if started.invisible else parser
-        self._output = Output(reader, request.policy, witness, request.tools, used_ids=prepared.call_ids)
+        reviewed = format if plan.answer_schema is None else None  # In a JSON answer, any markup is data.
+        self._output = Output(
+            reader, request.policy, witness, request.tools, format=reviewed, used_ids=prepared.call_ids
+        )
+        self._is_slow_to_judge = prepared.has_branching_schemas
         self._witness = witness
         self._workers = workers
         self._is_constrained = bool(plan.constraint)
@@ -46,15 +60,16 @@ class VettedOutput:
 
     @property
     def has_met_call(self) -> bool:
-        return bool(self.whole_calls or self._witness.problems or self._witness.refusals)
+        return bool(self.whole_calls or self._witness.kinds - {CALL_IN_REASONING, FOREIGN_MARKUP})
 
-    async def finish(self, reason: str) -> list[Event]:
-        """`reason` is what `Ending.for_parser` gives."""
+    async def finish(self, reason: str, tokens: int) -> list[Event]:
+        """`reason` is what `Ending.for_parser` gives, and `tokens` the output's length."""
         self._is_finished = True
-        events = await asyncio.to_thread(self._output.finish, reason) if self.is_slow else self._output.finish(reason)
+        is_slow = self.is_slow or self._is_slow_to_judge or tokens > _MOST_TOKENS_REVIEWED_AT_ONCE
+        events = await asyncio.to_thread(self._output.finish, reason) if is_slow else self._output.finish(reason)
         if not self._is_constrained or reason != "stop" or self.whole_calls:
             return events
-        if self._witness.refusals:
+        if TOOL_CHOICE in self._witness.kinds:
             _unconstrained("the model wrote no call that the request allows")
         if self._answer_schema is not None:
             self._keep_answer(events)

@@ -1,6 +1,5 @@
 """One output in a server: raw text in, and the events that the client may see out."""
 
-import logging
 import re
 import secrets
 import string
@@ -9,14 +8,16 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from unbraid.declaration import Format
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
-from unbraid.serving.log import log_problem
+from unbraid.message import Message, ToolCall
+from unbraid.serving.witness import TOOL_CHOICE, Finding, Witness, review
 from unbraid.tools.definitions import as_sequence, field, index_tools, parameters_of
 from unbraid.tools.policy import ToolPolicy
 from unbraid.tools.validation import fits
 from unbraid.wire.withdrawal import spoiler
 
-TOOL_CHOICE_PROBLEM = "tool_choice"
+_MOST_LOOSE_EVENTS = 512
 
 
 class Reader(Protocol):
@@ -27,29 +28,13 @@ class Reader(Protocol):
     def finish(self, reason: str = "stop") -> list[Event]: ...
 
 
-class Witness:
-    """Is told what happens in an output, and logs it. A server that also counts it overrides the methods."""
-
-    def __init__(self, logger: logging.Logger, logs_text: bool) -> None:
-        self._logger = logger
-        self._logs_text = logs_text
-
-    def problem(self, problem: Problem) -> None:
-        log_problem(self._logger, problem, self._logs_text)
-
-    def against_policy(self, message: str) -> None:
-        self._logger.warning("%s: %s", TOOL_CHOICE_PROBLEM, message)
-
-    def whole_call(self) -> None:
-        pass
-
-
 class Output:
     """Problems go to the witness. Calls that the policy rules out are left out, and the rest numbered without gaps.
 
     A call that is withdrawn gets a last piece of arguments that no client reads, and no `CallEnd`. A call to one of
     `tools` that is marked `strict` is withdrawn, or left out if none of it has been sent, unless it fits its schema.
     No call has one of the `used_ids`, which are those of the conversation so far, or the id of another call.
+    Given its `format`, the whole reply is reviewed at the end, which changes nothing in it.
     """
 
     def __init__(
@@ -59,8 +44,14 @@ class Output:
         witness: Witness,
         tools: Iterable[Any] | None = (),
         *,
+        format: Format | None = None,
         used_ids: Container[str] = (),
     ) -> None:
+        self._format = format
+        self._unsorted: list[Event] = []
+        self._answer: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[ToolCall] = []
         self._used_ids = used_ids
         self._ids: set[str] = set()
         self._parser = parser
@@ -74,6 +65,10 @@ class Output:
 
     def feed(self, text: str) -> list[Event]:
         events = self._parser.feed(text)
+        if self._format is not None:
+            self._unsorted += events
+            if len(self._unsorted) > _MOST_LOOSE_EVENTS:
+                self._sort_out()
         for event in events:
             if type(event) is not Content and type(event) is not Reasoning:
                 return self._vetted(events)
@@ -81,10 +76,27 @@ class Output:
 
     def finish(self, reason: str) -> list[Event]:
         """`reason` is what `Ending.for_parser` gives."""
-        events = self._vetted(self._parser.finish(reason))
+        last = self._parser.finish(reason)
+        events = self._vetted(last)
         if self._policy.required and reason == "stop" and not self.whole_calls:
-            self._witness.against_policy("the model wrote no whole call, although one was required")
+            self._against_policy("missing_call", "the model wrote no whole call, although one was required")
+        if self._format is not None:
+            self._unsorted += last
+            self._sort_out()
+            # Reasoning that was cut may have been about to make its call.
+            reasoning = "".join(self._reasoning) if reason == "stop" else ""
+            for finding in review(self._format, self._tools, Message("".join(self._answer), reasoning, self._calls)):
+                self._witness.report(finding)
         return events
+
+    def _sort_out(self) -> None:
+        """An event for each token would take fifty times the memory of its text."""
+        self._answer.append("".join([event.text for event in self._unsorted if type(event) is Content]))
+        self._reasoning.append("".join([event.text for event in self._unsorted if type(event) is Reasoning]))
+        self._unsorted.clear()
+
+    def _against_policy(self, code: str, message: str) -> None:
+        self._witness.report(Finding(TOOL_CHOICE, code, message))
 
     def _vetted(self, events: list[Event]) -> list[Event]:
         kept: list[Event] = []
@@ -103,7 +115,7 @@ class Output:
                 if self._arguments is not None:
                     self._end(self._arguments, kept)
             elif type(event) is Problem:
-                self._witness.problem(event)
+                self._witness.report(event)
                 if self._arguments is not None:
                     self._withdraw(self._arguments, kept)
             else:
@@ -115,9 +127,13 @@ class Output:
         if self._keeps_strictness(arguments):
             self.whole_calls += 1
             self._witness.whole_call()
+            if self._format is not None:
+                self._calls.append(ToolCall("", self._name, "".join(arguments)))
             kept.append(CallEnd(self._started - 1))
             return
-        self._witness.against_policy("a call to a strict tool is not returned, as it does not fit the tool's schema")
+        self._against_policy(
+            "unfit_strict_call", "a call to a strict tool is not returned, as it does not fit its schema"
+        )
         # A parser gives the last brace together with the end, so the client has not seen whole arguments.
         while arguments and kept and type(kept[-1]) is CallArguments:
             kept.pop()
@@ -152,9 +168,9 @@ class Output:
 
     def _allows(self, name: str) -> bool:
         if self._policy.rules_out(name):
-            self._witness.against_policy("a call to a tool that was ruled out is not returned")
+            self._against_policy("ruled_out_call", "a call to a tool that was ruled out is not returned")
         elif self.whole_calls and not self._policy.parallel:
-            self._witness.against_policy("a further call is not returned, as the request allows only one")
+            self._against_policy("surplus_call", "a further call is not returned, as the request allows only one")
         else:
             return True
         return False
