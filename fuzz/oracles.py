@@ -9,7 +9,7 @@ from pathlib import Path
 import unbraid
 from benchmarks.timing import OverCap, cpu_cap
 from fuzz.case import TRACER, Case
-from tests.oracles import Violation, check_events, check_spans, is_json_object, layout_of, read_in_pieces
+from tests.oracles import Violation, check_events, check_prefix, check_spans, is_json_object, layout_of, read_in_pieces
 from unbraid import Event, Message
 
 HANG = "the parser does not return"
@@ -52,9 +52,7 @@ def check(case: Case, *, every_cut: bool = True) -> None:
             raise Violation("chunking or hold changed the result", (deltas, hold, streamed, "whole", _outcome(whole)))
     _check_reading(case, whole, *chunkings[0])
     for cut in cuts:
-        calls = _calls(_parse(case, text[:cut], "length"))
-        if calls != _calls(whole)[: len(calls)]:
-            raise Violation("a cut prefix has a call that the whole lacks", (text[:cut], calls, _calls(whole)))
+        check_prefix(_parse(case, text[:cut], "length"), whole)
 
 
 def _check_reading(case: Case, whole: Message, deltas: Sequence[str], hold: int | None) -> None:

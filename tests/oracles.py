@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterable
 
-from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reading, Reasoning, collect
+from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Message, Problem, Reading, Reasoning, collect
 from unbraid.parser import TracingParser
 from unbraid.reading import reading_of
+
+_SEEN_LATE = ("left_over", "unbalanced_value", "no_call")
 
 
 class Violation(AssertionError):
@@ -64,6 +66,13 @@ def _strict_json(text: str) -> object:
 
 def is_json_object(text: str) -> bool:
     return isinstance(_strict_json(text), dict)
+
+
+def check_prefix(cut: Message, whole: Message) -> None:
+    """A cut invents no call. It may only hide what would have shown that a call which looks whole had more to it."""
+    calls, all_calls = ([(call.name, call.arguments) for call in each.tool_calls] for each in (cut, whole))
+    if calls != all_calls[: len(calls)] and not any(problem.code in _SEEN_LATE for problem in whole.problems):
+        raise Violation("a cut prefix has a call that the whole lacks", (calls, all_calls))
 
 
 def check_spans(text: str, reading: Reading, length: int | None = None) -> None:

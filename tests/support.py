@@ -65,7 +65,7 @@ def stream(pieces, format, finish_reason="stop", **options):
 def outcome(message):
     """What must not depend on the chunking or on `hold`."""
     calls = [(call.name, call.arguments) for call in message.tool_calls]
-    return message.content, message.reasoning, calls, [(p.kind, p.message, p.text) for p in message.problems]
+    return message.content, message.reasoning, calls, [(p.kind, p.code, p.message, p.text) for p in message.problems]
 
 
 def calls_of(message):
@@ -74,6 +74,10 @@ def calls_of(message):
 
 def kinds_of(message):
     return [problem.kind for problem in message.problems]
+
+
+def codes_of(message):
+    return [problem.code for problem in message.problems]
 
 
 def read(text, format, **options):

@@ -100,7 +100,7 @@ def test_deep_nesting_needs_no_recursion():
 
 
 def test_every_public_name_loads():
-    assert all(getattr(unbraid, name) for name in dir(unbraid)) and len(unbraid.__all__) == 25
+    assert all(getattr(unbraid, name) for name in dir(unbraid)) and {"Parser", "parse"} <= set(unbraid.__all__)
     assert not hasattr(unbraid, "nothing")
 
 

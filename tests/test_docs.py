@@ -17,11 +17,8 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/adding-a-format.md", "docs/reading-rules.md"])
-def test_python_examples(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for format_file in blocks(ROOT / name, "json"):
-        Path("acme.json").write_text(format_file, encoding="utf-8")
+@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/reading-rules.md"])
+def test_python_examples(name):
     examples = doctest.DocTestParser().get_doctest("".join(blocks(ROOT / name, "pycon")), {}, name, name, 0)
     result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert result.attempted and not result.failed

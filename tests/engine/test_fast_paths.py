@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,15 +126,6 @@ def test_usual_markup_does_not_take_a_marker_that_a_longer_one_begins_with():
     format = replace(unbraid.get_format("hermes"), name="ambiguous", aliases=(), calls=(call,))
     message = read("<call f><p>s=a</p><p>end=</call>", format)
     assert (calls_of(message), message.problems) == ([("f", {"s": "a"})], [])
-
-
-@pytest.mark.parametrize("format", ALL_FORMATS)
-def test_no_word_of_the_answer_and_no_number_is_remembered(format):
-    before, after = render(format, ("f", {"n": 4711}), content="Secret <Secret").split("4711")
-    pieces = [*re.findall("(?s)Secret|.", before), "47", "11", *after]
-    assert calls_of(unbraid.collect(stream(pieces, format, tools=TOOLS))) == [("f", {"n": 4711})]
-    assert remembered()
-    assert not [chunk for chunk in remembered() if "Secret" in chunk or "47" in chunk or "11" in chunk]
 
 
 MARKDOWN = [

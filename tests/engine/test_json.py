@@ -55,8 +55,7 @@ def test_arguments_pass_unmended_exactly_when_the_standard_library_accepts_them(
         (json.dumps('{"s": "é \\"q\\" 🌊"}'), {"s": 'é "q" 🌊'}),
         ('""', {}),
         ('{"a": 1},', {"a": 1}),
-        ('{"a": 1}, "parameters": {"a": 2}', {"a": 1}),
-        ('{"a": 1}, "why": ["}"]', {"a": 1}),
+        ('{"a": 1}, "parameters": {"a": 1}', {"a": 1}),
         ('{"a": 1}}', {"a": 1}),
     ],
 )
@@ -94,6 +93,8 @@ def test_other_shapes_of_a_normal_call(body):
         '{"name": "f", "arguments": "{\\"a\\": 1"}',
         '{"name": "f", "arguments": "words"}',
         '{"name": "f", "name": "g"}',
+        '{"name": "f", "arguments": {"a": 1}, "parameters": {"a": 2}}',
+        '{"name": "f", "arguments": {"a": 1}, "may_be_an_argument": 2}',
         '{"name": "f", "args": {"a": 1}}',
         "{'name': 'f'}",
         '{"name": 3}',
@@ -146,10 +147,10 @@ def test_a_bare_object_whose_extra_key_comes_last_is_withdrawn():
     assert [event.index for event in stream([text], "llama3_json") if type(event) is unbraid.Problem] == [0]
 
 
-def test_bare_calls_in_prose_and_after_a_broken_one():
+def test_bare_calls_on_lines_of_their_own_and_after_a_broken_one():
     call = render("llama3_json", ("f", {"s": "é"}))
-    message = read(f"A {{b}} {call}; {call}; then {call[:-1]}; {call} end", "llama3_json")
-    assert (message.content, len(message.tool_calls)) == (f"A {{b}} ; then {call[:-1]};  end", 3)
+    message = read(f"A {{b}}\n{call}; {call}\nThen\n{call[:-1]}\n{call}\nEnd", "llama3_json")
+    assert (message.content, len(message.tool_calls)) == (f"A {{b}}\n\nThen\n{call[:-1]}\n\nEnd", 3)
 
 
 @pytest.mark.parametrize("number", [7, 0, -1, 1.5, 1e30])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from tests.oracles import is_json_object
+from tests.oracles import check_prefix, is_json_object
 from tests.strategies import damaged_outputs, messages
 from tests.support import ALL_FORMATS, calls_of, outcome, random_cuts, speed_code_off, stream
 
@@ -50,7 +50,6 @@ def test_any_text_in_any_chunking_gives_one_result(format, data, hold, seed, rea
 @given(data=st.data())
 def test_no_cut_output_has_a_call_that_the_whole_lacks(format, data):
     text, tools = data.draw(damaged_outputs(format))
-    whole = outcome(unbraid.parse(text, format, tools=tools))[2]
+    whole = unbraid.parse(text, format, tools=tools)
     for length in range(len(text) % 3, len(text) + 1, 3):
-        calls = outcome(unbraid.parse(text[:length], format, tools=tools, finish_reason="length"))[2]
-        assert calls == whole[: len(calls)], text[:length]
+        check_prefix(unbraid.parse(text[:length], format, tools=tools, finish_reason="length"), whole)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import unbraid
-from tests.support import ALL_FORMATS, calls_of, can_reason, kinds_of, read, render, stream, tool
+from tests.support import ALL_FORMATS, calls_of, can_reason, codes_of, kinds_of, read, render, stream, tool
 from unbraid.declaration import JsonCall, PythonCall, written
 
 TOOLS = [tool("f", s="string"), tool("g", n="integer")]
@@ -85,8 +85,11 @@ def test_a_quoted_call_is_text(format, quote):
 
 @each(TEXT)
 @pytest.mark.parametrize("opening", ["Here:\n```\n", "a lone ` and "])
-def test_calls_that_end_the_output_in_an_open_quote_are_real_only_at_a_natural_stop(format, opening):
-    assert calls_of(read(opening + calls_only(format, F, G), format, tools=TOOLS)) == [F, G]
+def test_calls_that_end_the_output_in_open_code_are_text_and_a_problem_says_so(format, opening):
+    opening = "a lone ` and " if unbraid.get_format(format).fenced_calls else opening
+    text = opening + calls_only(format, F, G)
+    message = read(text, format, tools=TOOLS)
+    assert (message.content, message.tool_calls, codes_of(message)) == (text, [], ["call_in_open_code"])
     text = opening + calls_only(format, G)
     assert read(text, format, tools=TOOLS, finish_reason="length") == unbraid.Message(content=text)
     assert read(text, format, tools=TOOLS[:1]) == unbraid.Message(content=text)
@@ -125,8 +128,8 @@ def test_such_a_draft_does_not_merge_with_the_real_call(format, tick):
     draft = tick + calls_only(format, ("f", {"s": "@"})).split("@")[0] + "hm" + tick
     if tick and "\n" in draft:
         draft = draft.replace("\n", " ")
-    message = read(f"{opener}{draft}\n{closer}OK {calls_only(format, F)}", format, tools=TOOLS)
-    assert (message.reasoning, message.content.strip(), calls_of(message)) == (draft, "OK", [F])
+    message = read(f"{opener}{draft}\n{closer}OK. {calls_only(format, F)}", format, tools=TOOLS)
+    assert (message.reasoning, message.content.strip(), calls_of(message)) == (draft, "OK.", [F])
 
 
 @pytest.mark.parametrize("fence", ["1. ```\n   {}\n   ```", "> ```xml\n> {}\n> ```", "So: ```json\n{}```"])
@@ -139,7 +142,7 @@ def test_a_fence_may_begin_in_the_middle_of_a_line(fence):
 def test_mentions_of_the_reasoning_markers_leave_the_answer_whole():
     assert read("<think>R</think>Write <think> first.", "hermes") == unbraid.Message("Write <think> first.", "R")
     assert read('It is "<think>".', "hermes") == unbraid.Message('It is "<think>".')
-    assert read("<think>R</think>A <think>S</think>B", "hermes") == unbraid.Message("A B", "RS")
+    assert read("<think>R</think>A\n<think>S</think>B", "hermes") == unbraid.Message("A\nB", "RS")
     thought = "Use:\n```\n<think>x"  # a fence that never closes must not swallow the answer
     assert read(f"<think>{thought}</think>Hi", "hermes") == unbraid.Message("Hi", thought)
 
@@ -155,7 +158,7 @@ def test_a_reasoning_marker_that_repeats_the_state_is_markup_unless_quoted(forma
     opener, closer = think_tags(format)
     assert read(f"{opener}a{closer}{closer}b", format, prompt=opener) == unbraid.Message("b", "a")
     assert read(f"{closer}b", format) == unbraid.Message("b")
-    message = read(f"a{closer} b", format)
+    message = read(f"a\n{closer} b", format)
     assert (message.content.split(), kinds_of(message)) == (["a", "b"], ["repaired"])
     assert "prompt" in message.problems[0].message
     quoted = f"Write `{opener.strip()}` and `{closer.strip()}` so."

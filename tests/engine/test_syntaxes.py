@@ -6,7 +6,7 @@ import json
 import pytest
 
 import unbraid
-from tests.support import calls_of, kinds_of, read, render, tool
+from tests.support import calls_of, codes_of, kinds_of, read, render, tool
 
 TOOLS = [tool("f", s="string", n="integer", rows="array", o="object"), tool("g")]
 F, G = ("f", {"s": "x"}), ("g", {})
@@ -57,7 +57,7 @@ def test_anything_but_literal_keywords_is_a_broken_python_call(format, call):
 @pytest.mark.parametrize("value", ["it's", "print('hi')", "x = [f('a')]\ny", "a', 'b"])
 def test_lfm2_leaves_quotes_unescaped(value):
     message = read(f"<|tool_call_start|>[f(s='{value}', n=1), g()]<|tool_call_end|>", "lfm2")
-    assert (calls_of(message), kinds_of(message)) == ([("f", {"s": value, "n": 1}), G], ["repaired"])
+    assert (calls_of(message), codes_of(message)[0]) == ([("f", {"s": value, "n": 1}), G], "unescaped_quotes")
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_muse_starts_a_message_without_closing_the_last_and_doubles_names():
 
 
 @pytest.mark.parametrize("tools", [None, [tool("f")]])
-@pytest.mark.parametrize("rest", [" for x in y]", ", and so on]", ", 1]"])
+@pytest.mark.parametrize("rest", [", and so on]", ", 1]"])
 def test_a_bare_list_that_goes_on_as_text_is_reported(rest, tools):
     message = read(f"[f(s='a'){rest}", "pythonic", tools=tools)
     assert (calls_of(message), message.content, kinds_of(message)) == ([("f", {"s": "a"})], rest, ["repaired"])

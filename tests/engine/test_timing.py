@@ -58,8 +58,8 @@ def test_hermes_token_by_token():
         ("n\\ud83c", [CallArguments(0, "\\n")]),
         ("\\udf0a", [CallArguments(0, "\\ud83c\\udf0a")]),
         ('"}', [CallArguments(0, '"')]),
-        ("}", [CallArguments(0, "}"), CallEnd(0)]),
-        ("\n</tool_call>\n", []),
+        ("}", []),
+        ("\n</tool_call>\n", [CallArguments(0, "}"), CallEnd(0)]),
         (None, []),
     )
 
@@ -83,25 +83,25 @@ def test_a_tagged_string_streams_and_a_number_waits_for_its_closer():
 def test_a_json_answer_streams_as_soon_as_it_cannot_be_a_call():
     steps(
         "llama3_json",
-        ("See ", [Content("See ")]),
+        ("See\n", [Content("See\n")]),
         ('{"', []),
         ("c", [Content('{"c')]),
         ('ity": "Pa', [Content('ity": "Pa')]),
-        ('ris"} or {"name": "f', [Content('ris"} or ')]),
+        ('ris"}\n{"name": "f', [Content('ris"}\n')]),
         ("o", [Content('{"name": "fo')]),
-        ('"} {"name": "f", "parameters"', [Content('"} ')]),
+        ('"}\n{"name": "f", "parameters"', [Content('"}\n')]),
         (': {"s": "x', [start(), CallArguments(0, '{"s": "x')]),
     )
 
 
-def test_a_python_call_ends_at_its_parenthesis():
+def test_a_python_call_ends_where_nothing_of_it_can_be_left_over():
     steps(
         "pythonic",
         ("[1", [Content("[1")]),
-        ("] [f", [Content("] ")]),
+        ("]\n[f", [Content("]\n")]),
         ("(s='a", [start(), CallArguments(0, '{"s": "a')]),
-        ("')", [CallArguments(0, '"}'), CallEnd(0)]),
-        ("]", []),
+        ("')]", [CallArguments(0, '"')]),
+        (None, [CallArguments(0, "}"), CallEnd(0)]),
     )
 
 
@@ -115,7 +115,7 @@ def test_hold_keeps_back_that_many_raw_characters():
         hold=len(opening) + 3,
     )
     whole = [start(), CallArguments(0, '{"s": "' + "x" * 999 + '"}'), CallEnd(0)]
-    steps("hermes", (opening, []), ("x" * 999, []), ('"}}', whole), hold=None)
+    steps("hermes", (opening, []), ("x" * 999, []), ('"}}</tool_call>', whole), hold=None)
 
 
 def test_a_held_broken_call_never_starts_and_leaves_no_gap_in_the_indexes():

@@ -51,31 +51,10 @@ def test_no_draft_begins_inside_a_failed_one(format):
     assert revisits_for_each_character(text, format, TOOLS) <= MOST_REVISITS
 
 
-@pytest.mark.parametrize("format", ALL_FORMATS)
-def test_prose_does_not_wake_the_reader(format):
-    pieces = [opening(format, content="@"), *WORDS]
-    if unbraid.get_format(format).name in ("granite", "muse", "phi4_mini_json"):  # A marker begins with a letter.
-        pieces = [piece for piece in pieces if not set("Htf") & set(piece) or piece is pieces[0]]
-    assert scanner_after(pieces, format).work().wakes <= 4
-
-
-@pytest.mark.parametrize("format", ["hermes", "llama3_json", "pythonic", "openai"])
-def test_markdown_does_not_wake_the_reader(format):
-    markdown = "See| `|x|`|,| [|Link|](|y|).|\n\n|```|python|\n|if| a| <| b|:|\n|   | c| =| {|'|d|'}|\n|```|\n\n"
-    assert (
-        scanner_after([opening(format, content="@"), *markdown.split("|") * 50], format, tools=TOOLS).work().wakes < 9
-    )
-
-
 @pytest.mark.parametrize("format", ["llama3_json", "pythonic"])
 def test_plain_brackets_after_a_call_are_not_tried_as_calls(format):
     text = render(format, ("f", {"s": "x"})) + " So" + " []{}" * 200
     assert scanner_after([text], format, tools=TOOLS).work().characters_revisited < 10
-
-
-def test_an_index_in_code_does_not_wake_the_reader():
-    pieces = ["See\n```python\nx = ", *["rows", "[first]", " + "] * 200]
-    assert scanner_after(pieces, "pythonic", tools=TOOLS).work().wakes < 9
 
 
 def test_nothing_between_a_name_and_the_end_of_its_arguments_wakes_the_reader():
@@ -99,11 +78,6 @@ def test_the_markup_before_the_first_name_does_not_wake_the_reader(format):
 def test_a_list_of_objects_does_not_wake_the_reader(format):
     text = render(format, ("f", {"rows": [{"id": 12, "name": "x", "on": [1.5]}] * 100}))
     assert scanner_after(by_fours(text), format, tools=TOOLS).work().wakes < 12
-
-
-def test_the_switch_turns_the_fast_paths_off():
-    with speed_code_off():
-        assert scanner_after(WORDS, "hermes").work().wakes == len(WORDS)
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS)

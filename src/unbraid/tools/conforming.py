@@ -7,8 +7,6 @@ from typing import Final
 from unbraid.tools.json_text import Member, as_list, as_object, members_of
 from unbraid.tools.schema import UNKNOWN, Schema, Types
 
-AGAINST_SCHEMA: Final = "a value was written as a type that its schema does not allow"
-
 _DEEPEST: Final = 16
 _PADDED_NUMBER: Final = re.compile(r"(-?)0*((?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)").fullmatch
 _is_whole_number: Final = re.compile(r"-?[0-9]+(?:\.0+)?|-?[0-9.]+[eE]\+?[0-9]+").fullmatch

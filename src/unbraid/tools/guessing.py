@@ -11,7 +11,8 @@ WRAPPER_KEYS: Final = ("arguments", "input")
 """Under these, models put all the arguments into one."""
 
 NAMESPACE: Final = "functions."
-_is_bare_id: Final = re.compile(r"(?:call|tool|toolu|functions?)?[0-9a-f]*[0-9][0-9a-f]*").fullmatch
+# `3`, `call00003` or `toolu_01a2b3c4`, but not `add2`, whose letters happen to be hexadecimal.
+_is_bare_id: Final = re.compile(r"(?:call|tool|toolu|functions?)?(?:[0-9]+|(?=.*[0-9])[0-9a-f]{8,})").fullmatch
 
 
 def without_quotes(word: str) -> str:
@@ -20,13 +21,18 @@ def without_quotes(word: str) -> str:
 
 
 def tools_named(name: str, offer: Offer) -> list[str]:
-    """The offered tool whose name this is, in quotes or after `functions.`."""
+    """The offered tool whose name this is, in quotes, after `functions.`, or twice over as `f.f`."""
     meant = without_quotes(name).removeprefix(NAMESPACE)
+    half = meant[: len(meant) // 2]
+    if meant == f"{half}.{half}" and not offer.has(meant):
+        meant = half
     return [meant] if offer.has(meant) else []
 
 
 def tools_in_id(id: str, prefix: str, offer: Offer) -> list[str]:
     """The offered tools that an id such as `functions.f:0` may name, if its punctuation or its name is missing."""
+    if prefix and id.startswith(prefix) and re.search(r"[a-zA-Z][0-9]+\Z", id):
+        return []  # The punctuation is there, so `functions.add2` names `add2`, and is not the third call of `add`.
     letters = _letters(id)
     rest = letters.removeprefix(_letters(prefix))
     named = [name for name in offer.by_name() if _is_numbered(rest, name) or _is_numbered(letters, name)]
@@ -55,11 +61,3 @@ def unwrapped(arguments: str, schema: Schema) -> str | None:
 def has_required_keys(arguments: str, schema: Schema) -> bool:
     required = schema.required()
     return not required or {key for key, _ in members_of(arguments)}.issuperset(required)
-
-
-def keys_fit(name: str, arguments: str, offer: Offer) -> bool:
-    """The test of every guess: the tool is offered, every key is declared, and every required key is there."""
-    if not offer.has(name):
-        return False
-    schema = offer.schema(name)
-    return all(schema.declares(key) for key, _ in members_of(arguments)) and has_required_keys(arguments, schema)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from unbraid.tools.definitions import as_sequence, index_tools, parameters_of
+from unbraid.tools.json_text import members_of
 from unbraid.tools.schema import UNKNOWN, Schema
 
 _FEW_TOOLS: Final = 16
@@ -33,6 +34,24 @@ class Offer:
     def lacks(self, name: str) -> bool:
         """Whether it is known that no tool has this name."""
         return self.is_known and name not in (self._by_name or self.by_name())
+
+    def accepts(self, name: str, arguments: str) -> bool:
+        """The judge of every repair and of every choice between readings.
+
+        The tool is offered, its required keys are there, and its schema allows every key. No key has two values.
+        """
+        members = members_of(arguments)
+        keys = dict(members)
+        if len(set(members)) > len(keys):
+            return False
+        if not self.is_known:
+            return True
+        schema = self.schema(name)
+        return self.has(name) and all(map(schema.allows, keys)) and keys.keys() >= set(schema.required())
+
+    def validates(self, name: str, arguments: str) -> bool:
+        """Whether a call that no grammar has held also fits the rest of its schema."""
+        return self.accepts(name, arguments) and self.schema(name).admits(arguments)
 
     def has_name_beginning(self, beginning: str) -> bool:
         return any(name.startswith(beginning) for name in self.by_name())

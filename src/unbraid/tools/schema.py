@@ -1,4 +1,4 @@
-"""The types that a JSON Schema allows at a place in the arguments. This is not validation: odd schemas never raise."""
+"""The types that a JSON Schema allows at a place in the arguments. Odd schemas never raise."""
 
 from typing import Any, Final
 
@@ -17,14 +17,17 @@ _TYPE_OF_VALUE: Final = {str: "string", bool: "boolean", int: "integer", float: 
 _COMBINERS: Final = ("allOf", "anyOf", "oneOf")
 _BEYOND_TYPE: Final = frozenset({*_COMBINERS, "$ref", "enum", "const", "nullable"})
 _BEYOND_SCALAR: Final = _BEYOND_TYPE | {"properties", "items"}
+_CLOSES_AN_OBJECT: Final = frozenset({"properties", "additionalProperties"})
+_OF_STRINGS: Final = frozenset({"pattern", "format", "minLength", "maxLength"})
 
 
 class Schema:
     """The schemas that may apply at one place. `types` is `None` where they say nothing."""
 
-    __slots__ = ("_nodes", "_properties", "_root", "strings", "types")
+    __slots__ = ("_given", "_nodes", "_properties", "_root", "strings", "types")
 
     def __init__(self, nodes: list[dict[str, Any]], root: Any) -> None:
+        self._given = nodes
         self._root = root
         self.strings: tuple[str, ...] = ()
         """Strings that are listed as values, and so stay strings whatever they look like."""
@@ -60,6 +63,26 @@ class Schema:
 
     def declares(self, key: str) -> bool:
         return key in self._properties or any(key in _mapping(node, "properties") for node in self._nodes)
+
+    def is_open(self) -> bool:
+        """Whether an object may have members of any name: it names none, or says that there may be others."""
+        if any(node.get("additionalProperties", False) is not False for node in self._nodes):
+            return True
+        return not any(_CLOSES_AN_OBJECT.intersection(node) for node in self._nodes)
+
+    def allows(self, key: str) -> bool:
+        if self.declares(key) or self.is_open():
+            return True
+        patterns = [pattern for node in self._nodes for pattern in _mapping(node, "patternProperties")]
+        return any(is_found(pattern, key) is not False for pattern in patterns)
+
+    def admits(self, value: str) -> bool:
+        """Whether a value, given as JSON text, is valid here."""
+        if not self._given:
+            return True
+        from unbraid.tools.validation import fits  # Few outputs need jsonschema, and it is slow to import.
+
+        return any(fits(node, value, self._root) for node in self._given)
 
     def required(self) -> list[str]:
         """The members that a tool's arguments must have, whichever alternative they take."""
@@ -134,7 +157,10 @@ def _own_types(node: dict[str, Any]) -> Types | None:
         return _NOTHING
     if "properties" in node:
         return _ALLOWED_BY_TYPE["object"]
-    return _ALLOWED_BY_TYPE["array"] if "items" in node else None
+    if "items" in node:
+        return _ALLOWED_BY_TYPE["array"]
+    # `{"format": "int32", "allOf": […]}` leaves the type to its parts.
+    return STRING if _OF_STRINGS.intersection(node) and _BEYOND_TYPE.isdisjoint(node) else None
 
 
 def _unlisted_member(node: dict[str, Any], key: str) -> list[Any]:

@@ -40,14 +40,16 @@ class _References:
 _references: ContextVar[_References] = ContextVar("references")
 
 
-def fits(schema: Any, arguments: str) -> bool:
-    """`arguments` is JSON text. `schema` is `None` for a tool that has none."""
+def fits(schema: Any, arguments: str, root: Any = None) -> bool:
+    """`arguments` is JSON text. `schema` is `None` for a tool that has none, and may be a part of `root`."""
     if not isinstance(schema, (dict, bool)):
         return True
     try:
-        root = _without_dialects(schema)
+        is_whole = root is None or root is schema
+        schema = _without_dialects(schema)
+        root = schema if is_whole else _without_dialects(root)
         _references.set(_References(root, _REFERENCES_FOR_ANY_VALUE + _REFERENCES_FOR_EACH_CHARACTER * len(arguments)))
-        return bool(_validator()(root).is_valid(json.loads(arguments)))
+        return bool(_validator()(schema).is_valid(json.loads(arguments)))
     except Exception:  # The library raises whatever a keyword of the wrong type makes Python raise.
         return True
 

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
 from unbraid.declaration import Format
 from unbraid.engine.output.channel import Channel
@@ -11,19 +10,14 @@ from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.output.spans import Spans
 from unbraid.engine.scanning.feeder import CallStream
 from unbraid.engine.scanning.scanner import NEVER, Broken, Scanner
-from unbraid.events import REPLACED, CallArguments, CallEnd, CallStart, Event, Problem, ProblemKind
+from unbraid.engine.slips import Fault, Slip
+from unbraid.events import REPLACED, CallArguments, CallEnd, CallStart, Event, Problem
 from unbraid.limits import Limits
 from unbraid.message import ToolCall
 from unbraid.tools.guessing import WRAPPER_KEYS, tools_named
 from unbraid.tools.offer import Offer
 from unbraid.tools.schema import Schema
 
-NAME_TOO_LONG: Final = "the tool's name is longer than the limit"
-GUESSED_NAME: Final = "{name}"
-"""Stands in an id for a name that is not yet known."""
-NOT_OFFERED: Final = "the tool was not offered"
-
-_LONGEST_MENTION: Final = 256
 _WRAPPED: Final = re.compile(rf'\{{\s*"(?:{"|".join(WRAPPER_KEYS)})"')
 _PIECES_UP_TO_FIRST_KEY: Final = 32
 _ALPHANUMERIC: Final = (b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" * 5)[:256]
@@ -32,27 +26,12 @@ _ALPHANUMERIC: Final = (b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ01
 class Tentative:
     """Calls that are quoted, or written in reasoning. Nothing is sent of them unless they prove to be real."""
 
-    def __init__(self, region_ends: tuple[str, ...], is_mention: bool, before: "CallBuilder") -> None:
-        self.region_ends = region_ends
-        """What would end the quote or the reasoning that they are in."""
-        self.is_mention = is_mention
-        """The question is whether they only mention the markers, so an offered name or a long text settles it."""
+    def __init__(self, before: "CallBuilder") -> None:
         self.started_before = before.started
         self.made_before = before.made
         self.last_whole_before = before.last_whole
         self.spans_before = before.spans.position()
         self.events: list[Event] = []
-
-
-class Doubt(NamedTuple):
-    """What has to be checked against the tool before a call counts."""
-
-    mistake: str = ""
-    """The slip that is taken as mended. With one, the keys must fit; without, the required ones must be there."""
-    names: Sequence[str] = ()
-    """The tools that may be meant, if the name is a guess."""
-    written_name: str = ""
-    """The name that the call keeps if no guess fits, if it can keep one."""
 
 
 class CallBuilder(CallStream):
@@ -95,9 +74,12 @@ class CallBuilder(CallStream):
         self.name = ""
         self._id = ""
         self.repairs = Repairs()
-        self.doubt: Doubt | None = None
-        self.surveys: dict[object, object] = {}
-        """What readers have found out about the rest of an output that has ended, each under its own key."""
+        self.has_tag_in_value = False
+        self.had_closer = False
+        """The last call ended at its own closer."""
+        self.unconstrained_before = 0
+        """Calls before this offset stand where a grammar lets a model write any text."""
+        self._no_leftovers_before = 0
 
     # Reading one call
 
@@ -108,7 +90,7 @@ class CallBuilder(CallStream):
             self.start = self.scan.keep_at_most(length)
             return
         self.start = self.scan.offset
-        self.scan.set_ceiling(self.start + (min(length, _LONGEST_MENTION) if self.tentative.is_mention else length))
+        self.scan.set_ceiling(self.start + length)
 
     def begin_at(self, start: int) -> None:
         """The raw text of a call began at an offset that the scanner remembers."""
@@ -121,40 +103,40 @@ class CallBuilder(CallStream):
 
     def set_name(self, name: str) -> None:
         if len(name) > self.limits.name_length:
-            raise Broken(NAME_TOO_LONG, "limit")
+            raise Broken(Fault.NAME_TOO_LONG)
         if not name.strip():
-            raise Broken("the tool's name is empty")
+            raise Broken(Fault.BAD_NAME, "the tool's name is empty")
         if self.offer.lacks(name):
-            half = name[: len(name) // 2]
-            if name == f"{half}.{half}" and self.offer.has(half):
-                name = half
-                self.repairs.note("the tool's name was written twice")
-            elif not self.bare and (meant := tools_named(name, self.offer)):
-                self.guess_name(meant, "" if self.unwrapped else name)
-                return
-            elif self.bare or (self.unwrapped and self.tentative is None):
-                raise Broken(NOT_OFFERED)
-        elif self.tentative is not None and self.tentative.is_mention:
-            raise Broken("it is more than a mention")
+            if not self.bare and tools_named(name, self.offer):
+                raise Broken(Fault.BAD_NAME, subject=name)
+            if self.bare or (self.unwrapped and self.tentative is None):
+                raise Broken(Fault.BAD_NAME, "the tool was not offered")
         self.name = name
         if not self.bare:
             self.commit()
 
-    def guess_name(self, names: Sequence[str], written_name: str) -> None:
-        """Hold the call until its arguments show whether it means one of these tools."""
-        self.doubt = Doubt("the tool's name was not written as it was offered", names, written_name)
-        self.is_held = True
-        self.name = names[0]
-        self.commit()
+    def note_tag_in_value(self) -> None:
+        self.has_tag_in_value = True
 
-    def require_keys(self) -> None:
-        """Part of the call may be missing, so it is whole only with its required arguments."""
-        self.doubt = self.doubt or Doubt()
+    def note_closer(self, is_its_own: bool) -> None:
+        self.had_closer = is_its_own
 
-    def mend(self, mistake: str) -> None:
-        """Take a slip as mended, on condition that the call then fits its tool."""
-        if self.doubt is None or not self.doubt.mistake:
-            self.doubt = Doubt(mistake)
+    def note_unconstrained(self, end: int) -> None:
+        self.unconstrained_before = end
+
+    def may_look_for_leftovers(self) -> bool:
+        return self.scan.offset >= self._no_leftovers_before
+
+    def note_no_leftovers(self) -> None:
+        self._no_leftovers_before = self.scan.offset
+
+    def hold_if_in_prompt(self) -> None:
+        """A call that is whole in the prompt is never sent, so it must not start while what follows it is awaited."""
+        if self._ends_in_prompt():
+            self.is_held = True
+
+    def _ends_in_prompt(self) -> bool:
+        return self.scan.offset <= self.scan.origin
 
     def set_id(self, id: str) -> None:
         """The model's own id. It is too late for a call that has started."""
@@ -165,7 +147,7 @@ class CallBuilder(CallStream):
         self.ready = True
         if self.made >= self.limits.calls:
             self.name = ""  # so that it never starts
-            raise Broken("there are more calls than the limit", "limit")
+            raise Broken(Fault.TOO_MANY_CALLS)
 
     def cut_in_name(self) -> None:
         """The output was cut in what is plainly the name of a bare call."""
@@ -173,9 +155,6 @@ class CallBuilder(CallStream):
 
     def schema(self) -> Schema:
         return self.offer.schema(self.name)
-
-    def note_survey(self, reader: object, survey: object) -> None:
-        self.surveys[reader] = survey
 
     # Changing what has been read
 
@@ -197,8 +176,7 @@ class CallBuilder(CallStream):
         self.is_held = True
 
     def go_on(self) -> None:
-        """Stream again, unless the name is a guess."""
-        self.is_held = self.doubt is not None and bool(self.doubt.names)
+        self.is_held = False
 
     def revise(self, position: int, json: str) -> None:
         """Replace the JSON from a position on. If what has been sent does not begin so, the call starts anew."""
@@ -219,18 +197,18 @@ class CallBuilder(CallStream):
         self.name = name
         self.revise(0, arguments[:-1])
 
-    def recover_as(self, call: ToolCall, mistake: str) -> None:
+    def recover_as(self, call: ToolCall, slips: list[Slip]) -> None:
         """End a broken call as the one that it was meant to be."""
         self.replace(call.name, call.arguments)
         self._id = call.id
-        self.doubt = None
         self.repairs.clear()
-        self.repairs.note(mistake)
+        for slip in slips:
+            self.repairs.note(slip)
         self.commit()
         self.end()
 
     def _start_anew(self) -> None:
-        self._events.append(Problem("malformed", REPLACED, "", self.index))
+        self._events.append(Problem("malformed", REPLACED, "", self.index, "replaced"))
         self.index = None
         self.out[:0] = self.sent
         self.sent.clear()
@@ -238,15 +216,16 @@ class CallBuilder(CallStream):
     # Ending one call
 
     def end(self) -> None:
-        index = self._send_start() if self.index is None else self.index
-        self._events += CallArguments(index, "".join(self.out) + "}"), CallEnd(index)
-        self.spans.call_ends()
         self.made += 1
-        self.last_whole = None if self.scan.in_prompt() else index
-        if self.repairs.notes:
-            self._report_since_start("repaired", "; ".join(self.repairs.notes), index)
-        if self.offer.lacks(self.name):
-            self._report_since_start("unknown_tool", "the model called a tool that was not offered", index)
+        self.last_whole = None
+        if not self._ends_in_prompt() or self.index is not None:
+            self.last_whole = index = self._send_start() if self.index is None else self.index
+            self._events += CallArguments(index, "".join(self.out) + "}"), CallEnd(index)
+            self.spans.call_ends()
+            for slip in self.repairs.notes:
+                self._report(slip.problem(self.scan.since(self.start), index))
+            if self.offer.lacks(self.name):
+                self._report(Fault.UNKNOWN_TOOL.problem(self.scan.since(self.start), index))
         self.note_markup()
         self.clear()
         self.settle()
@@ -258,15 +237,15 @@ class CallBuilder(CallStream):
         self.ready = False
         return was_ready
 
-    def withdraw(self, kind: ProblemKind, message: str, text: str) -> None:
-        self._report(Problem(kind, message, text, self.index))
+    def withdraw(self, fault: Fault, text: str, detail: str = "") -> None:
+        self._report(fault.problem(text, self.index, detail))
         self.clear()
 
     def clear(self) -> None:
         self.out.clear()
         self.sent.clear()
         self.repairs.clear()
-        self.doubt = None
+        self.has_tag_in_value = False
         self.name = self._id = ""
         self.index = None
         self.ready = self.is_held = False
@@ -278,13 +257,13 @@ class CallBuilder(CallStream):
 
     # Problems outside a call
 
-    def report(self, kind: ProblemKind, message: str, text: str) -> None:
-        self._report(Problem(kind, message, text))
+    def report(self, cause: Slip | Fault, text: str) -> None:
+        self._report(cause.problem(text))
 
-    def report_after_call(self, message: str, text: str | None = None) -> None:
+    def report_after_call(self, slip: Slip, text: str | None = None) -> None:
         """Report a repair that concerns the last whole call. Its text is the markup after that, unless one is given."""
         text = self.scan.since(self.start) if text is None else text
-        self._report(Problem("repaired", message, text, self.last_whole))
+        self._report(slip.problem(text, self.last_whole))
 
     def _report(self, problem: Problem) -> None:
         self._events.append(problem)
@@ -292,9 +271,9 @@ class CallBuilder(CallStream):
 
     # Calls that may prove to be text
 
-    def begin_tentative(self, region_ends: tuple[str, ...], is_mention: bool = False) -> Tentative:
+    def begin_tentative(self) -> Tentative:
         self.scan.keep()
-        self.tentative = attempt = Tentative(region_ends, is_mention, self)
+        self.tentative = attempt = Tentative(self)
         self._events = attempt.events
         self.settle()
         return attempt
@@ -348,18 +327,14 @@ class CallBuilder(CallStream):
                 self._events.append(CallArguments(index, text))
         return NEVER
 
-    def _report_since_start(self, kind: ProblemKind, message: str, index: int | None) -> None:
-        self._report(Problem(kind, message, self.scan.since(self.start), index))
-
     def _send_start(self) -> int:
         self.index = index = self.started
-        if not self.scan.in_prompt():  # Whole calls in the prompt do not count.
-            self.started += 1
+        self.started += 1
         self._events.append(CallStart(index, self._valid_id(), self.name))
         return index
 
     def _valid_id(self) -> str:
-        own = self._id.replace(GUESSED_NAME, self.name) if self.doubt else self._id
+        own = self._id
         if self._format.ids == "random":
             return own or "call_" + os.urandom(12).hex()
         if len(own) == 9 and own.isascii() and own.isalnum():

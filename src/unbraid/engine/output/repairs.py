@@ -1,13 +1,16 @@
 """What had to be mended in one call."""
 
+from unbraid.engine.slips import Slip
+
 
 class Repairs:
-    """Plain words for each kind of mistake, once, in the order in which they were met."""
+    """Each slip, once, in the order in which they were met."""
 
     def __init__(self) -> None:
-        self.notes: list[str] = []
+        self.notes: list[Slip] = []
+        self.has_invalid_escape = False
 
-    def note(self, mistake: str) -> None:
+    def note(self, mistake: Slip) -> None:
         if mistake not in self.notes:
             self.notes.append(mistake)
 
@@ -17,3 +20,7 @@ class Repairs:
 
     def clear(self) -> None:
         self.notes.clear()
+        self.has_invalid_escape = False
+
+    def note_invalid_escape(self) -> None:
+        self.has_invalid_escape = True

@@ -1,18 +1,20 @@
 """A block of calls, from its first marker to its last."""
 
+import re
 from typing import Final
 
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.rules.broken import LOOKAHEAD, BrokenCalls
 from unbraid.engine.rules.compiled import SECTION, SECTION_END, CompiledFormat
-from unbraid.engine.rules.recovery import Recovery
-from unbraid.engine.rules.styles import CallOpener, CallStyle
+from unbraid.engine.rules.repairing import Repairer
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Cut, Steps
-from unbraid.engine.syntax.delimiters import CLOSE, MISSING_CLOSER
+from unbraid.engine.slips import Fault, Slip
+from unbraid.engine.syntax.delimiters import CLOSE
+from unbraid.engine.syntax.styles import CallOpener, CallStyle
 
-_NO_CALL: Final = "there is no call where the tags around calls promise one"
+_is_closing_tag: Final = re.compile(r"</[\w:.|-]+>\s*").fullmatch
 _LONGEST_STRAY_TEXT: Final = 64
 _JSON: Final = Mark("the start of JSON")
 _JSON_BEGINS: Final = MarkerSet((_JSON, ("{", "[ {")))
@@ -29,7 +31,7 @@ class Blocks:
         self._call = call
         self._broken = broken
         self._scan = call.scan
-        self._recovery: Recovery | None = None
+        self._repairer: Repairer | None = None
         self.owes_closer = False
         """Text followed a call before its closer did, so the closer may still come."""
 
@@ -59,14 +61,16 @@ class Blocks:
     def forget_closer(self) -> None:
         self.owes_closer = False
 
-    def _recover(self, style: CallStyle, start: int, fault: Broken | None = None) -> Steps[bool]:
-        if self._recovery is None:
-            self._recovery = Recovery(self._compiled.format, self._call)
-        return self._recovery.recover(style, max(start, self._call.start), fault)
+    def _repair(self, style: CallStyle, start: int, error: Broken, header_name: str = "") -> Steps[bool]:
+        if self._repairer is None:
+            self._repairer = Repairer(self._compiled.format, self._call)
+        return self._repairer.attempt(style, max(start, self._call.start), error, header_name)
 
     def _opened_call(self, opener: CallOpener, unwrapped: bool = False) -> Steps[None]:
         self._call.open(opener.bare, unwrapped)
         self._call.spans.call_opens()
+        if opener.is_damaged:
+            self._call.repairs.note(Slip.MISSING_OPENER)
         if not opener.is_marker:
             self._scan.back()
         if opener.json_too is not None:
@@ -78,15 +82,17 @@ class Blocks:
         self._scan.back()
         yield from self.calls_in(json if mark is _JSON else other)
 
-    def calls_in(self, style: CallStyle) -> Steps[None]:
+    def calls_in(self, style: CallStyle, header_name: str = "") -> Steps[None]:
         """Read what follows an opener, and its closer."""
         scan = self._scan
         call = self._call
         start = scan.offset
         try:
+            if header_name:
+                call.set_name(header_name)
             closer_is_due = yield from style.reader.read(call)
         except Broken as fault:
-            if not (yield from self._recover(style, start, fault)):
+            if not (yield from self._repair(style, start, fault, header_name)):
                 raise
             return
         if not closer_is_due or call.bare:
@@ -105,13 +111,13 @@ class Blocks:
             call.settle()
         else:
             scan.rewind(call.start)
-            call.report_after_call(MISSING_CLOSER)
+            call.report_after_call(Slip.MISSING_CLOSER)
             self.owes_closer = True
 
     def _surplus_brackets(self) -> Steps[bool]:
         brackets, _ = yield from self._scan.field(_BRACKETS_END, LOOKAHEAD)
         if brackets:
-            self._call.report_after_call("there were more closing brackets than opening ones")
+            self._call.report_after_call(Slip.SURPLUS_BRACKETS)
             self._call.settle()
         return bool(brackets)
 
@@ -120,7 +126,7 @@ class Blocks:
         call = self._call
         opened = first is SECTION
         if not opened:
-            call.repairs.note("the opening tag around the call was missing")
+            call.repairs.note(Slip.MISSING_SECTION)
         # A wrapper of single calls is also a tag that prose mentions, so it gets no benefit of the doubt.
         lenient = opened and not self._compiled.section_holds_one_call and call.tentative is None
         made_before = call.made
@@ -169,7 +175,7 @@ class Blocks:
             return False
         self._call.open(bare=False)
         self._call.spans.call_opens(self._scan.offset)
-        return (yield from self._recover(self._compiled.json_style(), self._scan.offset))
+        return (yield from self._repair(self._compiled.json_style(), self._scan.offset, Broken(Fault.BAD_SYNTAX)))
 
     def _after_repeated_opener(self) -> Steps[Mark]:
         """Consume the opener of the section's first call, if that is next, and else nothing."""
@@ -179,7 +185,7 @@ class Blocks:
         scan.take()
         mark = yield from scan.expect(self._compiled.in_section)
         if isinstance(mark, CallOpener) and self._call.offer.is_known:
-            self._call.repairs.note("the opening tag around the call was written twice")
+            self._call.repairs.note(Slip.REPEATED_OPENER)
             return mark
         scan.rewind(start)
         return (yield from scan.expect(self._compiled.in_section))
@@ -194,7 +200,10 @@ class Blocks:
             text, mark = yield from scan.field(markers, _LONGEST_STRAY_TEXT)
             if mark is closer:
                 scan.take()
-                call.report_after_call("there was stray text before a closing tag", text)
+                call.report_after_call(Slip.STRAY_TEXT, text)
+                return True
+            if closer is CLOSE and mark is not TOO_LONG and _is_closing_tag(text):  # `</tool_response>`
+                call.report_after_call(Slip.WRONG_CLOSER, text)
                 return True
             scan.rewind(start)
         return False
@@ -212,11 +221,11 @@ class Blocks:
         """Something else has come where the section's closer should be."""
         if not (any_whole or any_broken):
             self._scan.back()
-            raise Broken(_NO_CALL)
+            raise Broken(Fault.NO_CALL)
         self._scan.rewind(self._call.start)
         self.owes_closer = any_whole
         if any_whole and opened:
-            self._call.report_after_call("the closing tag around the calls was missing")
+            self._call.report_after_call(Slip.MISSING_SECTION_CLOSER)
 
     def _stray_text(self, after_call: bool) -> Steps[Mark]:
         """Skip text between the markers of a section. Returns the mark that it consumes after it, or `OTHER`."""
@@ -228,14 +237,14 @@ class Blocks:
         if not isinstance(mark, CallOpener) and not (closes and after_call):
             scan.rewind(start)
             if mark is TOO_LONG or closes:
-                raise Broken(_NO_CALL)
+                raise Broken(Fault.NO_CALL)
             return (yield from scan.expect(self._compiled.in_section))
         marker = scan.take()
         if after_call:
             scan.back()
             call.settle()
-            call.report("repaired", "there was stray text between calls", text or marker)
+            call.report(Slip.STRAY_TEXT, text or marker)
             scan.take()
         else:  # It stays in the next call's raw text, with the section's opener.
-            call.repairs.note("there was stray text before the call")
+            call.repairs.note(Slip.STRAY_TEXT)
         return mark

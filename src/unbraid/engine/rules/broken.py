@@ -5,12 +5,13 @@ from typing import Final
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.channel import Channel
-from unbraid.engine.rules.compiled import CompiledFormat
+from unbraid.engine.rules.compiled import SECTION, CompiledFormat
 from unbraid.engine.rules.prose import Prose
 from unbraid.engine.scanning.marks import END, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import NEVER, Broken, Steps
-from unbraid.engine.syntax.call_end import BrokenToItsCloser
+from unbraid.engine.slips import Fault
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
+from unbraid.engine.syntax.styles import CallOpener
 
 LOOKAHEAD: Final = 1024
 """How much text is held while looking for the end of stray text or of a broken call. Past this it streams."""
@@ -23,6 +24,8 @@ class BrokenCalls:
         self._scan = call.scan
         self._prose = prose
         self._content = content
+        self.any_begun = False
+        """A broken call holds the opener of another, so later calls may be examples in one of its strings."""
 
     def turn_into_text(self, error: Broken) -> Steps[Mark]:
         """Turn a broken call into content. It runs to the next closer or opener, whatever quotes it has.
@@ -46,9 +49,7 @@ class BrokenCalls:
         sent = 0
         last = scan.offset + LOOKAHEAD
         mark: Mark | None = TOO_LONG
-        if isinstance(error, BrokenToItsCloser):
-            mark = CLOSE
-        elif error.kind != "limit":
+        if error.kind != "limit":
             mark = self._try_to_end(pieces, last)
         while mark is None:
             if not may_have_started:
@@ -56,10 +57,14 @@ class BrokenCalls:
                 sent = len(pieces)
             yield None
             mark = self._try_to_end(pieces, last)
-        call.withdraw(error.kind, error.message, "".join(pieces))
+        call.withdraw(error.fault, "".join(pieces), error.detail)
         self.write("".join(pieces[sent:]))
         if mark is TOO_LONG:
             mark = yield from self._stream_to_end()
+        holds_opener = len(self._compiled.call_opener.findall(text)) > 1
+        self.any_begun = self.any_begun or (
+            may_have_started and (holds_opener or isinstance(mark, CallOpener) or mark is SECTION)
+        )
         call.spans.broken_call(start, is_closed=mark is not END and mark is not BOUNDARY)
         return mark
 
@@ -94,7 +99,7 @@ class BrokenCalls:
         call.note_markup()
         if call.index is not None or text.strip(WHITESPACE):
             call.spans.broken_call(call.start, is_closed=False)
-            call.withdraw("truncated", "the output was cut before the call was finished", text)
+            call.withdraw(Fault.CUT_CALL, text)
 
     def write(self, text: str) -> None:
-        self._prose.write_unread(self._content, text)
+        self._prose.write_to(self._content, text)

@@ -8,21 +8,22 @@ from typing import Final
 from unbraid.engine.output.calls import CallBuilder, Tentative
 from unbraid.engine.rules.blocks import Blocks, begins_block
 from unbraid.engine.rules.broken import BrokenCalls
-from unbraid.engine.rules.compiled import ANSWER_END, REASONING_END, CompiledFormat
+from unbraid.engine.rules.compiled import ANSWER_END, REASONING_END, SECTION_END, CompiledFormat
+from unbraid.engine.rules.markdown import Place
 from unbraid.engine.rules.prose import Prose
-from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.marks import END, OTHER, Mark
-from unbraid.engine.scanning.scanner import NEVER, NO_CHAR, Broken, Cut, Steps
+from unbraid.engine.scanning.scanner import NEVER, Broken, Cut, Steps
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.delimiters import CLOSE
-from unbraid.events import Problem
+from unbraid.engine.syntax.styles import CallOpener
 from unbraid.message import collect
-from unbraid.tools.guessing import keys_fit
 
 _TICKS_END: Final = RunEnd("`~")
 _LANGUAGE_END: Final = RunEnd(r"\w")
+_CLOSERS: Final = (CLOSE, SECTION_END)
 _LONGEST_FENCE_LINE: Final = 32
-_QUOTE_ENDS: Final = ("`", "~~~")
+_WORD_END: Final = RunEnd(r"\w")
 
 
 class Candidates:
@@ -38,7 +39,7 @@ class Candidates:
         self._no_call_before = 0
         self._no_tentative_before = 0
         self._no_fence_before = 0
-        self._no_mention_before = 0
+        self._no_example_before = 0
         self._first_end = 0  # of the first tentative block, once that has been read
 
     def allows_call_at(self, offset: int) -> bool:
@@ -50,8 +51,14 @@ class Candidates:
     def allows_fence_at(self, offset: int) -> bool:
         return offset >= self._no_call_before and offset >= self._no_fence_before
 
-    def allows_mention_at(self, offset: int) -> bool:
-        return offset >= self._no_mention_before and self._call.offer.is_known
+    def allows_example_at(self, offset: int) -> bool:
+        return offset >= self._no_example_before
+
+    def refuse_all(self) -> None:
+        self._no_call_before = NEVER
+
+    def refuse_bare(self) -> None:
+        self._no_call_before = max(self._no_call_before, self._scan.offset + 1)
 
     def bare(self, opener: CallOpener) -> Steps[None]:
         """Read calls that have no marker, or find that this is an ordinary answer."""
@@ -67,7 +74,7 @@ class Candidates:
             if call.ready or error.kind == "limit":
                 call.flush()
                 call.spans.broken_call(call.start, is_closed=False)
-                call.withdraw(error.kind, error.message, scan.since(call.start))
+                call.withdraw(error.fault, scan.since(call.start), error.detail)
             self._no_call_before = max(scan.offset, start + 1)
             scan.rewind(call.start)
         except Cut:
@@ -79,11 +86,10 @@ class Candidates:
         call.clear()
         scan.release()
 
-    def tentative(self, are_real: Steps[bool], fenced: bool = False) -> Steps[bool]:
+    def tentative(self, are_real: Steps[bool], fenced: bool = False, in_open_code: bool = False) -> Steps[bool]:
         """Run steps that read calls and say whether they are real. If they are not, they are text."""
         start = self._scan.offset
-        region_ends = _QUOTE_ENDS if self._prose.is_quoted() else self._compiled.reasoning_closers
-        attempt = self._call.begin_tentative(region_ends)
+        attempt = self._call.begin_tentative()
         self._first_end = 0
         try:
             is_real = (yield from are_real) and self._is_sound(attempt)
@@ -93,19 +99,24 @@ class Candidates:
             # Had the output gone on, what looks like a call in the rest might have proved to be inside a string.
             is_real = False
             self._no_call_before = NEVER
+        lost = self._scan.since(start) if is_real and in_open_code else ""
+        is_real = is_real and not lost
+        self._first_end = 0 if lost else self._first_end
         if is_real:
             self._call.keep(attempt)
         else:
             self._call.discard(attempt)
             self._blocks.forget_closer()
             self._read_again(start, fenced)
+        if lost:
+            self._call.report(Fault.CALL_IN_OPEN_CODE, lost)
         self._scan.release()
         return is_real
 
     def _is_sound(self, attempt: Tentative) -> bool:
-        if self._call.made == attempt.made_before:
-            return False
-        return not any(isinstance(event, Problem) and event.kind == "unknown_tool" for event in attempt.events)
+        """No grammar has held these calls, so each must fit its whole schema."""
+        calls = collect(attempt.events).tool_calls
+        return bool(calls) and all(self._call.offer.validates(each.name, each.arguments) for each in calls)
 
     def _read_again(self, start: int, fenced: bool) -> None:
         scan = self._scan
@@ -116,32 +127,81 @@ class Candidates:
             return
         self._no_tentative_before = reached
         # Markers inside whole calls are data. Inline code, though, ends with the line of its first call.
-        scan.rewind(self._first_end if self._first_end and self._prose.quoting.ticks else self._call.start)
+        scan.rewind(self._first_end if self._first_end and self._prose.markdown.ticks() else self._call.start)
         self._prose.write(scan.since(start))
 
-    def mention(self, mark: Mark) -> Steps[None]:
-        """Send the markers as text, if they stand around an unoffered word in a sentence. Otherwise consume nothing."""
+    def example(self, place: Place) -> Steps[None]:
+        """Send calls as text if prose follows them, and a marker that no call follows. Otherwise consume nothing."""
         scan = self._scan
+        call = self._call
         start = scan.offset
-        attempt = self._call.begin_tentative((), is_mention=True)
-        try:
-            scan.take()
-            yield from self._blocks.attempt(mark)
-            is_mention = _has_no_arguments(attempt) and (yield from scan.peek()) not in (NO_CHAR, "\n", "\r", "<")
-        except Broken:
-            is_mention = False
-        except Cut:
-            is_mention = _has_no_arguments(attempt)
-            if is_mention:
-                self._no_call_before = NEVER
-        self._call.discard(attempt)
+        attempt = call.begin_tentative()
+        end = yield from self._end_of_example(place, attempt)
+        reached = max(scan.offset, start + 1)
+        call.discard(attempt)
         self._blocks.forget_closer()
-        if is_mention:
+        scan.rewind(end)
+        if end > start:
+            self._no_call_before = max(self._no_call_before, end)
             self._prose.write(scan.since(start))
         else:
-            self._no_mention_before = start + 1
-            scan.rewind(start)
+            self._no_example_before = reached
+            call.note_unconstrained(reached)
         scan.release()
+
+    def _end_of_example(self, place: Place, attempt: Tentative) -> Steps[int]:
+        scan = self._scan
+        call = self._call
+        start = end = scan.offset
+        try:
+            while begins_block(mark := (yield from scan.expect(self._compiled.after_calls))) or mark in _CLOSERS:
+                after_marker = scan.offset
+                try:
+                    if begins_block(mark):
+                        yield from self._blocks.attempt(mark)
+                    else:
+                        call.settle()
+                except Broken as error:
+                    if error.kind == "limit" and error.fault is not Fault.KEY_TOO_LONG:
+                        return start
+                    if call.bare:  # Such a call is never repaired.
+                        return max(scan.offset, start + 1) if place is not Place.FREE else end
+                    if not self._began_call(error, after_marker):
+                        # `The tag <tool_call> opens a call`: the marker is only named.
+                        return scan.offset if end == start and place is not Place.FREE else end
+                    call.clear()
+                    yield from self._skip_broken_call()
+                end = scan.offset
+            has_prose = not (yield from self._output_ends(fenced=False))
+            if place is Place.SET_OFF and not has_prose and not self._is_sound(attempt):
+                return end
+            return end if has_prose and not (yield from self._is_last_word(place)) else start
+        except Broken:
+            return start
+        except Cut:
+            if call.made == attempt.made_before and place is not Place.SET_OFF:
+                return start
+            self._no_call_before = NEVER  # Had the output gone on, prose might have followed.
+            return max(end, start + 1)
+
+    def _began_call(self, error: Broken, after_marker: int) -> bool:
+        if error.subject or self._call.offer.has(self._call.name) or self._scan.try_peek() in ("{", "["):
+            return True
+        return any(sign in self._scan.since(after_marker) for sign in '{("=')
+
+    def _skip_broken_call(self) -> Steps[None]:
+        """It may yet be repaired, so it counts like a whole one."""
+        self._call.settle()
+        _, mark = yield from self._scan.field(self._compiled.stray_end, NEVER)
+        if mark in _CLOSERS:
+            self._scan.take()
+
+    def _is_last_word(self, place: Place) -> Steps[bool]:
+        """`Some text before CALL after`. Where models call in running text, one more word does not make a sentence."""
+        if place is not Place.SENTENCE or not self._compiled.format.keeps_space:
+            return False
+        word, _ = yield from self._scan.field(_WORD_END, _LONGEST_FENCE_LINE)
+        return bool(word) and (yield from self._prose.only_stop_tokens_remain())
 
     # What makes tentative calls real
 
@@ -162,9 +222,7 @@ class Candidates:
             if ends and in_reasoning:
                 self._call.spans.reasoning_is_left()
             return ends
-        return (yield from self._output_ends(fenced)) and self._fit(
-            "the calls were written inside the reasoning", start
-        )
+        return (yield from self._output_ends(fenced)) and self._report(Slip.CALLS_IN_REASONING, start)
 
     def closed_by_wrapper(self, opener: Mark) -> Steps[bool]:
         """Calls without their wrapper, in the middle of a line, are real if its closer follows."""
@@ -182,6 +240,9 @@ class Candidates:
         self._call.open(bare=True)
         self._call.spans.call_opens(scan.offset)
         yield from style.reader.read(self._call)
+        while is_whole_answer and (yield from scan.skip_whitespace()) == "{":  # one on each line
+            self._call.spans.call_opens(scan.offset)
+            yield from style.reader.read(self._call)
         mark = yield from scan.expect(self._compiled.closers)
         if mark is OTHER or mark is END or fenced:
             scan.back()
@@ -190,7 +251,7 @@ class Candidates:
             self._call.spans.closer_came(is_its_own=mark is CLOSE)
             yield from style.delimiters.wait_past_closers(scan)
             is_real = True
-        return is_real and self._fit("the call's opening tag was missing", start)
+        return is_real and self._report(Slip.MISSING_OPENER, start)
 
     def _fence_opens(self) -> Steps[bool]:
         fence, _ = yield from self._scan.field(_TICKS_END, _LONGEST_FENCE_LINE)
@@ -207,15 +268,6 @@ class Candidates:
             scan.back()
         return (yield from self._prose.only_stop_tokens_remain())
 
-    def _fit(self, mistake: str, start: int) -> bool:
-        """Whether the tentative calls fit their tools, as those of a slip must. If so, the slip is reported."""
-        call = self._call
-        made = collect(call.tentative.events if call.tentative else ()).tool_calls
-        if not all(keys_fit(each.name, each.arguments, call.offer) for each in made):
-            return False
-        call.report_after_call(mistake, self._scan.since(start))
+    def _report(self, slip: Slip, start: int) -> bool:
+        self._call.report_after_call(slip, self._scan.since(start))
         return True
-
-
-def _has_no_arguments(attempt: Tentative) -> bool:
-    return [call.arguments for call in collect(attempt.events).tool_calls] == ["{}"]

@@ -3,19 +3,18 @@
 import re
 from typing import Final
 
-from unbraid.declaration import BodyCall, Format, PythonCall
+from unbraid.declaration import BodyCall, Format, Nested, PythonCall
 from unbraid.declaration.markers import WHITESPACE, any_of, may_be_absent, stripped_spellings, written
 from unbraid.declaration.properties import is_bare
 from unbraid.engine.rules.fast_blocks import UpToName
 from unbraid.engine.rules.fast_candidates import brackets_in_text, ticks_in_text
-from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.prompt import PromptPatterns
-from unbraid.engine.rules.prose import STOP
+from unbraid.engine.rules.prose import STOP, TICK
 from unbraid.engine.rules.routes import Routes
-from unbraid.engine.rules.styles import CallOpener, CallStyle, json_call
 from unbraid.engine.scanning.markers import Entry, MarkerSet, Unless
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
+from unbraid.engine.syntax.styles import CallOpener, CallStyle, json_call
 
 SECTION: Final = Mark("a section's opener")
 SECTION_END: Final = Mark("a section's closer")
@@ -86,8 +85,16 @@ class CompiledFormat:
         self.closers = MarkerSet(*self._closers)
         self._json_style: CallStyle | None = None
         self.block = MarkerSet(*self._block_openers)
-        self.in_section = MarkerSet(*calls, section_end, *sections, turn_over)
+        # `]<]minimax[>[invoke name=`: the prefix is a token of its own, and the model takes it for the bracket.
+        damaged: list[Entry] = [
+            (CallOpener(opener.style, True, False, is_damaged=True), ["".join(spelling.rsplit("<", 1))])
+            for spelling, opener in openers.items()
+            if isinstance(opener.style.arguments, Nested) and spelling.rfind("<") > 0
+        ]
+        self.in_section = MarkerSet(*calls, *damaged, section_end, *sections, turn_over)
         self.up_to_name = UpToName(format, self.styles[0])
+        self.call_opener = re.compile(any_of(self.styles[0].delimiters.call_openers))
+        self.after_calls = MarkerSet(*self._block_openers, *self._closers)
         self.stray_end = MarkerSet(*marked, *self._closers, *sections, turn_over)
         self.broken_end = MarkerSet(*(calls if self.has_bare_calls else marked), *self._closers, *sections, turn_over)
 
@@ -131,6 +138,8 @@ class CompiledFormat:
         message_end = format.messages.end if format.messages else ()
         self.reasoning_closers = stripped_spellings(*(tags.close for tags in format.reasoning), message_end)
         self.reasoning_end = MarkerSet((REASONING_END, stripped_spellings(*(tags.close for tags in format.reasoning))))
+        of_answer = self._answer_openers + self.answer_closers
+        self.only_reasoning_end = MarkerSet((REASONING_END, [c for c in self.reasoning_closers if c not in of_answer]))
         self.left_open_by: dict[str, ReasoningOpener | None] = {}
         """By the spelling of a reasoning marker, the pair that is open after it."""
         for pair in self._pairs:

@@ -5,10 +5,10 @@ from typing import Final
 from unbraid.declaration import BodyCall, Format
 from unbraid.declaration.markers import may_be_absent, pattern_steps, stripped_spellings
 from unbraid.declaration.properties import is_bare
-from unbraid.engine.rules.styles import CallStyle
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, SPACE, Step, sequence, usual_markup
 from unbraid.engine.syntax.fast_json_call import while_offered
+from unbraid.engine.syntax.styles import CallStyle
 from unbraid.tools.offer import Offer
 
 _TEXT_ENDS: Final = Step("(?!)", r"\Z")

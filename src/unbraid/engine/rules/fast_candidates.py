@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Final
 
 from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE
-from unbraid.engine.rules.styles import CallOpener
 from unbraid.engine.scanning.markers import Unless
 from unbraid.engine.scanning.usual_markup import LONGEST_WORD
+from unbraid.engine.syntax.styles import CallOpener
 from unbraid.limits import Limits
 from unbraid.tools.offer import Offer
 

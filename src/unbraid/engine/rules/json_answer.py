@@ -5,7 +5,7 @@ from typing import Final
 from unbraid.declaration.markers import WHITESPACE
 from unbraid.engine.rules.compiled import ESCAPE, QUOTE
 from unbraid.engine.rules.fast_candidates import BETWEEN_JSON_STRINGS
-from unbraid.engine.rules.prose import Prose
+from unbraid.engine.rules.prose import STOP, Prose
 from unbraid.engine.scanning.markers import MarkerSet, RunEnd
 from unbraid.engine.scanning.scanner import Scanner, Steps
 
@@ -21,7 +21,7 @@ def pass_json(scan: Scanner, prose: Prose, string_end: MarkerSet) -> Steps[None]
         mark = scan.try_until(_WORDS_END, pieces)
         if pieces:
             previous = pieces[0].rstrip(WHITESPACE)[-1:] or previous
-            prose.write(pieces.pop())
+            prose.write_markdown(pieces.pop())
         if mark is None:
             yield None
             continue
@@ -44,6 +44,9 @@ def _pass_string(scan: Scanner, prose: Prose, string_end: MarkerSet) -> Steps[bo
     """Returns whether the string is closed."""
     while True:
         mark = yield from prose.read(string_end, quotes=False)
+        if mark is STOP:
+            prose.pass_stop_tokens()
+            continue
         if mark is not QUOTE and mark is not ESCAPE:
             return False
         prose.write(scan.take())

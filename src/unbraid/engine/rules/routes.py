@@ -30,6 +30,7 @@ class Routes:
         self._recipient = re.compile(re.escape(layout.recipient) + f"({_WORD})" if layout.recipient else "(?!)")
         self._channel = re.compile(re.escape(layout.channel) + r"\s*(\w+)" if layout.channel else "(?!)")
         self._role = re.split("[<>|]", layout.start)[-1].strip()
+        self._start_token = layout.start.strip().removesuffix(self._role).strip()
         self._fields = {layout.channel, layout.recipient}
         self._by_recipient: dict[str, Kind] = {}
         self._by_channel: dict[str, Kind] = {}
@@ -45,6 +46,11 @@ class Routes:
         self._learn("hidden", layout.hidden, layout)
         self._learn("call", layout.call, layout)
 
+        # `<|start|>final<|message|>`: the channel stands in the role's place.
+        roles = [self._start_token + channel for channel in self._by_channel if self._role]
+        if roles:
+            channels = f"{re.escape(layout.channel)}|{re.escape(self._start_token)}(?={'|'.join(self._by_channel)})"
+            self._channel = re.compile(rf"(?:{channels})\s*(\w+)")
         self._any_field = re.compile(any_of(stripped_spellings(*self._fields, layout.start)))
         for header in (*spellings(layout.reasoning), *spellings(layout.content), *spellings(layout.call)):
             self._declared_words.update(self._words(header))
@@ -52,10 +58,13 @@ class Routes:
         start = START, stripped_spellings(layout.start)
         end = MESSAGE_END, stripped_spellings(layout.end)
         body = BODY, stripped_spellings(layout.body)
-        field = FIELD, stripped_spellings(*sorted(self._fields))
+        field = FIELD, stripped_spellings(*sorted(self._fields), *roles)
         recipient = RECIPIENT, stripped_spellings(layout.recipient)
         stop = STOP, stripped_spellings(format.stop)
         self.between = MarkerSet(start, end, body, field, stop)
+        self.other_role = MarkerSet((START, [self._start_token]))
+        self.message_end = MarkerSet(end)
+        self.line_or_end = MarkerSet(end, (FIELD, "\n"))
         self.header_begins = MarkerSet(body, field)
         self.header_end = MarkerSet(body, end, start, stop)
         self.in_plain_text = MarkerSet(end, start, recipient, body, field, stop)

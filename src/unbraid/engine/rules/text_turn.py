@@ -1,5 +1,6 @@
 """The reading rules for an output that is text with markers in it."""
 
+import re
 from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
@@ -18,23 +19,23 @@ from unbraid.engine.rules.fast_candidates import (
     may_begin_calls,
     name_beginnings,
 )
-from unbraid.engine.rules.fast_prose import TICK
 from unbraid.engine.rules.json_answer import pass_json
-from unbraid.engine.rules.prose import STOP
-from unbraid.engine.rules.styles import CallOpener
+from unbraid.engine.rules.markdown import Place, count_quotes
+from unbraid.engine.rules.prose import STOP, TICK
 from unbraid.engine.rules.turn import Options, Turn
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
-from unbraid.engine.scanning.scanner import Steps
+from unbraid.engine.scanning.scanner import NEVER, Steps
+from unbraid.engine.slips import Slip
+from unbraid.engine.syntax.delimiters import BOUNDARY
+from unbraid.engine.syntax.styles import CallOpener
 from unbraid.tools.offer import Offer
 
-_QUOTES: Final = frozenset("\"'”’")
+_TICKS: Final = re.compile("`+")
+_LINE_END: Final = MarkerSet((BOUNDARY, "\n"))
+_LONGEST_LINE: Final = 1024
 _LONGEST_PROMPT_END: Final = 256
-_NEEDS_PROMPT: Final = (
-    "reasoning was closed when it was not open, so the text before it was read as the answer; "
-    "if the prompt opens the reasoning, pass `prompt`"
-)
 
 
 class TextTurn(Turn):
@@ -44,6 +45,8 @@ class TextTurn(Turn):
         self._has_reasoned = False
         self._answer_is_open = False
         self._has_answered = False
+        self._fenced_closers_before = 0
+        self._no_fenced_closer_before = 0
         self._takes_shortcuts = self.scan.is_fast and leave_room_for_shortcuts(options.limits)
 
     def in_reasoning(self) -> bool:
@@ -94,9 +97,11 @@ class TextTurn(Turn):
             if begins_block(mark):
                 yield from self._calls(mark)
             elif isinstance(mark, ReasoningOpener):
-                yield from self._open_reasoning(mark)
+                self._open_reasoning(mark)
             elif mark is REASONING_END:
                 yield from self._close_reasoning()
+            elif mark is STOP:
+                yield from self._stop_tokens()
             elif mark is ANSWER:
                 self._open_answer()
             elif mark is ANSWER_END:
@@ -126,19 +131,24 @@ class TextTurn(Turn):
         if is_draft or self._prose.is_quoted():
             is_text = not candidates.allows_tentative_at(offset) or self._is_plainly_text(mark)
             return self._as_text() if is_text else self._tentative_calls(fenced=False)
-        if isinstance(mark, CallOpener) and mark.bare:
-            if candidates.allows_call_at(offset):
-                return candidates.bare(mark)
-            return pass_json(self.scan, self._prose, self._compiled.json_string_end)
+        is_bare = isinstance(mark, CallOpener) and mark.bare
+        place = self._prose.place()
+        if is_bare and (
+            place is Place.SENTENCE or (place is Place.SET_OFF and self._prose.markdown.after_opening_sign())
+        ):
+            candidates.refuse_bare()
         if not candidates.allows_call_at(offset):
+            return pass_json(self.scan, self._prose, self._compiled.json_string_end) if is_bare else self._as_text()
+        is_unwrapped = isinstance(mark, CallOpener) and self._compiled.format.section is not None
+        if is_unwrapped and not candidates.allows_tentative_at(offset):  # Its wrapper was quoted, and has become text.
             return self._as_text()
-        if isinstance(mark, CallOpener) and self._compiled.format.section is not None:
-            if not candidates.allows_tentative_at(offset):  # Its wrapper was quoted, and has become text.
-                return self._as_text()
-            if self._prose.is_in_line():
-                return self._calls_in_text(candidates.closed_by_wrapper(mark))
-        if self._prose.is_in_sentence() and candidates.allows_mention_at(offset):
-            return candidates.mention(mark)
+        may_be_example = place is not Place.FREE or self._broken.any_begun
+        if may_be_example and candidates.allows_example_at(offset):
+            return candidates.example(place)
+        if isinstance(mark, CallOpener) and is_bare:
+            return candidates.bare(mark)
+        if is_unwrapped and self._prose.is_in_line():
+            return self._calls_in_text(candidates.closed_by_wrapper(mark))
         self.call.settle()
         self.scan.take()
         return self._blocks.read(self._blocks.attempt(mark))
@@ -158,15 +168,19 @@ class TextTurn(Turn):
 
     def _tentative_calls(self, fenced: bool) -> Steps[None]:
         prose = self._prose
-        in_sentence = prose.is_in_sentence() or (prose.is_quoted() and prose.is_in_line())
+        in_sentence = prose.is_in_line() and (prose.is_quoted() or prose.markdown.last_char() == " ")
         in_reasoning = self._open_pair is not None and not prose.is_quoted()
+        is_whole_answer = prose.markdown.begins_fenced_answer() and not self.call.made
+        in_open_code = prose.is_quoted() and self._open_pair is None and not is_whole_answer
         are_real = self._candidates.calls_to_the_end(fenced, in_sentence, in_reasoning)
-        if (yield from self._candidates.tentative(are_real, fenced)):
+        if (yield from self._candidates.tentative(are_real, fenced, in_open_code)):
             prose.channel.markup(trims=True)
             self._open_pair = None
 
     def _unmarked_calls(self, fenced: bool) -> Steps[None]:
         if not fenced and (self._prose.is_quoted() or not self._candidates.allows_tentative_at(self.scan.offset)):
+            return self._as_text()
+        if not fenced and self._prose.place() in (Place.SENTENCE, Place.SET_OFF):
             return self._as_text()
         is_whole_answer = not (self._prose.has_text or self.call.made)
         return self._calls_in_text(self._candidates.unmarked_calls(is_whole_answer, fenced), fenced)
@@ -184,17 +198,29 @@ class TextTurn(Turn):
         else:
             yield from self._unmarked_calls(fenced=True)
 
-    def _open_reasoning(self, pair: ReasoningOpener) -> Steps[None]:
+    def _stop_tokens(self) -> Steps[None]:
+        """Stop tokens that do not end the output."""
+        scan = self.scan
+        prose = self._prose
+        if self.call.made and self._open_pair is None and prose.place() is Place.FREE and not prose.is_quoted():
+            start = scan.keep()
+            yield from prose.only_stop_tokens_remain()
+            following = yield from scan.expect(self._compiled.block)
+            scan.rewind(start)
+            scan.release()
+            if not begins_block(following) or (isinstance(following, CallOpener) and following.bare):
+                yield from self._invented_turn()
+                return
+        prose.pass_stop_tokens()
+
+    def _open_reasoning(self, pair: ReasoningOpener) -> None:
         prose = self._prose
         marker = self.scan.take()
         was_closed = self._open_pair is None
         reopens = was_closed and self._has_reasoned
-        is_text = prose.is_quoted() or (reopens and self._compiled.format.reasons_once)
-        if was_closed and not is_text and not prose.quoting.line_is_blank:
-            # A sentence about the marker must not turn the rest of the answer into reasoning.
-            following = yield from self.scan.peek()
-            is_text = following in _QUOTES or (reopens and following == " ")
-        if is_text:
+        # `The regex removes <think> blocks.`
+        is_named = prose.has_text and (prose.is_in_line() or (was_closed and prose.markdown.is_indented()))
+        if is_named or prose.is_quoted() or (reopens and self._compiled.format.reasons_once):
             prose.write(marker)
             return
         if reopens or not was_closed:
@@ -208,25 +234,74 @@ class TextTurn(Turn):
         prose = self._prose
         marker = self.scan.take()
         was_open = self._open_pair is not None
-        is_text = prose.is_quoted()
-        if was_open:
-            # Backticks that are never closed must not swallow the answer, so being after them is not enough.
-            is_text = prose.quoting.ticks > 0 and (yield from self.scan.peek()) == "`"
-        elif self._has_reasoned and prose.is_in_sentence() and not is_text:
-            is_text = (yield from self.scan.peek()) == " "
-        if is_text:
+        was_closed = not was_open
+        is_named = prose.has_text and (prose.is_in_line() or (was_closed and prose.markdown.is_indented()))
+        # `Easy.</think>Four.` most likely ends reasoning that the prompt opened.
+        may_need_prompt = prose.place() is Place.FREE and not (self._has_reasoned or prose.is_quoted())
+        if (yield from self._closer_is_quoted()) if was_open else is_named or prose.is_quoted():
             prose.write(marker)
+            if may_need_prompt and not was_open and self._content.started:
+                self.call.report(Slip.UNOPENED_REASONING, marker)
             return
         if not was_open and prose.has_text and self._content.started:
-            self.call.report("repaired", _NEEDS_PROMPT, marker)
+            self.call.report(Slip.UNOPENED_REASONING, marker)
         elif was_open and marker in self._compiled.answer_closers:
-            self.call.report("repaired", "the answer was written inside the reasoning", marker)
+            self.call.report(Slip.ANSWER_IN_REASONING, marker)
         if self._has_reasoned and not was_open:
             self.spans.marker_repeats()
         self._reasoning_marker(marker, encloses_reasoning=was_open)
         self._open_pair = None
         self._has_reasoned = True
         prose.enter(self._content)
+
+    def _closer_is_quoted(self) -> Steps[bool]:
+        """A quote that is never closed must not swallow the answer, so being after its opener is not enough."""
+        scan = self.scan
+        markdown = self._prose.markdown
+        if markdown.fence() is not None:
+            return (yield from self._fence_closes_in_reasoning())
+        ticks = markdown.ticks()
+        if markdown.after_opening_sign() and markdown.last_char() in "'‘" and (yield from scan.peek()) in ("'", "’"):
+            return True
+        if not (ticks or markdown.line_has_open_quote()):
+            return False
+        start = scan.keep()
+        line, _ = yield from scan.field(_LINE_END, _LONGEST_LINE)
+        scan.rewind(start)
+        scan.release()
+        if ticks:
+            return line.startswith("`") or [len(run) for run in _TICKS.findall(line)].count(ticks) % 2 == 1
+        return count_quotes(line) % 2 == 1
+
+    def _fence_closes_in_reasoning(self) -> Steps[bool]:
+        """Whether the fence closes, and the reasoning after it."""
+        scan = self.scan
+        fence = self._prose.markdown.fence()
+        if fence is None or scan.offset < self._no_fenced_closer_before:
+            return scan.offset < self._fenced_closers_before
+        start = scan.keep()
+        fence_end = 0
+        line, mark = yield from scan.field(_LINE_END, NEVER)
+        while mark is not END and not fence_end:
+            scan.take()
+            line, mark = yield from scan.field(_LINE_END, NEVER)
+            if fence.is_closed_by(line):
+                fence_end = scan.offset
+            elif line.lstrip().startswith(fence.run) and not fence.is_closed_by(line.partition("<")[0]):
+                break  # ```python opens a fence of the answer, so this one was never closed.
+            elif line.lstrip().startswith(fence.run):
+                scan.rewind(scan.offset - len(line))
+                fence_end = scan.offset
+        if fence_end:
+            _, mark = yield from scan.field(self._compiled.only_reasoning_end, NEVER)
+        is_quoted = bool(fence_end) and (mark is not END or scan.cut)
+        if scan.cut and mark is END and not is_quoted:  # The fence might have closed, around any call that follows.
+            self._candidates.refuse_all()
+        self._fenced_closers_before = fence_end if is_quoted else 0
+        self._no_fenced_closer_before = fence_end if is_quoted else scan.offset
+        scan.rewind(start)
+        scan.release()
+        return is_quoted
 
     def _reasoning_marker(self, marker: str, encloses_reasoning: bool) -> None:
         if self._reasoning is self._content:
@@ -253,7 +328,10 @@ class TextTurn(Turn):
         is_markup = self._answer_is_open and not self._prose.is_quoted()
         if not is_markup:
             after = scan.keep()
-            is_markup = (yield from scan.expect(self._compiled.after_answer)) is not OTHER
+            if self._prose.is_quoted():
+                is_markup = yield from self._prose.only_stop_tokens_remain()
+            else:
+                is_markup = (yield from scan.expect(self._compiled.after_answer)) is not OTHER
             scan.rewind(after)
             scan.release()
         if is_markup:
@@ -274,6 +352,6 @@ class TextTurn(Turn):
             self._prose.write(marker)
             return
         if not is_owed:
-            self.call.report("repaired", "a closing tag was repeated", marker)
+            self.call.report(Slip.SURPLUS_CLOSER, marker)
         self.call.note_markup()
         self._blocks.late_closer_came(mark)

@@ -7,10 +7,12 @@ from unbraid.engine.rules.blocks import Blocks
 from unbraid.engine.rules.broken import BrokenCalls
 from unbraid.engine.rules.candidates import Candidates
 from unbraid.engine.rules.compiled import CompiledFormat
-from unbraid.engine.rules.prose import Prose
+from unbraid.engine.rules.prose import STOP, Prose
 from unbraid.engine.scanning.fast_paths import MarkupPath
+from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END
-from unbraid.engine.scanning.scanner import Scanner, Steps
+from unbraid.engine.scanning.scanner import NEVER, Scanner, Steps
+from unbraid.engine.slips import Slip
 from unbraid.events import Content, Event, Reasoning
 from unbraid.limits import Limits
 from unbraid.tools.offer import Offer
@@ -46,7 +48,7 @@ class Turn:
             format, self.scan, self.events, self._content, offer, options.hold, options.limits, spans
         )
         self._prose = Prose(self.scan, self._content, compiled.stop_tokens, spans)
-        broken = BrokenCalls(compiled, self.call, self._prose, self._content)
+        self._broken = broken = BrokenCalls(compiled, self.call, self._prose, self._content)
         self._blocks = Blocks(compiled, self.call, broken)
         self._candidates = Candidates(compiled, self.call, self._prose, self._blocks, broken)
 
@@ -67,7 +69,10 @@ class Turn:
     def _answer_as_data(self) -> Steps[None]:
         """Send the rest of the output as the answer. Only the markup that ends the output is markup."""
         scan = self.scan
-        while (yield from self._prose.read(self._compiled.output_end, quotes=False)) is not END:
+        while (mark := (yield from self._prose.read(self._compiled.output_end, quotes=False))) is not END:
+            if mark is STOP:
+                self._prose.pass_stop_tokens()
+                continue
             start = scan.keep()
             marker = scan.take()
             if (yield from self._prose.only_stop_tokens_remain()):
@@ -77,6 +82,12 @@ class Turn:
                 self._prose.write(marker)
             scan.release()
         self._content.finish()
+
+    def _invented_turn(self) -> Steps[None]:
+        """`…</tool_call><|im_end|><|im_start|>user`: the turn was over, so a result or a later call is made up."""
+        rest, _ = yield from self.scan.field(MarkerSet(), NEVER)
+        self.call.note_markup()
+        self.call.report(Slip.INVENTED_TURN, rest)
 
     def first_path(self) -> MarkupPath | None:
         """For the chunks that come before the reader has run."""

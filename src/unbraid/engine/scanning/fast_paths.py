@@ -7,10 +7,7 @@ is the same.
 
 import functools
 import string
-from collections.abc import Callable
 from typing import Final, final
-
-from unbraid.events import Event
 
 BEFORE_WORDS: Final = " \n._-/=("
 """To speed code, a *word* is letters and digits, after any of these."""
@@ -21,8 +18,6 @@ _PUNCTUATION: Final = frozenset(string.punctuation + string.whitespace + "，。
 
 Transition = tuple[str, str, "FastState"]
 """What a path makes of a chunk: some JSON, the text that this takes, and where to go on, with the rest held."""
-ProseStep = tuple[str, "ProsePath"]
-"""The text to send, and where to go on."""
 
 
 class Speed:
@@ -32,10 +27,10 @@ class Speed:
         self.enabled = True
         """Scanners that are made while this is off take no fast path and no shortcut."""
         self.most_remembered = 8192
-        self.remembering: list[FastState | ProsePath] = []
+        self.remembering: list[FastState] = []
         """Each state, once for every transition that it remembers."""
 
-    def note_transition(self, state: "FastState | ProsePath") -> None:
+    def note_transition(self, state: "FastState") -> None:
         if len(self.remembering) >= self.most_remembered:
             self.forget()
         self.remembering.append(state)
@@ -52,57 +47,6 @@ SPEED: Final = Speed()
 
 class FastPath:
     """A way for chunks to go past a waiting reader."""
-
-
-class ProsePath(FastPath):
-    """A place in text. Like a `FastState` it is shared, and it remembers its steps for chunks that hold no word.
-
-    `gap` is trailing whitespace that waits, and `held` the beginning of a marker. A *plain* chunk has no character of
-    `significant`, and does not end in whitespace.
-    """
-
-    def __init__(self, event: Callable[[str], Event], significant: frozenset[str], gap: str, held: str) -> None:
-        self.event = event
-        self.significant = significant
-        self.gap = gap
-        self.held = held
-        self.after_plain: ProsePath | None = None
-        """Where any plain chunk leads, which is sent after the gap. `None` if that depends on the chunk."""
-        self.word_event: Callable[[str], Event] | None = None
-        """`event`, if every word is plain, and leads back here."""
-        self.like_words: set[str] = set()
-        """Other plain chunks that have been met, and that hold no word or number."""
-        self.known: dict[str, ProseStep] = {}
-
-    def stay_after_words(self, words_are_plain: bool) -> None:
-        self.after_plain = self
-        self.word_event = self.event if words_are_plain else None
-
-    def go_after_words_to(self, path: "ProsePath") -> None:
-        self.after_plain = path
-
-    def follow(self, chunk: str) -> ProseStep | None:
-        """`None` if the reader has to see it."""
-        raise NotImplementedError
-
-    def may_come_again(self, chunk: str) -> bool:
-        return _PUNCTUATION.issuperset(chunk)
-
-    def learn(self, chunk: str) -> ProseStep | None:
-        step = self.follow(chunk)
-        if step is not None and len(chunk) <= _LONGEST_TOKEN and self.may_come_again(chunk):
-            SPEED.note_transition(self)
-            self.known[chunk] = step
-        return step
-
-    def learn_plain(self, chunk: str) -> None:
-        if self.word_event is not None and len(chunk) <= _LONGEST_TOKEN and _PUNCTUATION.issuperset(chunk):
-            SPEED.note_transition(self)
-            self.like_words.add(chunk)
-
-    def forget(self) -> None:
-        self.known.clear()
-        self.like_words.clear()
 
 
 class MarkupPath(FastPath):

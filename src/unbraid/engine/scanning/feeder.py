@@ -1,16 +1,13 @@
 """The loop that every chunk goes through: along the reader's fast path if that takes it, and else to the reader."""
 
 from collections.abc import Callable
-from typing import Any, Final, final
+from typing import Any, final
 
-from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.scanning.fast_paths import BEFORE_WORDS, FastState, MarkupPath, ProsePath
+from unbraid.engine.scanning.fast_paths import FastState, MarkupPath
 from unbraid.engine.scanning.scanner import NEVER, Scanner, Steps
 from unbraid.events import CallArguments, Event
 
 FirstPath = Callable[[], MarkupPath | None]
-
-_NO_CHUNKS: Final[set[str]] = set()
 
 
 class CallStream:
@@ -43,11 +40,6 @@ class Feeder:
         self._events = events
         self._call = call
         self._first_path: FirstPath | None = first_path
-        # While the reader waits in prose:
-        self._prose: ProsePath | None = None
-        self._word_event: Callable[[str], Event] | None = None
-        self._like_words: set[str] = _NO_CHUNKS
-        self._prose_length = 0  # without plain chunks: counting those would add a fifth to their cost
         # While it waits in markup or arguments:
         self._state: FastState | None = None
         self._passed: list[str] = []
@@ -60,9 +52,6 @@ class Feeder:
         # This runs for every token, so the paths are followed here and not in methods of their own.
         try:
             text: str = delta
-            event = self._word_event
-            if event is not None and (text.lstrip(BEFORE_WORDS).isalnum() or text in self._like_words):
-                return [event(text)]
             state = self._state
             if state is not None:
                 self._room = room = self._room - len(text)
@@ -81,32 +70,7 @@ class Feeder:
                     return []
                 self._sink.append(text)
                 return [] if self._index is None else [CallArguments(self._index, text)]
-            prose = self._prose
-            if prose is None:
-                return self._wake(text) if self._first_path is None else self._begin(self._first_path(), text)
-            event = prose.event
-            step = prose.known.get(text)
-            if step is None:
-                following = prose.after_plain
-                if following is not None and text[-1:] not in WHITESPACE and prose.significant.isdisjoint(text):
-                    if following is prose:
-                        if not text[-1].isalnum():
-                            prose.learn_plain(text)
-                        return [event(text)]
-                    self._prose = following
-                    self._word_event = following.word_event
-                    self._like_words = following.like_words
-                    return [event(prose.gap + text)]
-                step = prose.learn(text)
-                if step is None:
-                    return self._wake(text)
-            self._prose_length += len(text)
-            text, following = step
-            if following is not prose:
-                self._prose = following
-                self._word_event = following.word_event
-                self._like_words = following.like_words
-            return [event(text)] if text else []
+            return self._wake(text) if self._first_path is None else self._begin(self._first_path(), text)
         except (TypeError, AttributeError):
             if isinstance(delta, str):
                 raise
@@ -140,10 +104,6 @@ class Feeder:
         if self._state is not None:
             scan.leave_fast_path(self._state, self._passed)
             self._state = None
-        elif self._prose is not None:
-            scan.leave_prose_path(self._prose, self._prose_length)
-            self._prose_length = 0
-            self._prose = self._word_event = None
         path = scan.run(reader, delta)
         call = self._call
         held_until = call.flush() if call.ready else NEVER
@@ -151,10 +111,6 @@ class Feeder:
             self._state, self._room = scan.enter_fast_path(path, held_until)
             self._index = index = call.index if scan.json_sink is call.out and not call.is_held else None
             self._sink = scan.json_sink if index is None else call.sent
-        elif isinstance(path, ProsePath):
-            self._prose = path
-            self._word_event = path.word_event
-            self._like_words = path.like_words
         if not self._events:
             return []
         events = self._events.copy()

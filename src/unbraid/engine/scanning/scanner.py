@@ -18,11 +18,11 @@ from collections.abc import Callable, Generator
 from typing import Final, NamedTuple, TypeVar
 
 from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE
-from unbraid.engine.scanning.fast_paths import SPEED, FastPath, FastState, MarkupPath, ProsePath
+from unbraid.engine.scanning.fast_paths import SPEED, FastPath, FastState, MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.usual_markup import LONGEST_WORD, UsualMarkup, unfinished
-from unbraid.events import ProblemKind
+from unbraid.engine.slips import Fault
 
 NO_CHAR: Final = ""
 """The character at the end of the output."""
@@ -40,9 +40,12 @@ BLANK: Final = unfinished(GAP_PATTERN)
 class Broken(Exception):
     """What the model wrote is not a call. The scanner stands at the fault."""
 
-    def __init__(self, message: str, kind: ProblemKind = "malformed") -> None:
-        self.message = message
-        self.kind = kind
+    def __init__(self, fault: Fault, detail: str = "", subject: str = "") -> None:
+        self.fault = fault
+        self.kind = fault.kind
+        self.detail = detail
+        self.subject = subject
+        """The name or the key that was refused."""
 
 
 class Cut(Exception):
@@ -114,12 +117,6 @@ class Scanner:
         """The next chunk is the last."""
         self.ended = True
         self.cut = cut
-
-    def leave_prose_path(self, path: ProsePath, length: int) -> None:
-        """Go on from where a fast path has got to, having counted so many more characters."""
-        self._base += len(self._buffer) + length - len(path.held)
-        self._buffer = path.held
-        self.resumed_at = path
 
     def leave_fast_path(self, state: FastState, passed: list[str]) -> None:
         """Go on from where a fast path has got to, and take over the text that it has passed."""
@@ -310,7 +307,7 @@ class Scanner:
     def _more_may_come(self) -> bool:
         """Asked when a reader needs text that is not there. Inside a call, that may be the end of the call."""
         if self._end < len(self._buffer):
-            raise Broken("the call is longer than the limit", "limit")
+            raise Broken(Fault.CALL_TOO_LONG)
         if not self.ended:
             return True
         if self.cut and self._ceiling != NEVER:
@@ -382,10 +379,7 @@ class Scanner:
 
     @property
     def offset(self) -> int:
-        """The characters before here, with those that the prompt has written of the output.
-
-        Plain chunks on the path through prose are not among them. A parser that logs spans does not take that path.
-        """
+        """The characters before here, with those that the prompt has written of the output."""
         return self._base + self._pos
 
     @property

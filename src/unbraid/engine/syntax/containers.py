@@ -4,7 +4,8 @@ from typing import Literal
 
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
-from unbraid.engine.syntax.literals import TOO_DEEP, TRAILING_COMMA, UNDECIDED, Literals, String, unexpected
+from unbraid.engine.slips import Fault, Slip
+from unbraid.engine.syntax.literals import UNDECIDED, Literals, String, unexpected
 
 Wanted = Literal["value", "entry", "colon", "separator"]
 """What may come next. An entry is a key or an item, and a separator a comma. Either may be the container's end."""
@@ -56,7 +57,7 @@ class ContainerReader:
     def _entry(self, char: str) -> Steps[None] | None:
         if char == self.stack[-1]:
             if self.comma and not self.literals.allows_trailing_comma:
-                self.repairs.note(TRAILING_COMMA)
+                self.repairs.note(Slip.TRAILING_COMMA)
             self.out += self.comma[1:]
             self.comma.clear()
             self._close(after_item=False)
@@ -118,7 +119,7 @@ class ContainerReader:
     def _open(self, bracket: str) -> None:
         if len(self.stack) >= self.depth:
             self.scan.back()
-            raise Broken(TOO_DEEP, "limit")
+            raise Broken(Fault.TOO_DEEP)
         self.stack.append(self.literals.closers[bracket])
         if bracket == "(":
             self.parentheses[len(self.stack)] = self.out

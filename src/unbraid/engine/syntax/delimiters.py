@@ -1,9 +1,10 @@
 """The markup around a call, as its reader needs to know it."""
 
+import re
 from typing import Final
 
-from unbraid.declaration import BodyCall, CallSyntax, Format
-from unbraid.declaration.markers import stripped_spellings
+from unbraid.declaration import BodyCall, CallSyntax, Format, NamedCall, Nested, Quoted, Tagged
+from unbraid.declaration.markers import SUFFIX, any_of, stripped_spellings
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import Mark
@@ -13,9 +14,6 @@ from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, Step
 CLOSE: Final = Mark("the call's own closer")
 BOUNDARY: Final = Mark("markup that cannot be inside a call, and so shows that the call is over")
 _STOP_TOKEN: Final = Mark("a stop token")
-
-MISSING_CLOSER: Final = "the call's closing tag was missing"
-KEY_TOO_LONG: Final = "an argument's name is longer than the limit"
 
 
 class Reader:
@@ -49,7 +47,12 @@ class Delimiters:
         """What certainly begins another call. A section's opener alone does not: other formats use the same tags."""
         self.next_call = MarkerSet((BOUNDARY, self.next_calls))
         self.call_end = MarkerSet((CLOSE, self.closers), (BOUNDARY, self.boundaries))
-        stop_tokens = stripped_spellings(format.stop)
+        self.call_or_line_end = MarkerSet((CLOSE, self.closers), (BOUNDARY, (*self.boundaries, "\n")))
+        self.call_tags = MarkerSet((CLOSE, self.closers), (BOUNDARY, self.call_openers))
+        self.last_closer = re.compile(rf"(?:{any_of(self.closers)})\Z")
+        self.value_ends = _value_ends(syntax)
+        self.message_starts = stripped_spellings(messages.start if messages else ())
+        self.stop_tokens = stop_tokens = stripped_spellings(format.stop)
         self._only_stop_tokens = [token for token in stop_tokens if token not in self.outer_closers]
         self._stop_tokens = MarkerSet((_STOP_TOKEN, stop_tokens))
         self._closing_markup = MarkerSet((BOUNDARY, (*self.closers, *self.outer_closers, *stop_tokens, "]")))
@@ -67,6 +70,21 @@ class Delimiters:
     def wait_past_closers(self, scan: Scanner) -> Steps[None]:
         """Raise `Cut` if nothing but closing markup stands between here and a cut. No guess is made there."""
         start = scan.offset
+        yield from self.past_closers(scan)
+        scan.rewind(start)
+
+    def past_closers(self, scan: Scanner) -> Steps[Mark]:
+        """Consume closing markup. Returns `END`, `OTHER` for text, or `BOUNDARY` for the next call or message."""
         while (yield from scan.expect(self._closing_markup)) is BOUNDARY:
             pass
-        scan.rewind(start)
+        return (yield from scan.expect(self.call_end))
+
+
+def _value_ends(syntax: CallSyntax) -> tuple[str, ...]:
+    """What stands before the closer of a call that has raw values."""
+    arguments = syntax.arguments if isinstance(syntax, NamedCall) else None
+    if isinstance(arguments, Tagged):
+        return tuple(spelling.rpartition(SUFFIX)[2] for spelling in stripped_spellings(arguments.value_close))
+    if isinstance(arguments, Quoted):
+        return ("}",)
+    return (">",) if isinstance(arguments, Nested) else ()

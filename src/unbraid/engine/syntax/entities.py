@@ -7,6 +7,7 @@ from typing import Final
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.slips import Fault
 from unbraid.engine.syntax.raw_string import RawString
 
 CDATA: Final = Mark("CDATA")
@@ -33,7 +34,7 @@ def read_escape(scan: Scanner, mark: Mark, value: RawString) -> Steps[None]:
     scan.take()
     mark = yield from value.read(scan, _CDATA_END)
     if mark is END:
-        raise Broken("a CDATA section never ends")
+        raise Broken(Fault.UNCLOSED_STRING, "a CDATA section never ends")
     scan.take()
 
 

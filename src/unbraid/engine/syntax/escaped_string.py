@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Scanner
+from unbraid.engine.slips import Fault
 from unbraid.engine.syntax.fast_strings import EscapedPath
-from unbraid.engine.syntax.literals import NEVER_ENDS, String
+from unbraid.engine.syntax.literals import String
 
 
 class EscapedString(String):
@@ -40,7 +41,7 @@ class EscapedString(String):
                 scan.move(1)
                 return True
             if char == NO_CHAR:
-                raise Broken(NEVER_ENDS)
+                raise Broken(Fault.UNCLOSED_STRING)
             if char is None or scan.waits_for(self._unfinished):
                 return False
             out.append(self.read_irregular(scan, repairs))

@@ -167,7 +167,7 @@ class ValueState(MarkupPath):
             path = next(reader.read(), None)
         except Broken:
             return None
-        if repairs.notes or not isinstance(path, ValueState):
+        if repairs.notes or repairs.has_invalid_escape or not isinstance(path, ValueState):
             return None
         return "".join(out), text[: scan.offset], path.holding(text[scan.offset :])
 

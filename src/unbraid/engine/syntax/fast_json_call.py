@@ -11,6 +11,7 @@ from unbraid.engine.scanning.scanner import Steps
 from unbraid.engine.scanning.usual_markup import SPACE, Step, UsualMarkup, after_gap, literal, usual_markup, word
 from unbraid.engine.syntax.fast_containers import FastContainerReader
 from unbraid.engine.syntax.json_values import JSON
+from unbraid.engine.syntax.values import check_backslashes
 
 _BRACE_IS_NEXT: Final = Step(r"(?=\{)", r"\Z")
 
@@ -41,12 +42,15 @@ class UsualObject:
         call.set_name(found[1])
         if call.bare:
             call.commit()
+        start = scan.offset
         reader = FastContainerReader(JSON, scan, call.out, call.repairs, call.limits.depth)
         if call.bare or scan.try_usual(self._then_arguments):
             yield from reader.read_from_brace()
         elif not (yield from reader.read_after(self._then_arguments)):
             return False
         call.out.pop()  # the closing brace
+        if call.repairs.has_invalid_escape:
+            check_backslashes(scan.since(start))
         return True
 
 

@@ -3,7 +3,8 @@
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.marks import OTHER
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Scanner, Steps
-from unbraid.engine.syntax.call_end import check_unclosed, end_call
+from unbraid.engine.slips import Fault, Slip
+from unbraid.engine.syntax.call_end import check_nothing_follows, check_unclosed, end_call
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.json_strings import JSON_STRING, decode
 from unbraid.engine.syntax.json_values import JSON, read_json_word
@@ -23,6 +24,7 @@ class JsonArguments(Reader):
         if mark is OTHER:
             first = yield from scan.char()
             yield from read_arguments(call, first)
+            yield from check_nothing_follows(call, self._delimiters)
         else:
             scan.back()
             call.out.append("{")
@@ -70,7 +72,7 @@ def _read_encoded(call: CallBuilder) -> Steps[None]:
     if faults:
         raise faults[0]
     call.repairs.clear()  # Those of the two readers would be in an order that depends on the chunking.
-    call.repairs.note("the arguments were written as a JSON string")
+    call.repairs.note(Slip.ENCODED_ARGUMENTS)
 
 
 def _read_decoded(scan: Scanner, call: CallBuilder) -> Steps[None]:
@@ -79,8 +81,8 @@ def _read_decoded(scan: Scanner, call: CallBuilder) -> Steps[None]:
         call.out.append("{")
         return
     if first != "{":
-        raise Broken("the arguments are a string that holds no JSON object")
+        raise Broken(Fault.BAD_SYNTAX, "the arguments are a string that holds no JSON object")
     yield from read_object(JSON, scan, call)
     following = yield from scan.char()
     if following != NO_CHAR:
-        raise Broken("the arguments are a string that holds more than a JSON object")
+        raise Broken(Fault.BAD_SYNTAX, "the arguments are a string that holds more than a JSON object")

@@ -1,24 +1,26 @@
 """`{"name": "f", "arguments": {...}}`"""
 
 import json
-from typing import Final
+from typing import Final, NamedTuple
 
 from unbraid.declaration import JsonCall
 from unbraid.declaration.markers import spellings, stripped_spellings
-from unbraid.engine.output.calls import NAME_TOO_LONG, CallBuilder
+from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
 from unbraid.engine.scanning.usual_markup import Step
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters
 from unbraid.engine.syntax.fast_json_call import FirstKeys, UsualObject
 from unbraid.engine.syntax.json_arguments import read_arguments
 from unbraid.engine.syntax.json_strings import JSON_STRING, decode
 from unbraid.engine.syntax.json_values import JSON
 from unbraid.engine.syntax.listing import ListedCalls, read_name
-from unbraid.engine.syntax.literals import TRAILING_COMMA, unexpected
+from unbraid.engine.syntax.literals import unexpected
 from unbraid.engine.syntax.values import read_value
+from unbraid.tools.json_text import members_of
 
 _OPENER: Final = Mark("the call's opener")
 _NAME: Final = Mark("the name's key")
@@ -26,6 +28,27 @@ _ARGUMENTS: Final = Mark("the arguments' key")
 _ID: Final = Mark("the id's key")
 _IGNORED: Final = Mark("a key that calls may have")
 _OBJECT_END: Final = Mark("the object's end")
+
+
+class _Other(NamedTuple):
+    """A member beside the name and the arguments."""
+
+    role: Mark
+    key: str
+    value: str
+    follows_arguments: bool
+
+    def may_be_argument(self, call: CallBuilder) -> bool:
+        """`{"table": "users"}, "where": "id = 7"}` must not run without its `where`."""
+        arguments = call.arguments()
+        if self.role is _ARGUMENTS:
+            return not self.value.startswith("{") or not set(members_of(self.value)) <= set(members_of(arguments))
+        if (self.key, self.value) in (("type", '"function"'), *members_of(arguments)):
+            return False
+        if self.role is OTHER and self.follows_arguments:
+            return call.schema().allows(self.key)
+        is_given = self.key in dict(members_of(arguments))
+        return (self.role is OTHER or self.follows_arguments) and call.schema().declares(self.key) and not is_given
 
 
 class JsonCallReader(ListedCalls):
@@ -72,41 +95,46 @@ class JsonCallReader(ListedCalls):
         has_arguments = yield from self._usual.read_name_and_arguments(call)
         if has_arguments and call.scan.available() and call.scan.accept("}"):
             return
-        has_strangers = False
+        others: list[_Other] = []
         char = (yield from _after_member(call.scan)) if call.name else "{"
         while char != "}":
-            role = yield from self._read_key(call)
+            role, key = yield from self._read_key(call)
             if role is _OBJECT_END:
                 if char == ",":
-                    call.repairs.note(TRAILING_COMMA)
+                    call.repairs.note(Slip.TRAILING_COMMA)
                 break
-            yield from _read_member(call, role, has_arguments)
+            value = yield from _read_member(call, role, has_arguments)
+            if value is not None and role is not _ID:
+                others.append(_Other(role, key, value, follows_arguments=has_arguments))
             has_arguments = has_arguments or role is _ARGUMENTS
-            has_strangers = has_strangers or role is OTHER
             if call.bare and call.name and has_arguments and not call.ready:
                 call.commit()
             char = yield from _after_member(call.scan)
         if not call.name or (call.bare and not has_arguments):
-            raise Broken("the call has no name")
+            raise Broken(Fault.BAD_NAME)
         if not has_arguments:
-            if has_strangers:  # Running it with `{}` would throw away what the model meant.
-                raise Broken("the call has other members, but no arguments")
+            if any(
+                other.role is OTHER for other in others
+            ):  # Running it with `{}` would throw away what the model meant.
+                raise Broken(Fault.BAD_SYNTAX, "the call has other members, but no arguments")
             call.out.append("{")
+        if any(other.may_be_argument(call) for other in others):
+            raise Broken(Fault.LEFT_OVER, "an argument stands outside the call's arguments")
 
-    def _read_key(self, call: CallBuilder) -> Steps[Mark]:
-        """A member's role, which is `OTHER` for a member that no call has."""
+    def _read_key(self, call: CallBuilder) -> Steps[tuple[Mark, str]]:
+        """A member's role, which is `OTHER` for a member that no call has, and its key."""
         scan = call.scan
         role = yield from scan.expect(self._members)
         if role is not OTHER and role is not END:
-            return role
+            return role, scan.since(scan.marker_start())[1:-1]
         if call.bare:
-            raise Broken("the object has a member that no call has")
+            raise Broken(Fault.BAD_SYNTAX, "the object has a member that no call has")
         char = yield from scan.char()
         if char != '"':
             raise unexpected(scan, char, "a key in double quotes")
         pieces: list[str] = []
         yield from JSON_STRING.read(scan, pieces, call.repairs)
-        return self._roles.get(decode(pieces), OTHER)
+        return self._roles.get(decode(pieces), OTHER), decode(pieces)
 
     def _read_keyed(self, call: CallBuilder) -> Steps[None]:
         """`{"f": {...}}`"""
@@ -119,18 +147,19 @@ class JsonCallReader(ListedCalls):
         yield from read_arguments(call, char)
         char = yield from scan.char()
         if char == ",":
-            call.repairs.note(TRAILING_COMMA)
+            call.repairs.note(Slip.TRAILING_COMMA)
             char = yield from scan.char()
         if char != "}":
             raise unexpected(scan, char, "the call's closing brace")
         call.commit()
 
 
-def _read_member(call: CallBuilder, role: Mark, has_arguments: bool) -> Steps[None]:
+def _read_member(call: CallBuilder, role: Mark, has_arguments: bool) -> Steps[str | None]:
+    """Returns the value of a member that is neither the name nor the arguments."""
     first = yield from _after_key(call.scan)
     if role is _NAME:
         if call.name:
-            raise Broken("the call has two names")
+            raise Broken(Fault.BAD_SYNTAX, "the call has two names")
         yield from _read_name(call, first)
     elif role is _ARGUMENTS and not has_arguments:
         if call.bare and call.name and first == "{":
@@ -140,6 +169,8 @@ def _read_member(call: CallBuilder, role: Mark, has_arguments: bool) -> Steps[No
         value = yield from _skip_value(call, role, first)
         if role is _ID and (first == '"' or value.isdigit()):
             call.set_id(json.loads(value, parse_int=str))
+        return value
+    return None
 
 
 def _after_key(scan: Scanner) -> Steps[str]:
@@ -174,17 +205,15 @@ def _read_bounded_string(call: CallBuilder) -> Steps[str]:
         yield from JSON_STRING.read(scan, pieces, call.repairs)
     except Broken as error:
         if error.kind == "limit" and name_ceiling <= call_ceiling:
-            raise Broken(NAME_TOO_LONG, "limit") from None
+            raise Broken(Fault.NAME_TOO_LONG) from None
         raise
     scan.set_ceiling(call_ceiling)
     return decode(pieces)
 
 
 def _skip_value(call: CallBuilder, role: Mark, first: str) -> Steps[str]:
-    if role is _ARGUMENTS:
-        call.repairs.note("the call had a second set of arguments, which was left out")
-    elif role is OTHER:
-        call.repairs.note("the call had a member besides its name and arguments, which was left out")
+    if role is _ARGUMENTS or role is OTHER:
+        call.repairs.note(Slip.EXTRA_MEMBER)
     elif call.bare and first in ("{", "["):
         raise unexpected(call.scan, first, "a string")
     pieces: list[str] = []

@@ -6,6 +6,7 @@ from typing import Final
 
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.scanner import Scanner
+from unbraid.engine.slips import Slip
 from unbraid.engine.syntax.escaped_string import EscapedString
 from unbraid.engine.syntax.fast_json import LONG, end_of_string
 from unbraid.engine.syntax.literals import escape
@@ -33,7 +34,9 @@ class _JsonString(EscapedString):
         text = scan.consume(_ESCAPE_OR_CHARACTER)
         if len(text) > 1:
             return text
-        repairs.note("a string held an invalid escape" if text == "\\" else "a string held raw control characters")
+        if text == "\\":
+            repairs.note_invalid_escape()
+        repairs.note(Slip.INVALID_ESCAPE if text == "\\" else Slip.RAW_CONTROL_CHARACTER)
         return escape(text)
 
 

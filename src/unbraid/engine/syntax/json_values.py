@@ -5,6 +5,7 @@ from typing import Final
 
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.fast_json import end_of_container
 from unbraid.engine.syntax.json_strings import JSON_STRING
 from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, String, is_json_word, read_word, unexpected
@@ -33,7 +34,7 @@ def read_json_word(scan: Scanner, out: list[str], repairs: Repairs) -> Steps[Non
     word = yield from read_word(scan)
     if word in PYTHON_CONSTANTS:
         word = PYTHON_CONSTANTS[word]
-        repairs.note("a constant was spelled as in Python")
+        repairs.note(Slip.PYTHON_CONSTANT)
     elif not is_json_word(word):
-        raise Broken("expected a value")
+        raise Broken(Fault.BAD_SYNTAX, "expected a value")
     out.append(word)

@@ -3,17 +3,20 @@
 from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.output.calls import NOT_OFFERED, CallBuilder
+from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.fast_paths import MarkupPath
+from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.marks import OTHER
 from unbraid.engine.scanning.scanner import BLANK, Broken, Cut, Steps
 from unbraid.engine.scanning.usual_markup import after_gap
-from unbraid.engine.syntax.call_end import end_call
+from unbraid.engine.slips import Fault, Slip
+from unbraid.engine.syntax.call_end import check_nothing_follows, end_call
 from unbraid.engine.syntax.delimiters import Delimiters, Reader
 from unbraid.engine.syntax.literals import unexpected
+from unbraid.tools.json_text import members_of
 
 _TELLING_PREFIX: Final = 3
-_UNCLOSED_LIST: Final = "the list of calls was not closed"
+_LINE_GOES_ON: Final = RunEnd(" \t")
 
 
 class ListedCalls(Reader):
@@ -67,8 +70,12 @@ class ListedCalls(Reader):
             except Broken as error:
                 rest_is_text = call.bare and not call.ready and error.kind != "limit"
                 if rest_is_text and in_brackets and call.made > made_before:
-                    call.report_after_call(_UNCLOSED_LIST)
+                    call.report_after_call(Slip.UNCLOSED_LIST)
                 raise
+            if not (yield from self._next_call_follows(call, in_brackets)):
+                if call.bare and call.made == made_before:
+                    yield from _check_stands_alone(call, in_brackets)
+                yield from check_nothing_follows(call, self._delimiters)
             yield from end_call(call, self._delimiters)
             if in_brackets or (self._has_closer and not call.bare):
                 call.spans.closer_is_due()
@@ -92,8 +99,47 @@ class ListedCalls(Reader):
             return True  # Whoever reads the closer would skip the same whitespace again.
         scan.rewind(call.start)
         if in_brackets:
-            call.report_after_call(_UNCLOSED_LIST)
+            call.report_after_call(Slip.UNCLOSED_LIST)
         return True
+
+    def _next_call_follows(self, call: CallBuilder, in_brackets: bool) -> Steps[bool]:
+        scan = call.scan
+        start = scan.offset
+        call.hold_if_in_prompt()
+        try:
+            char = yield from scan.char()
+            is_separated = char in (",", ";")
+            if is_separated:
+                char = yield from scan.char()
+        except (Cut, Broken):  # The call itself is whole, and within the limit.
+            char = ""
+            is_separated = False
+        scan.rewind(start)
+        return self.begins_call(char) and (is_separated or char == "{" or not (in_brackets or call.bare))
+
+
+def _check_stands_alone(call: CallBuilder, in_brackets: bool) -> Steps[None]:
+    """With no marker, `[f(x=1) for x in y]`, `[f()](link)` and `{"name": …} would do` are text. So is a definition."""
+    scan = call.scan
+    start = scan.offset
+    following = ""
+    try:
+        if in_brackets and (yield from scan.char()) not in ("]", ",", ""):
+            scan.back()
+            following = "(" if (yield from scan.peek()).isalnum() else ""
+        else:
+            yield from scan.field(_LINE_GOES_ON, call.limits.name_length)
+            following = yield from scan.peek()
+    except (Cut, Broken):
+        following = ""
+    scan.rewind(start)
+    if following.islower() or following in ("(", ",", ":"):
+        raise Broken(Fault.NO_CALL, "what began as a call with no marker is a part of a sentence")
+    is_schema = (
+        '"properties"' in call.arguments() and {"type", "properties"} <= dict(members_of(call.arguments())).keys()
+    )
+    if is_schema and not call.offer.accepts(call.name, call.arguments()):
+        raise Broken(Fault.NO_CALL, "what began as a call with no marker is a tool's definition")
 
 
 def read_name(call: CallBuilder, steps: Steps[str]) -> Steps[str]:
@@ -131,4 +177,4 @@ def _check_beginning(call: CallBuilder, start: int) -> None:
 
 def _not_offered(call: CallBuilder, start: int) -> Broken:
     call.scan.rewind(start)  # the same place for every chunking
-    return Broken(NOT_OFFERED)
+    return Broken(Fault.BAD_NAME, "the tool was not offered")

@@ -9,15 +9,12 @@ from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Scanner, Steps
 from unbraid.engine.scanning.usual_markup import UsualMarkup
+from unbraid.engine.slips import Fault
 
 NUMBER: Final = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 IN_WORD: Final = r"A-Za-z0-9_.+\-"
 is_json_word: Final = re.compile(f"true|false|null|{NUMBER}").fullmatch
 PYTHON_CONSTANTS: Final = {"True": "true", "False": "false", "None": "null"}
-
-NEVER_ENDS: Final = "a string never ends"
-TOO_DEEP: Final = "the arguments are nested deeper than the limit"
-TRAILING_COMMA: Final = "there was a trailing comma"
 
 _WORD_END: Final = RunEnd(IN_WORD)
 
@@ -31,8 +28,8 @@ def unexpected(scan: Scanner, char: str, wanted: str) -> Broken:
     """The error for a character that has just been consumed."""
     scan.back()
     if char == NO_CHAR:
-        return Broken(f"the output ends where {wanted} should be")
-    return Broken(f"expected {wanted}")
+        return Broken(Fault.BAD_SYNTAX, f"the output ends where {wanted} should be")
+    return Broken(Fault.BAD_SYNTAX, f"expected {wanted}")
 
 
 def read_word(scan: Scanner) -> Steps[str]:

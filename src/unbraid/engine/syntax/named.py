@@ -1,16 +1,16 @@
 """A name between markers, and then arguments in any syntax."""
 
 import re
-import string
 from typing import Final
 
 from unbraid.declaration import Arguments, Json, NamedCall, Nested, Tagged
 from unbraid.declaration.markers import WHITESPACE, may_be_absent, stripped_spellings
-from unbraid.engine.output.calls import GUESSED_NAME, NAME_TOO_LONG, CallBuilder
+from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import END, OTHER, TOO_LONG, Mark
 from unbraid.engine.scanning.scanner import Broken, Steps
 from unbraid.engine.scanning.usual_markup import Step, ahead, usual_markup, word
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.call_end import end_call
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.entities import decode_attribute
@@ -18,7 +18,7 @@ from unbraid.engine.syntax.json_arguments import JsonArguments
 from unbraid.engine.syntax.nested import NestedArguments
 from unbraid.engine.syntax.quoted import QuotedArguments
 from unbraid.engine.syntax.tagged import TaggedArguments
-from unbraid.tools.guessing import tools_in_id, tools_named
+from unbraid.tools.guessing import tools_named
 
 _NAME_END: Final = Mark("the name's end")
 _LABEL: Final = Mark("a label's opener")
@@ -49,11 +49,11 @@ def _first_tags(syntax: Arguments) -> tuple[str, ...]:
 
 
 class NamedCallReader(Reader):
-    def __init__(self, syntax: NamedCall, delimiters: Delimiters, arguments: Reader | None = None) -> None:
+    def __init__(self, syntax: NamedCall, delimiters: Delimiters) -> None:
         label = syntax.label
         self._syntax = syntax
         self._delimiters = delimiters
-        self._arguments = arguments or arguments_reader(syntax.arguments, delimiters, syntax.escaped_names)
+        self.arguments = arguments_reader(syntax.arguments, delimiters, syntax.escaped_names)
         self._counter = label.open if label and label.kind == "counter" else ""
         self._name_end_is_optional = may_be_absent(syntax.name_end)
         self._slack = len(syntax.name_prefix) + (_ROOM_FOR_COUNTER if self._counter else 0)
@@ -83,9 +83,10 @@ class NamedCallReader(Reader):
             self._set_name(call, usual[1], "", delimited=True)
         elif (yield from self._read_header(call)) is _SELF_CLOSE:
             call.out.append("{")
+            call.note_closer(True)
             yield from end_call(call, self._delimiters)
             return False
-        return (yield from self._arguments.read(call))
+        return (yield from self.arguments.read(call))
 
     def _read_header(self, call: CallBuilder) -> Steps[Mark]:
         """Read the name and its label. Returns the mark that ends them."""
@@ -97,12 +98,12 @@ class NamedCallReader(Reader):
             if label.kind == "id":
                 id = text
             elif not text.isdecimal():
-                call.repairs.note("the call's number was no number, and was left out")
+                call.repairs.note(Slip.BAD_CALL_NUMBER)
         if mark is not _NAME_END and mark is not _SELF_CLOSE:
             call.scan.back()
             may_end_here = mark is CLOSE or (self._name_end_is_optional and mark is not OTHER and mark is not _LABEL)
             if not may_end_here:
-                raise Broken("expected the call's arguments after the tool's name")
+                raise Broken(Fault.BAD_SYNTAX, "expected the call's arguments after the tool's name")
         if not call.name:
             self._set_name(call, header, id, delimited=mark is not BOUNDARY and mark is not END)
         return mark
@@ -118,7 +119,7 @@ class NamedCallReader(Reader):
             more, mark = yield from scan.field(self._word_end, room)
             text += more
         if mark is TOO_LONG:
-            raise Broken(NAME_TOO_LONG, "limit")
+            raise Broken(Fault.NAME_TOO_LONG)
         if mark is _SPACE and scan.try_peek() == "\n" and self._name_end_is_optional and not self._syntax.label:
             self._set_name(call, text, "", delimited=True)
         mark = yield from scan.expect(self._after_word)
@@ -136,12 +137,8 @@ class NamedCallReader(Reader):
             if found and number.isdecimal() and stem:
                 name = stem
                 id = header
-            elif call.offer.lacks(name) and (meant := tools_in_id(header, syntax.name_prefix, call.offer)):
-                call.set_id(f"{syntax.name_prefix}{GUESSED_NAME}{self._counter}{call.started}")
-                call.guess_name(meant, name if delimited and _is_plain_name(name) else "")
-                return
-            elif name.removeprefix(self._counter).isdecimal():
-                raise Broken("the call has a number but no name")
+            elif call.offer.lacks(name) or name.removeprefix(self._counter).isdecimal():
+                raise Broken(Fault.BAD_NAME, subject=header)
             else:
                 id = f"{syntax.name_prefix}{name}{self._counter}{call.started}"
         is_plausible = delimited and _looks_like_name(name) is not None
@@ -150,11 +147,5 @@ class NamedCallReader(Reader):
         call.set_id(id)
         if is_plausible or call.offer.has(name):
             call.set_name(name)
-        elif meant := tools_named(name, call.offer):
-            call.guess_name(meant, "")
         else:
-            raise Broken("expected a tool's name")
-
-
-def _is_plain_name(name: str) -> bool:
-    return _looks_like_name(name) is not None and not name.strip(string.punctuation).isdecimal()
+            raise Broken(Fault.BAD_NAME, "expected a tool's name", name if tools_named(name, call.offer) else "")

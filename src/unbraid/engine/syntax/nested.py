@@ -7,12 +7,12 @@ from unbraid.declaration import Nested
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.marks import OTHER
 from unbraid.engine.scanning.scanner import Broken, Steps
+from unbraid.engine.slips import Fault
 from unbraid.engine.syntax.call_end import end_at
 from unbraid.engine.syntax.delimiters import Delimiters, Reader
-from unbraid.engine.syntax.keys import checked_key
-from unbraid.engine.syntax.literals import TOO_DEEP, escape
+from unbraid.engine.syntax.literals import escape
 from unbraid.engine.syntax.nested_values import OPEN, SHUT, NestedValues
-from unbraid.engine.syntax.raw_value import Argument
+from unbraid.engine.syntax.raw_value import Argument, check_key
 from unbraid.engine.syntax.value_end import note_leftovers
 from unbraid.tools.conforming import with_repeats_as_lists
 from unbraid.tools.schema import STRING, Schema
@@ -49,13 +49,13 @@ class NestedArguments(Reader):
         self._item = syntax.item
         self._delimiters = delimiters
         self._leftovers = [f'{escape(syntax.prefix)}"'] if syntax.prefix else []
-        self._values = NestedValues(syntax.prefix, delimiters)
+        self.values = NestedValues(syntax.prefix, delimiters)
         self._values_named_like_calls = NestedValues(syntax.prefix, delimiters, knows_calls=False)
         self._closing_tag = syntax.prefix + "</"
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
-        values = self._values
+        values = self.values
         call.out.append("{")
         root = _Element("", call.schema(), is_list=False)
         stack = [root]
@@ -66,11 +66,11 @@ class NestedArguments(Reader):
                 yield from self._read_element(call, stack)
             elif len(stack) == 1:
                 break
-            elif mark is SHUT and (yield from values.read_name(call)) == stack[-1].name:
+            elif mark is SHUT and (yield from values.read_name(call.scan, call.limits)) == stack[-1].name:
                 has_repeats = has_repeats or stack[-1].has_repeats()
                 call.out.append("]" if stack.pop().is_list else "}")
             else:
-                raise Broken("an element is not closed")
+                raise Broken(Fault.BAD_SYNTAX, "an element is not closed")
         if mark is SHUT:
             scan.back()
             mark = OTHER
@@ -82,19 +82,20 @@ class NestedArguments(Reader):
     def _read_element(self, call: CallBuilder, stack: list[_Element]) -> Steps[None]:
         """Read a leaf whole, or open a container."""
         parent = stack[-1]
-        name = yield from self._values.read_name(call)
+        name = yield from self.values.read_name(call.scan, call.limits)
         if name is None:
-            raise Broken("a tag is not closed")
-        schema = parent.add_child(checked_key(call, name, parent.schema), call.out)
+            raise Broken(Fault.BAD_SYNTAX, "a tag is not closed")
+        check_key(name, parent.schema)
+        schema = parent.add_child(name, call.out)
         bracket = yield from self._bracket_for(call, schema)
         if not bracket:
             argument = Argument(call, name, schema, parent.schema, parent.keys, call.limits.depth - len(stack))
             is_named_like_call = f"{self._closing_tag}{name}>" in self._delimiters.closers
-            values = self._values_named_like_calls if is_named_like_call else self._values
+            values = self._values_named_like_calls if is_named_like_call else self.values
             yield from values.read(call, argument, argument.begin(call, call.out))
             return
         if len(stack) >= call.limits.depth:
-            raise Broken(TOO_DEEP, "limit")
+            raise Broken(Fault.TOO_DEEP)
         call.out.append(bracket)
         is_entry = bracket == "{" and schema.types == _ARRAY
         stack.append(_Element(name, schema.item(0) if is_entry else schema, bracket == "[", is_entry))
@@ -106,9 +107,9 @@ class NestedArguments(Reader):
         types = schema.types or frozenset()
         start = call.scan.offset
         bracket = ""
-        mark = yield from call.scan.expect(self._values.inner)
+        mark = yield from call.scan.expect(self.values.inner)
         if mark is OPEN:
-            child = yield from self._values.read_name(call)
+            child = yield from self.values.read_name(call.scan, call.limits)
             schema_tells = ("array" in types) != ("object" in types)
             is_list = "array" in types if schema_tells else child == self._item
             if is_list and child != self._item and schema.item(0).declares(child or ""):

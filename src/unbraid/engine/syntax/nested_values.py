@@ -1,17 +1,18 @@
-"""The tags of nested elements, and the landmarks that they make in a leaf's raw value."""
+"""The tags of nested elements, and what they mean in a leaf's raw value."""
 
 from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import OTHER, TOO_LONG, Mark
-from unbraid.engine.scanning.scanner import Broken, Steps
-from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, KEY_TOO_LONG, Delimiters
+from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.slips import Fault
+from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters
 from unbraid.engine.syntax.near_misses import without_near_miss
-from unbraid.engine.syntax.raw_value import Argument
-from unbraid.engine.syntax.survey import Follower, Landmark
-from unbraid.engine.syntax.value_end import RawValues
+from unbraid.engine.syntax.raw_value import NO_LAYOUT
+from unbraid.engine.syntax.value_end import CALL, VALUE, NextTag, RawValues, Tag
+from unbraid.limits import Limits
+from unbraid.tools.schema import Schema
 
 OPEN: Final = Mark("an opening tag")
 SHUT: Final = Mark("a closing tag")
@@ -27,7 +28,7 @@ class NestedValues(RawValues):
         opener = OPEN, [prefix + "<"]
         closer = SHUT, [prefix + "</"]
         after_call = BOUNDARY, delimiters.outer_closers + delimiters.next_calls + delimiters.turn_markers
-        super().__init__(delimiters, MarkerSet(opener, closer), has_escapes=False)
+        super().__init__(delimiters, MarkerSet(opener, closer), NO_LAYOUT, keys_may_repeat=True)
         self._prefix = prefix
         # Inside an element only its name tells a tag, since a key may be spelled like the call's own.
         self.inner = self.markers
@@ -38,23 +39,22 @@ class NestedValues(RawValues):
         self._call_tags = MarkerSet(*(call_tags if knows_calls else ()))
         self._name_end = MarkerSet(opener, closer, (_TAG_END, ">"), (BOUNDARY, "\n"))
 
-    def read_name(self, call: CallBuilder, in_value: bool = False) -> Steps[str | None]:
+    def read_name(self, scan: Scanner, limits: Limits, in_value: bool = False) -> Steps[str | None]:
         """The rest of a tag whose beginning has just been consumed. `None` if it has no end."""
-        name, mark = yield from call.scan.field(self._name_end, call.limits.name_length)
+        name, mark = yield from scan.field(self._name_end, limits.name_length)
         if mark is TOO_LONG and not in_value:
-            raise Broken(KEY_TOO_LONG, "limit")
+            raise Broken(Fault.KEY_TOO_LONG)
         if mark is not _TAG_END:
             return None
-        call.scan.take()
+        scan.take()
         return name.strip(WHITESPACE)
 
-    def landmark(self, call: CallBuilder, mark: Mark) -> Steps[Landmark | None]:
-        scan = call.scan
+    def read_tag(self, scan: Scanner, mark: Mark, limits: Limits) -> Steps[Tag | None]:
         before = scan.previous_char()
         start = scan.offset
         scan.take()
         after_bracket = scan.offset
-        name = yield from self.read_name(call, in_value=True)
+        name = yield from self.read_name(scan, limits, in_value=True)
         if name is None:
             scan.rewind(after_bracket)
             return None
@@ -62,25 +62,31 @@ class NestedValues(RawValues):
         scan.rewind(start)
         call_tag = yield from scan.expect(self._call_tags)
         if call_tag is _NEXT_CALL:
-            return Landmark("call opener", start, scan.offset, before)
+            return Tag(CALL, True, start, scan.offset, before)
         scan.rewind(end)
         if mark is OPEN:
-            return Landmark("opener", start, end, before, name)
+            return Tag(VALUE, True, start, end, before, name)
         following = yield from self.delimiters.markup_follows(
             scan, self._after_call if call_tag is CLOSE else self._after_closer
         )
         scan.rewind(end)
-        follower: Follower = "" if following is OTHER else "end"
+        follower: NextTag = "" if following is OTHER else "end"
         if call_tag is CLOSE:
-            return Landmark("call closer", start, end, before, name, follower)
-        return Landmark("closer", start, end, before, name, "key" if following is OPEN else follower)
+            return Tag(CALL, False, start, end, before, "", follower)
+        return Tag(VALUE, False, start, end, before, name, "key" if following is OPEN else follower)
 
-    def can_close(self, closer: Landmark, argument: Argument) -> bool:
-        return closer.key == argument.key
+    def closes(self, closer: Tag, key: str, has_lead: bool) -> bool:
+        return closer.key == key
 
-    def without_near_miss(self, text: str, argument: Argument) -> str | None:
+    def closer(self, key: str) -> str:
+        return f"{self._prefix}</{key}>"
+
+    def may_hold_markup(self, schema: Schema) -> bool:
+        return schema.types is None or "string" in schema.types
+
+    def without_near_miss(self, text: str, key: str) -> str | None:
         # The prefix is a token of its own, so the little that follows it was meant as a tag.
         before, prefix, rest = text.rpartition(self._prefix) if self._prefix else ("", "", "")
-        if prefix and len(rest) <= len(argument.key) + _ROOM_FOR_SIGNS:
+        if prefix and len(rest) <= len(key) + _ROOM_FOR_SIGNS:
             return before
-        return without_near_miss(text, [f"</{argument.key}>"])
+        return without_near_miss(text, [f"</{key}>"])

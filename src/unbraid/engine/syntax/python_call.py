@@ -6,16 +6,17 @@ from typing import Final
 
 from unbraid.declaration import PythonCall
 from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.output.calls import NAME_TOO_LONG, CallBuilder
+from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.scanning.markers import RunEnd
 from unbraid.engine.scanning.marks import OTHER, TOO_LONG
 from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Steps
 from unbraid.engine.scanning.usual_markup import LONGEST_WORD
-from unbraid.engine.syntax.delimiters import KEY_TOO_LONG, Delimiters
+from unbraid.engine.slips import Fault, Slip
+from unbraid.engine.syntax.delimiters import Delimiters
 from unbraid.engine.syntax.listing import ListedCalls, read_name
 from unbraid.engine.syntax.literals import escape, unexpected
 from unbraid.engine.syntax.python_values import PYTHON, QUOTES, python_string
-from unbraid.engine.syntax.values import read_value
+from unbraid.engine.syntax.values import check_backslashes, read_value
 
 # Wider than Python's identifiers, because templates write whatever names the tools have.
 _IN_NAME: Final = r"\w.:/\-"
@@ -41,11 +42,12 @@ class PythonCallReader(ListedCalls):
         scan.back()
         name = yield from read_name(call, _read_name(call))
         if not scan.accept("("):
-            raise Broken("expected a parenthesis after the tool's name")
+            raise Broken(Fault.BAD_SYNTAX, "expected a parenthesis after the tool's name")
         call.set_name(name)
         if call.offer.is_known:  # Otherwise `[len(x)]` would pass for a broken call.
             call.commit()
         call.out.append("{")
+        start = scan.offset
         separator = ""
         while (yield from scan.char()) != ")":
             scan.back()
@@ -56,15 +58,17 @@ class PythonCallReader(ListedCalls):
                 break
             if char != ",":
                 raise unexpected(scan, char, "a comma or a closing parenthesis")
+        if call.repairs.has_invalid_escape:
+            check_backslashes(scan.since(start))
         call.commit()
 
     def _read_argument(self, call: CallBuilder, separator: str) -> Steps[None]:
         scan = call.scan
         key, mark = yield from scan.field(_KEY_END, call.limits.name_length)
         if mark is TOO_LONG:
-            raise Broken(KEY_TOO_LONG, "limit")
+            raise Broken(Fault.KEY_TOO_LONG)
         if not key or not scan.accept("="):
-            raise Broken("expected a keyword argument")
+            raise Broken(Fault.BAD_SYNTAX, "expected a keyword argument")
         call.commit()
         call.out.append(f"{separator}{encode_basestring(key.rstrip(WHITESPACE))}: ")
         first = yield from scan.skip_whitespace()
@@ -86,7 +90,7 @@ class PythonCallReader(ListedCalls):
             if ends_here:
                 break
             first_doubt = first_doubt or after_quote
-            call.repairs.note("a string held unescaped quotes")
+            call.repairs.note(Slip.UNESCAPED_QUOTES)
             call.out.append(escape(quote))
             yield from python_string(quote).read(scan, call.out, call.repairs)
             text = scan.since(unchecked)
@@ -94,7 +98,7 @@ class PythonCallReader(ListedCalls):
             if any(marker in text for marker in self._markup):
                 # The string has run into the next call, so its first doubtful quote did end it.
                 scan.rewind(first_doubt)
-                raise Broken("expected a comma or a closing parenthesis")
+                raise Broken(Fault.BAD_SYNTAX, "expected a comma or a closing parenthesis")
         call.out.append('"')
 
     def _call_goes_on(self, call: CallBuilder, doubted: bool) -> Steps[bool]:
@@ -121,8 +125,8 @@ class PythonCallReader(ListedCalls):
 
 def _read_name(call: CallBuilder) -> Steps[str]:
     if call.bare and not call.offer.is_known and (yield from call.scan.peek()).isdigit():
-        raise Broken("expected a tool's name")
+        raise Broken(Fault.BAD_NAME, "expected a tool's name")
     name, mark = yield from call.scan.field(_NAME_END, call.limits.name_length)
     if mark is TOO_LONG:
-        raise Broken(NAME_TOO_LONG, "limit")
+        raise Broken(Fault.NAME_TOO_LONG)
     return name

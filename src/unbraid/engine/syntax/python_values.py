@@ -9,6 +9,7 @@ from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.escaped_string import EscapedString
 from unbraid.engine.syntax.json_strings import decode
 from unbraid.engine.syntax.literals import (
@@ -110,10 +111,15 @@ class _PythonString(EscapedString):
 
     def check_newlines(self, run: str, repairs: Repairs) -> None:
         if not self._is_multiline and _has_raw_newline(run):
-            repairs.note("a string held raw newlines")
+            repairs.note(Slip.RAW_CONTROL_CHARACTER)
 
     def read_irregular(self, scan: Scanner, repairs: Repairs) -> str:
-        return escape(scan.consume(_RAW_PAIR)) if self._is_raw else _rare_escape(scan.consume(_ANY_ESCAPE))
+        if self._is_raw:
+            return escape(scan.consume(_RAW_PAIR))
+        text = scan.consume(_ANY_ESCAPE)
+        if text == "\\":
+            repairs.note_invalid_escape()
+        return _rare_escape(text)
 
 
 python_string: Final = functools.cache(_PythonString)
@@ -151,4 +157,4 @@ def _word_as_json(word: str) -> str:
     try:
         return str(int(word if len(word) < 1000 else "", 0))
     except ValueError:
-        raise Broken("expected a literal value") from None
+        raise Broken(Fault.BAD_SYNTAX, "expected a literal value") from None

@@ -1,37 +1,37 @@
 """`{s:<|"|>x<|"|>,n:2}`: bare keys, and raw strings between quote tokens."""
 
-import re
 from json.encoder import encode_basestring
 from typing import Final
 
 from unbraid.declaration import Quoted
-from unbraid.declaration.markers import WHITESPACE, any_of, stripped_spellings
+from unbraid.declaration.markers import WHITESPACE, stripped_spellings
 from unbraid.engine.output.calls import CallBuilder
 from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.markers import Entry, MarkerSet
 from unbraid.engine.scanning.marks import END, Mark
 from unbraid.engine.scanning.scanner import Broken, Scanner, Steps
 from unbraid.engine.scanning.usual_markup import usual_markup, word
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.call_end import end_at, end_call
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.fast_strings import RawPath
 from unbraid.engine.syntax.json_values import read_json_word
-from unbraid.engine.syntax.literals import NEVER_ENDS, UNDECIDED, Literals, String, escape
+from unbraid.engine.syntax.literals import UNDECIDED, Literals, String, escape
 from unbraid.engine.syntax.values import read_object
-from unbraid.tools.conforming import AGAINST_SCHEMA, conformed, plainly_conforms
+from unbraid.tools.conforming import conformed, plainly_conforms
+from unbraid.tools.guessing import without_quotes
 from unbraid.tools.json_text import members_of
+from unbraid.tools.schema import Schema
 
 _QUOTE: Final = Mark("the quote token")
 _CALL: Final = Mark("a call's opener, in a string")
-_is_key: Final = re.compile(r"[\w.\-]+\s*[:=]\s*").fullmatch
 _COLON: Final = Mark("a colon")
 
 
 class QuotedArguments(Reader):
-    def __init__(self, syntax: Quoted, delimiters: Delimiters, holds_quotes: bool = False) -> None:
+    def __init__(self, syntax: Quoted, delimiters: Delimiters) -> None:
         self._delimiters = delimiters
-        kind = _LiteralsWithInnerQuotes if holds_quotes else _QuotedLiterals
-        self._literals = kind(syntax.quote.strip(WHITESPACE), delimiters)
+        self._literals = _QuotedLiterals(syntax.quote.strip(WHITESPACE), delimiters)
 
     def read(self, call: CallBuilder) -> Steps[bool]:
         scan = call.scan
@@ -53,12 +53,22 @@ class QuotedArguments(Reader):
 def _conform(call: CallBuilder) -> None:
     """Only the quote token makes a string, and models leave it out around digits, or put it around a number."""
     written = call.arguments()
-    if "\"'" in written and any(call.schema().declares(key[1:-1]) for key, _ in members_of(written) if key[:1] == "'"):
-        raise Broken("an argument's name was written in quotes")
+    if "\"'" in written and _has_quoted_key(written, call.schema()):
+        raise Broken(Fault.BAD_KEY)
     arguments = written if plainly_conforms(written, call.schema()) else conformed(written, call.schema())
     if arguments != written:
-        call.repairs.note(AGAINST_SCHEMA)
+        call.repairs.note(Slip.WRONG_TYPE)
         call.replace(call.name, arguments)
+
+
+def _has_quoted_key(value: str, schema: Schema, depth: int = 0) -> bool:
+    """`{'x-deck':1}`, at any level."""
+    for position, (key, member) in enumerate(members_of(value) if value[0] in "{[" and depth < 16 else ()):
+        if key != without_quotes(key) and not schema.declares(key):
+            return True
+        if _has_quoted_key(member, schema.member(key) if value[0] == "{" else schema.item(position), depth + 1):
+            return True
+    return False
 
 
 class _QuotedLiterals(Literals):
@@ -76,7 +86,7 @@ class _QuotedLiterals(Literals):
         if mark is None:
             return UNDECIDED
         if mark is not _QUOTE:
-            raise Broken("expected a value")
+            raise Broken(Fault.BAD_SYNTAX, "expected a value")
         return self._string
 
     def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
@@ -87,45 +97,8 @@ class _QuotedLiterals(Literals):
         scan.back()
         key, mark = yield from scan.field(self._key_end, scan.ceiling)
         if mark is not _COLON or not key:
-            raise Broken("expected a key and a colon")
+            raise Broken(Fault.BAD_SYNTAX, "expected a key and a colon")
         out.append(encode_basestring(key.rstrip(WHITESPACE)))
-
-
-class _LiteralsWithInnerQuotes(_QuotedLiterals):
-    """For recovery: a quote token that nothing valid follows opens a string inside the string."""
-
-    def __init__(self, quote: str, delimiters: Delimiters) -> None:
-        super().__init__(quote, delimiters)
-        self._next_call = re.compile(rf"(?:{any_of(delimiters.closers)})\s*(?:{any_of(delimiters.call_openers)})")
-
-    def open_string(self, char: str, scan: Scanner) -> String | None:
-        return None
-
-    def scalar(self, char: str, scan: Scanner, out: list[str], repairs: Repairs) -> Steps[None]:
-        if char not in self.quotes:
-            yield from read_json_word(scan, out, Repairs())
-            return
-        scan.back()
-        if (yield from scan.expect(self._quote)) is not _QUOTE:
-            raise Broken("expected a value")
-        start = scan.offset
-        while True:
-            yield from self._up_to_quote(scan)
-            end = scan.offset
-            scan.take()
-            if (yield from scan.skip_whitespace()) in (",", "}", "]"):
-                out.append(encode_basestring(scan.since(start)[: end - start]))
-                return
-            inner = yield from self._up_to_quote(scan)
-            if _is_key(inner) or self._next_call.search(inner):
-                raise Broken("the string ended before")
-            scan.take()
-
-    def _up_to_quote(self, scan: Scanner) -> Steps[str]:
-        text, mark = yield from scan.field(self._quote, scan.ceiling)
-        if mark is not _QUOTE:
-            raise Broken(NEVER_ENDS)
-        return text
 
 
 class _QuotedString(String):
@@ -140,7 +113,7 @@ class _QuotedString(String):
     def advance(self, scan: Scanner, out: list[str], repairs: Repairs) -> bool:
         mark = _write_up_to(scan, self._markers, out)
         if mark is END:
-            raise Broken(NEVER_ENDS)
+            raise Broken(Fault.UNCLOSED_STRING)
         if mark is _QUOTE:
             scan.take()
         return mark is _QUOTE

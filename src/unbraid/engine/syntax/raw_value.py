@@ -1,5 +1,6 @@
 """A value written as raw text between tags, whose JSON type comes from a flag or from the tool's schema."""
 
+import math
 from collections.abc import Container
 from json.encoder import encode_basestring
 from typing import Final
@@ -10,18 +11,27 @@ from unbraid.engine.output.repairs import Repairs
 from unbraid.engine.scanning.fast_paths import MarkupPath
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.scanner import Broken, Scanner
+from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.fast_strings import shared_raw_path
 from unbraid.engine.syntax.json_strings import decode
 from unbraid.engine.syntax.json_values import JSON
 from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, Literals, escape, is_json_word
 from unbraid.engine.syntax.python_values import PYTHON
 from unbraid.engine.syntax.raw_string import Layout, RawString
-from unbraid.engine.syntax.values import read_value
-from unbraid.tools.conforming import AGAINST_SCHEMA, scalar_in, type_of
+from unbraid.engine.syntax.values import check_backslashes, read_value
+from unbraid.tools.conforming import scalar_in, type_of
+from unbraid.tools.guessing import without_quotes
 from unbraid.tools.schema import STRING, Schema, Types
 
 _OPTIONAL_STRING: Final = frozenset({"string", "null"})
 NO_LAYOUT: Final = Layout()
+
+
+def check_key(key: str, parent: Schema) -> None:
+    """A slip in the markup around a key must not turn a value into one: `<parameter=command: df -h</parameter>`."""
+    has_signs = "<" in key or '"' in key
+    if (has_signs or "'" in key) and not parent.declares(key) and (has_signs or parent.declares(without_quotes(key))):
+        raise Broken(Fault.BAD_KEY, subject=key)
 
 
 class Argument:
@@ -40,7 +50,6 @@ class Argument:
         is_string: bool | None = None,
     ) -> None:
         self.start = call.scan.offset
-        self.position = call.position()
         self.key = key
         self.schema = schema
         self.parent = parent
@@ -106,10 +115,30 @@ class _TypedValue(RawString):
         if is_string is False:
             return self._flagged_as_json(word, schema.types)
         if schema.types is None:
-            return word if is_json_word(word) else self._container(JSON, word, mends=False)
-        found = None if text in schema.strings else self._typed(word, schema.types)
+            return _if_finite(word) if is_json_word(word) else self._container(JSON, word, mends=False)
+        if text in schema.strings:
+            return None
+        if "string" in schema.types:
+            return self._if_it_fits(word, schema)
+        found = self._typed(word, schema.types)
         if found is not None and is_string:
-            self._repairs.note(AGAINST_SCHEMA)
+            self._repairs.note(Slip.WRONG_TYPE)
+        return found
+
+    def _if_it_fits(self, word: str, schema: Schema) -> str | None:
+        """`(1, 2)` for a string or a list of strings, and the commit `12e3456` for a string or a number, are text."""
+        repairs = self._repairs
+        self._repairs = of_this_value = Repairs()
+        try:
+            found = self._typed(word, schema.types)
+        except Broken as error:
+            if error.kind == "limit":
+                raise
+            found = None
+        self._repairs = repairs
+        if found is None or _if_finite(found) is None or not (found == "null" or schema.admits(found)):
+            return None
+        repairs.add(of_this_value)
         return found
 
     def _flagged_as_json(self, word: str, types: Types | None) -> str | None:
@@ -122,7 +151,7 @@ class _TypedValue(RawString):
         allowed = scalar_in(decode([found[1:-1]]), types) if type_of(found) == "string" else None
         if allowed is None and "string" not in types:
             return found
-        self._repairs.note(AGAINST_SCHEMA)
+        self._repairs.note(Slip.WRONG_TYPE)
         return allowed
 
     def _typed(self, word: str, types: Types | None) -> str | None:
@@ -136,7 +165,7 @@ class _TypedValue(RawString):
                 return word
             padded = None if types is None or "string" in types else scalar_in(word, types)
             if padded is not None:
-                self._repairs.note("a number was written with leading zeros")
+                self._repairs.note(Slip.LEADING_ZEROS)
             return padded
         found = self._container(JSON, word, mends=True) or self._container(PYTHON, word, mends=True)
         if found is None or not found.lstrip(WHITESPACE).startswith(("{", "[")):  # `(1)` is no container.
@@ -157,5 +186,13 @@ class _TypedValue(RawString):
             return None
         if scan.available() or (repairs.notes and not mends):
             return None
+        if repairs.has_invalid_escape:
+            check_backslashes(text)
         self._repairs.add(repairs)
         return "".join(out)
+
+
+def _if_finite(value: str) -> str | None:
+    """A client would read `12e3456` as infinity."""
+    has_exponent = type_of(value) in ("integer", "number") and "e" in value.lower()
+    return None if has_exponent and math.isinf(float(value)) else value

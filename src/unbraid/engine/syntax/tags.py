@@ -18,8 +18,11 @@ VALUE: Final = Mark("a value's opener")
 VALUE_END: Final = Mark("a value's closer")
 OUTER_CLOSE: Final = Mark("the closer around the call")
 NEXT_CALL: Final = Mark("a call's opener, in a value")
+NEXT_SECTION: Final = Mark("a section's opener, in a value")
+ELEMENTS: Final = tuple(Mark(f"an element of XML with the name of a {part}") for part in ("value", "call", "section"))
 OBJECT: Final = Mark("a JSON object in place of the tags")
 
+_CLOSING_TAG: Final = re.compile(r"</([^<>]+)>").fullmatch
 _TAG: Final = re.compile("<[^<>]+>")
 _TWO_TAGS: Final = re.compile(r"(</[^<>]+>)\s*(<[^<>/]+>)").fullmatch
 
@@ -72,10 +75,12 @@ class TagSets:
             (OUTER_CLOSE, [closer for closer in delimiters.outer_closers if closer not in delimiters.turn_markers]),
             (KEY, keys),
             (VALUE, stripped_spellings(self.value_opener)),
-            (NEXT_CALL, delimiters.wrapped_calls if syntax.whole_lines else delimiters.next_calls),
+            (NEXT_CALL, delimiters.call_openers),
+            (NEXT_SECTION, delimiters.section_openers),
+            *zip(ELEMENTS, map(_element_openers, (closers, delimiters.closers, delimiters.outer_closers)), strict=True),
             *(ESCAPES if syntax.xml_escapes else ()),
         )
-        self.line_end = MarkerSet((BOUNDARY, ("\n", *closers)))
+        self.elements_with_attributes = tuple(f"{opener} " for opener in _element_openers(closers))
         after_section = delimiters.next_calls + delimiters.turn_markers
         self.followers = {
             VALUE_END: delimiters.followers(*between, (VALUE_END, closers)),
@@ -83,3 +88,8 @@ class TagSets:
             OUTER_CLOSE: delimiters.followers((BOUNDARY, after_section)),
         }
         """A closing tag in a value is markup only if one of these comes next, or the end of the output."""
+
+
+def _element_openers(closers: tuple[str, ...]) -> list[str]:
+    """`<parameter` for `</parameter>`. A file of XML may open that element in its own way."""
+    return [f"<{found[1]}" for found in map(_CLOSING_TAG, closers) if found]

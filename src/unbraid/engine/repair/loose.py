@@ -11,52 +11,31 @@ from collections.abc import Iterator
 from json.encoder import encode_basestring
 from typing import Final, NamedTuple
 
-from unbraid.declaration import Quoted
-from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.output.calls import CallBuilder
-from unbraid.engine.scanning.markers import MarkerSet
-from unbraid.engine.scanning.marks import Mark
-from unbraid.engine.scanning.scanner import Broken, Steps
-from unbraid.engine.syntax.call_end import end_at
-from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
+from unbraid.declaration.markers import any_of
+from unbraid.engine.syntax.delimiters import Delimiters
 from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, is_json_word
 from unbraid.tools.conforming import conformed
 from unbraid.tools.guessing import has_required_keys
 from unbraid.tools.schema import Schema
 
 _CLOSERS: Final = {"{": "}", "(": ")", "[": "]"}
-_NAME_END: Final = MarkerSet((Mark("the start of the arguments"), ("{", "(", *WHITESPACE)))
 _SPACE: Final = re.compile(r"\s*")
 _KEY: Final = re.compile(r"""(?:"([^"\\]*)"|'([^'\\]*)'|([\w.\-]+))\s*[:=]\s*""")
 _ORDINARY_STRING: Final = re.compile(r"""(["'])(?:(?!\1)[^\\]|\\.)*\1""", re.DOTALL)
 _BARE_WORD: Final = re.compile(r"""[^\s,{}\[\]()"'<=]+""")
 _AFTER_VALUE: Final = re.compile(r"[,}\])]")
 _STEPS_FOR_EACH_CHARACTER: Final = 2
+_MOST_STEPS: Final = 64
+_BARE_KEY: Final = re.compile(r"\s*,?\s*([\w.\-]+)\s*[:=]\s*")
 _LONGEST_CALL: Final = 65_536
 
 
-class LooseCall(Reader):
-    def __init__(self, syntax: Quoted, delimiters: Delimiters) -> None:
-        self._quote = syntax.quote.strip(WHITESPACE)
-        self._delimiters = delimiters
-
-    def read(self, call: CallBuilder) -> Steps[bool]:
-        scan = call.scan
-        yield from scan.skip_whitespace()
-        longest_name = max(map(len, call.offer.by_name()), default=0)
-        name, _ = yield from scan.field(_NAME_END, longest_name)
-        if not call.offer.has(name):
-            raise Broken("the tool was not offered")
-        call.set_name(name)
-        text, mark = yield from scan.field(self._delimiters.call_end, _LONGEST_CALL)
-        if mark is not CLOSE:
-            raise Broken("the call has no closing tag")
-        readings = _Readings(text.strip(WHITESPACE), self._quote, call.schema(), call.limits.depth).all()
-        if len(readings) != 1:
-            raise Broken("the arguments have no single reading")
-        call.replace(name, conformed(readings.pop(), call.schema()))
-        scan.take()
-        return (yield from end_at(call, self._delimiters, CLOSE, has_arguments=True))
+def loose_readings(body: str, quote: str, schema: Schema, depth: int) -> list[str]:
+    """The arguments as JSON, in the first two readings that fit."""
+    if body.startswith("{{") and body.endswith("}}"):  # `call:f{{"s": "x"}}`
+        body = body[1:-1]
+    readings = _Readings(body, quote, schema, depth).all() if len(body) <= _LONGEST_CALL else set()
+    return [conformed(reading, schema) for reading in sorted(readings)]
 
 
 class _Piece(NamedTuple):
@@ -121,7 +100,7 @@ class _Readings:
         if state.closers[-1] != "]":
             found = _KEY.match(text, position)
             key = found[found.lastindex or 0] if found else ""
-            if found is None or (len(state.closers) == 1 and not self._schema.declares(key)):
+            if found is None or (len(state.closers) == 1 and not self._schema.allows(key)):
                 return
             before += encode_basestring(key) + ": "
             position = found.end()
@@ -188,3 +167,105 @@ def _as_json(string: str) -> str | None:
 
 def _as_json_escape(found: re.Match[str]) -> str:
     return {"\\'": "'", '"': '\\"'}.get(found[0], found[0])
+
+
+def with_inner_quotes(
+    text: str, start: int, quote: str, delimiters: Delimiters, schema: Schema, mask: str
+) -> tuple[str, int] | None:
+    """A call whose strings hold quote tokens, with those masked, and its length. The text is the rest of the output.
+
+    A string then ends only at a token that a declared key or the call's end follows, and nothing but whole calls may
+    follow that end. There must be one way to cut it so.
+    """
+    reader = _InnerQuotes(text, quote, delimiters, schema)
+    readings = reader.all(start + 1) if text.startswith("{", start) else []
+    if len(readings) != 1:
+        return None
+    strings, end = readings[0]
+    markup = re.compile(any_of((quote, *delimiters.call_openers, *delimiters.closers)))
+    pieces = []
+    reached = 0
+    for first, last in strings:
+        pieces += [text[reached:first], markup.sub(lambda found: mask.join(found[0]), text[first:last])]
+        reached = last
+    return "".join(pieces) + text[reached:end], end
+
+
+_Spans = tuple[tuple[int, int], ...]
+
+
+class _InnerQuotes:
+    def __init__(self, text: str, quote: str, delimiters: Delimiters, schema: Schema) -> None:
+        self._text = text
+        self._quote = quote
+        self._schema = schema
+        opener = any_of(delimiters.call_openers)
+        closer = any_of(delimiters.closers)
+        token = re.escape(quote)
+        keys = "|".join(map(re.escape, schema.declared())) or "(?!)"
+        self._opener = re.compile(opener)
+        self._closer = re.compile(closer)
+        self._key = re.compile(rf"\s*({keys})\s*:\s*")
+        self._next = re.compile(rf"\s*(?:,(?=\s*({keys})\s*:)|\}}\s*(?:{closer}))")
+        self._string_end = re.compile(token + f"(?={self._next.pattern})")
+        self._in_other_value = re.compile(rf"{token}(?s:.*?){token}|[\[\]{{}},]")
+        self._lacks_quote = re.compile(rf",\s*({keys})\s*:\s*{token}")
+        self._whole_calls = re.compile(
+            rf"(?:\s*(?:{opener})(?:(?!{closer}|{opener}).)*(?:{closer}))*(?:\s*(?:{any_of(delimiters.turn_markers)}))*\s*",
+            re.DOTALL,
+        )
+        self._steps = _MOST_STEPS
+
+    def all(self, start: int) -> list[tuple[_Spans, int]]:
+        """The strings and the end of each reading. None at all if there are too many to follow."""
+        readings = list(self._members(start, (), ()))
+        return readings if self._steps >= 0 else []
+
+    def _members(self, start: int, keys: tuple[str, ...], strings: _Spans) -> Iterator[tuple[_Spans, int]]:
+        key = self._key.match(self._text, start)
+        if key is None or key[1] in keys:
+            return
+        keys += (key[1],)
+        for string, end in self._values(key.end()):
+            self._steps -= 1
+            following = self._next.match(self._text, end)
+            if self._steps < 0 or following is None:
+                return
+            if following[1] is not None:
+                yield from self._members(following.end(), keys, strings + string)
+            elif self._ends_call(keys, strings + string, following.end()):
+                yield strings + string, following.end()
+                return  # To go on would swallow the calls after this one.
+
+    def _values(self, start: int) -> Iterator[tuple[_Spans, int]]:
+        if self._text.startswith(self._quote, start):
+            start += len(self._quote)
+            for found in self._string_end.finditer(self._text, start):
+                yield ((start, found.start()),), found.end()
+            return
+        depth = 0
+        for found in self._in_other_value.finditer(self._text, start):
+            if not depth and found[0] in ",}":
+                yield (), found.start()
+                return
+            depth += (found[0] in "[{") - (found[0] in "]}")
+
+    def _ends_call(self, keys: tuple[str, ...], strings: _Spans, end: int) -> bool:
+        values = [self._text[first:last] for first, last in strings]
+        if not set(keys).issuperset(self._schema.required()) or any(self._hides_argument(v, keys) for v in values):
+            return False
+        # The closers may be those of an example, in a file that a stop token cut short.
+        *before, example = self._opener.split(values[-1] if values else "")
+        if before and example.count(self._quote) % 2 and not self._closer.search(example):
+            return False
+        rest = self._text[end:].split(self._quote)
+        return len(rest) % 2 == 1 and self._whole_calls.fullmatch("".join(rest[::2])) is not None
+
+    def _hides_argument(self, value: str, keys: tuple[str, ...]) -> bool:
+        """`a.md<|"|> limit:20` lacks a comma, and `a.md,note:<|"|>x` a quote token."""
+        before, is_quoted, after = value.partition(self._quote)
+        if is_quoted and "{" not in before and _BARE_KEY.match(after):
+            return True
+        named = [found[1] for found in self._lacks_quote.finditer(value)]
+        named += [found[1] for found in self._string_end.finditer(value) if found[1]]
+        return not set(keys).issuperset(named)

@@ -9,6 +9,7 @@ from unbraid.declaration.markers import Marker, spellings
 from unbraid.engine.scanning.markers import MarkerSet
 from unbraid.engine.scanning.marks import Mark
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
+from unbraid.engine.syntax.value_end import RawValues
 
 OTHER_ARGUMENT_KEYS: Final = ("args", "input")
 
@@ -19,52 +20,48 @@ class CallStyle:
     def __init__(self, format: Format, syntax: CallSyntax) -> None:
         self.syntax = syntax
         self.delimiters = delimiters = Delimiters(format, syntax)
-        self._relatives: list[Reader] | None = None
+        self._json_readers: list[Reader] | None = None
         self.is_json = isinstance(syntax, JsonCall)
-        arguments = None if isinstance(syntax, (JsonCall, PythonCall)) else syntax.arguments
+        self.arguments = arguments = None if isinstance(syntax, (JsonCall, PythonCall)) else syntax.arguments
         self.quote_token = arguments.quote if isinstance(arguments, Quoted) else ""
         self.closer = MarkerSet((CLOSE, delimiters.closers)) if delimiters.closers else None
         self.reader = _reader(syntax, delimiters)
+        values = getattr(getattr(self.reader, "arguments", self.reader), "values", None)
+        self.values: RawValues | None = values
 
-    def relatives(self) -> list[Reader]:
-        """Readers for what else models write between the same markers."""
-        if self._relatives is None:
-            self._relatives = self._compile_relatives()
-        return self._relatives
+    def json_readers(self) -> list[Reader]:
+        """Readers for the JSON that models write between the same markers."""
+        if self._json_readers is None:
+            self._json_readers = self._compile_json_readers()
+        return self._json_readers
 
-    def _compile_relatives(self) -> list[Reader]:
+    def json_arguments_reader(self) -> Reader:
+        assert isinstance(self.syntax, (NamedCall, BodyCall))
+        return _reader(replace(self.syntax, arguments=Json()), self.delimiters)
+
+    def _compile_json_readers(self) -> list[Reader]:
         syntax = self.syntax
         if isinstance(syntax, JsonCall):
             keys = spellings(syntax.arguments_key) + OTHER_ARGUMENT_KEYS
             return [_reader(replace(syntax, arguments_key=keys), self.delimiters)]
-        if isinstance(syntax, PythonCall) or isinstance(syntax.arguments, Json):
+        if isinstance(syntax, PythonCall) or isinstance(syntax.arguments, (Json, Quoted)):
             return []
-        if isinstance(syntax.arguments, Quoted) and isinstance(syntax, NamedCall):
-            from unbraid.engine.syntax.loose import LooseCall
-            from unbraid.engine.syntax.named import NamedCallReader
-            from unbraid.engine.syntax.quoted import QuotedArguments
-
-            inner_quotes = QuotedArguments(syntax.arguments, self.delimiters, holds_quotes=True)
-            return [
-                LooseCall(syntax.arguments, self.delimiters),
-                NamedCallReader(syntax, self.delimiters, inner_quotes),
-            ]
-        json_arguments = _reader(replace(syntax, arguments=Json()), self.delimiters)
         if isinstance(syntax, BodyCall):
-            return [json_arguments]
-        return [json_arguments, _reader(json_call(), self.delimiters)]
+            return [self.json_arguments_reader()]
+        return [self.json_arguments_reader(), _reader(json_call(), self.delimiters)]
 
 
 class CallOpener(Mark):
     """Where styles share an opener, JSON is told from the other by how it begins."""
 
-    def __init__(self, style: CallStyle, is_marker: bool, bare: bool) -> None:
+    def __init__(self, style: CallStyle, is_marker: bool, bare: bool, is_damaged: bool = False) -> None:
         super().__init__("a call's opener")
         self.style = style
         self.json_too: CallStyle | None = None
         self.is_marker = is_marker
         """False for the bracket that begins a call with no opener of its own."""
         self.bare = bare
+        self.is_damaged = is_damaged
 
     def share_with(self, style: CallStyle) -> None:
         if self.json_too is not None or style.is_json == self.style.is_json:
