@@ -59,6 +59,28 @@ def test_a_leak_names_its_format_and_the_line_to_run(endpoint, format):
     assert mend.endswith(f": unbraid serve --upstream {endpoint.url} --mend")
 
 
+@pytest.mark.parametrize(
+    ("format", "leak"),
+    [
+        ("gemma4", "call:get_weather{city:Paris}"),
+        ("kimi_k2", 'I will look.functions.get_weather:0{"city": "Paris"}'),
+    ],
+)
+def test_a_leak_without_its_special_tokens_names_its_format_too(endpoint, format, leak):
+    endpoint.model, endpoint.parser = lambda asked: leak, no_parser
+    check = endpoint.checks()["one_call"]
+    assert (check["verdict"], f"in the format {format} " in check["detail"]) == ("server", True)
+    assert f"--tool-call-parser {format}" in check["remedy"]
+
+
+def test_where_two_formats_leave_the_same_text_neither_is_prescribed(endpoint):
+    endpoint.model, endpoint.parser = lambda asked: 'get_weather{"city": "Paris"}', no_parser
+    check = endpoint.checks()["one_call"]
+    assert (check["verdict"], "deepseek_v31 or mistral" in check["detail"]) == ("server", True)
+    assert "--tool-call-parser" not in check["remedy"]
+    assert "--tool-call-parser mistral" in endpoint.checks("--format", "mistral")["one_call"]["remedy"]
+
+
 def in_reasoning(text, request, reason):
     message = parsing("hermes")(text, request, reason)
     return {"content": "", "reasoning_content": f"I will call it.\n{text}"} if "tool_calls" in message else message

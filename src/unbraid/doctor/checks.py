@@ -165,6 +165,9 @@ def _forced(seen: Observation, replies: Replies) -> Finding:
     is_named = seen.probe is probes.NAMED
     if names == {"get_time"} if is_named else names:
         return Finding("pass", "the named tool was called" if is_named else "a call was made")
+    if seen.reply.finish_reason == "length" and seen.reply.content.strip() and not names:
+        # llama-server lets a model talk before its call, and only keeps it from stopping.
+        return Finding("model", f"the model talked until the token limit: {quoted(seen.reply.content, 60)}")
     if seen.reply.is_cut:
         return seen.out_of_tokens()
     instead = f"a call to {quoted(', '.join(sorted(names)))}" if names else f"no call, but {quoted(seen.reply.content)}"

@@ -4,6 +4,8 @@ The server is blamed only for what no model could have caused: markup that is we
 that no client can use, a promise of the protocol that was broken. What a weak model could have written is the model's.
 """
 
+import json
+import re
 from enum import Enum, auto
 from typing import Any, Literal
 
@@ -15,7 +17,9 @@ from unbraid.doctor.endpoint import Exchange
 from unbraid.doctor.probes import Probe
 from unbraid.doctor.replies import decoded
 from unbraid.events import Problem
+from unbraid.formats import ALL
 from unbraid.mending import Fault, guess, mend
+from unbraid.message import Message, ToolCall
 from unbraid.parser import parse
 
 Verdict = Literal["pass", "server", "model", "skipped"]
@@ -29,6 +33,7 @@ _LEAKS = (
     Fault.UNFIT_CALL,
 )
 _DAMAGE = (Fault.MARKUP_IN_NAME, Fault.GLUED_CALLS, Fault.DOUBLE_ENCODED, Fault.DUPLICATE_CALL)
+_SPECIAL_TOKEN = re.compile(r"<[|｜][^<>|｜\s]+[|｜]?>|<\w+\|>|｜[A-Z]+｜|\[/?[A-Z_]{4,}\]")
 # More than an end token and an empty block of reasoning.
 _TOKENS_OF_AN_EMPTY_REPLY = 8
 
@@ -117,34 +122,34 @@ class Observation:
         return None
 
     def _leak(self, *, parses_others: bool) -> Finding | None:
-        text, problem = self.reply.content, self.problem(*_LEAKS)
-        if problem is None:
-            return None
-        can_mend = self.problem(Fault.CALL_IN_CONTENT, Fault.STRIPPED_TOKENS) is not None
-        evidence = quoted(problem.text if problem.text in text and problem.text else text)
-        if self.problem(Fault.STRIPPED_TOKENS):
-            format, detail, is_plain = None, f"a call is in the answer, less its special tokens: {evidence}", False
-        elif found := guess(text, tools=self.probe.tools, format=self._hint):
-            format = found.format
-            read = parse(text, format, tools=self.probe.tools, prompt=found.prompt)
-            if slip := next((slip for slip in read.problems if slip.kind != "unknown_tool"), None):
-                detail = f"the model broke its call ({slip.message}), so it came as text: {evidence}"
-                return Finding("model", detail, Cure.MEND if can_mend else None, format, can_mend)
-            if not read.tool_calls:
-                return None
-            detail, is_plain = (
-                f"a call{_in(format)} is in the answer: {evidence}",
-                can_mend and _is_marked(text, format),
-            )
+        text = self.reply.content
+        can_mend = self.problem(Fault.CALL_IN_CONTENT) is not None
+        mending = Cure.MEND if can_mend else None
+        found = guess(text, tools=self.probe.tools, format=self._hint) if self.problem(*_LEAKS) else None
+        read = parse(text, found.format, tools=self.probe.tools, prompt=found.prompt) if found else Message()
+        slip = next((slip for slip in read.problems if slip.kind != "unknown_tool"), None)
+        if found and read.tool_calls and slip is None:
+            format: Format | None = found.format
+            what, is_plain = f"a call{_in(format)} is in the answer", can_mend and _is_marked(text, found.format)
+        elif (formats := _stripped_formats(text, self.probe, self._hint)) or self.problem(Fault.STRIPPED_TOKENS):
+            format = formats[0] if len(formats) == 1 else None
+            what, is_plain = f"a call{_in(*formats)} is in the answer, less its special tokens", False
+        elif slip:
+            detail = f"the model broke its call ({slip.message}), so it came as text: {self._leaked()}"
+            return Finding("model", detail, mending, can_mend=can_mend)
         else:
             return None
         # `{"name": "get_weather", ...}` with no tags is what a weak model writes in place of its own format. So is a
         # call to no tool. A server may pass those on, if its parser is seen to work.
         if parses_others and not is_plain:
-            return Finding(
-                "model", f"other calls were parsed, but {detail}", Cure.MEND if can_mend else None, None, can_mend
-            )
-        return Finding("server", detail, Cure.BETTER_PARSER if parses_others else Cure.CALL_PARSER, format, can_mend)
+            return Finding("model", f"other calls were parsed, but {what}: {self._leaked()}", mending, None, can_mend)
+        cure = Cure.BETTER_PARSER if parses_others else Cure.CALL_PARSER
+        return Finding("server", f"{what}: {self._leaked()}", cure, format, can_mend)
+
+    def _leaked(self) -> str:
+        """The answer from a little before the call, where its markers are."""
+        text, problem = self.reply.content, self.problem(*_LEAKS)
+        return quoted(text[max(text.find(problem.text) - _QUOTED_CHARACTERS // 2, 0) :] if problem else text)
 
     def miss(self) -> Finding:
         """The reply is sound, but not what was asked."""
@@ -178,9 +183,27 @@ def quoted(text: str, limit: int = _QUOTED_CHARACTERS) -> str:
     return f"`{shown}`{'...' if len(text) > limit else ''}" if text else "nothing"
 
 
-def _in(format: Format | None) -> str:
-    return f" in the format {format.name}" if format else ""
+def _in(*formats: Format | None) -> str:
+    names = " or ".join(format.name for format in formats if format)
+    return f" in the format {names}" if names else ""
 
 
 def _is_marked(text: str, format: Format) -> bool:
     return not has_bare_calls(format) or any(marker[:1] == "<" and marker in text for marker in markup_of(format))
+
+
+def _stripped_formats(text: str, probe: Probe, hint: Format | None) -> list[Format]:
+    """The formats in which the right answer is this very text, once a detokenizer has skipped the special tokens.
+
+    `call:get_weather{city:Paris}` is Gemma 4's. Nobody can read that in general, but here the call is known.
+    """
+    text = "".join(text.split())
+    if not (probe.wanted and probe.wanted[0][0] in text):
+        return []
+    calls = [ToolCall("", name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in probe.wanted]
+    endings: dict[int, list[Format]] = {}
+    for format in [hint] if hint else ALL:
+        stripped, tokens = _SPECIAL_TOKEN.subn("", format.render(Message(tool_calls=calls)))
+        if tokens and text.endswith(ending := "".join(stripped.split())):
+            endings.setdefault(len(ending), []).append(format)
+    return endings[max(endings)] if endings else []
