@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import click
+from click.core import ParameterSource
 
 from unbraid.cli.options import format_option, one_line_errors, resolve_format
 from unbraid.extras import require
@@ -29,8 +30,21 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
     return key
 
 
+def _refuse_options_for_raw_text(context: click.Context) -> None:
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if is_given and option.name in ("model_name", "hold", "constrain", "upstream_kind"):
+            advice = "; name the upstream's model with --upstream-model" if option.name == "model_name" else ""
+            raise click.UsageError(f"{option.opts[0]} has no use with --mend{advice}")
+
+
 @click.command("serve")
-@click.option("--upstream", required=True, metavar="URL", help="The server that completes raw text.")
+@click.option("--upstream", required=True, metavar="URL", help="The server that runs the model.")
+@click.option(
+    "--mend",
+    is_flag=True,
+    help="Use the upstream's chat route, and mend its replies. It needs no --model, and --format is only a hint.",
+)
 @click.option(
     "--model",
     "-m",
@@ -101,12 +115,15 @@ def _key(context: click.Context, option: click.Parameter, text: str | None) -> s
 def command(
     upstream: str, model_name: str | None, format_name: str | None, allow_origin: list[str], port: int, **settings: Any
 ) -> None:
-    """Serve OpenAI's and Anthropic's APIs with tool calls, in front of a raw-text server.
+    """Serve OpenAI's and Anthropic's APIs with tool calls, in front of a raw-text server or any chat endpoint.
 
     \b
     unbraid serve --upstream http://127.0.0.1:8080
     unbraid serve --upstream http://127.0.0.1:30000 --model Qwen/Qwen3-8B
+    unbraid serve --upstream http://127.0.0.1:1234 --mend
     """
+    if settings["mend"]:
+        _refuse_options_for_raw_text(click.get_current_context())
     require("serve", "aiohttp", "anyio", "prometheus_client", "jinja2", "huggingface_hub")
     from unbraid.proxy.access import checked_origin
     from unbraid.proxy.model import model_of

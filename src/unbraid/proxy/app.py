@@ -12,6 +12,7 @@ from prometheus_client import generate_latest
 
 from unbraid.declaration import Format
 from unbraid.proxy.access import Access
+from unbraid.proxy.chat_route.pipeline import MendingPipeline
 from unbraid.proxy.errors import ApiError
 from unbraid.proxy.metrics import Metrics
 from unbraid.proxy.model import Model
@@ -36,7 +37,15 @@ class Proxy:
         self._access = Access(settings)
         self._created = datetime.now(timezone.utc).replace(microsecond=0)
         self._metrics = Metrics()
-        self._pipeline = Pipeline(settings, model, format, self._metrics)
+        self._pipeline: Pipeline | MendingPipeline
+        models: Handler
+        one_model: Handler
+        if settings.mend:
+            self._pipeline = MendingPipeline(settings, format, self._metrics)
+            models = one_model = self._pipeline.models
+        else:
+            self._pipeline = Pipeline(settings, model, format, self._metrics)
+            models, one_model = (functools.partial(each, self._pipeline) for each in (self._models, self._model))
         self._draining = False
         self._in_flight = 0
         self._idle = asyncio.Event()
@@ -49,8 +58,8 @@ class Proxy:
             self.app.router.add_post(protocol.path, functools.partial(self._pipeline.handle, protocol))
         for counting in (MessagesCount(), ResponsesCount()):
             self.app.router.add_post(counting.path, functools.partial(self._pipeline.count_tokens, counting))
-        self.app.router.add_get("/v1/models", self._models)
-        self.app.router.add_get("/v1/models/{id:.+}", self._model)
+        self.app.router.add_get("/v1/models", models)
+        self.app.router.add_get("/v1/models/{id:.+}", one_model)
         self.app.router.add_get("/health", self._health)
         self.app.router.add_get("/metrics", self._exposition)
 
@@ -93,20 +102,20 @@ class Proxy:
             if not self._in_flight:
                 self._idle.set()
 
-    async def _models(self, request: web.Request) -> web.Response:
-        card = await self._card(request)
+    async def _models(self, pipeline: Pipeline, request: web.Request) -> web.Response:
+        card = await self._card(pipeline, request)
         if _protocol_of(request) is _MESSAGES:
             return web.json_response({"data": [card], "has_more": False, "first_id": card["id"], "last_id": card["id"]})
         return web.json_response({"object": "list", "data": [card]})
 
-    async def _model(self, request: web.Request) -> web.Response:
-        card = await self._card(request)
+    async def _model(self, pipeline: Pipeline, request: web.Request) -> web.Response:
+        card = await self._card(pipeline, request)
         if request.match_info["id"] != card["id"]:
             raise ApiError(404, f"the model here is {card['id']!r}", param="model", code="model_not_found")
         return web.json_response(card)
 
-    async def _card(self, request: web.Request) -> JsonObject:
-        name, context = await self._pipeline.listed_model()
+    async def _card(self, pipeline: Pipeline, request: web.Request) -> JsonObject:
+        name, context = await pipeline.listed_model()
         if _protocol_of(request) is _MESSAGES:
             card = {"id": name, "type": "model", "display_name": name, "created_at": self._created.isoformat()}
             return {**card, "lifecycle": "active", "max_input_tokens": context}

@@ -1,50 +1,44 @@
-"""One request, in any protocol, from its body to its metrics."""
+"""One request, in any protocol, through the model's template and the upstream's raw text."""
 
 import asyncio
 import itertools
 import logging
-import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
-import anyio
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from unbraid.declaration import Format
 from unbraid.grammar import log_loosened
-from unbraid.proxy.errors import UNSUITABLE, ApiError, NoRouteError, UpstreamError
+from unbraid.proxy.chat_route.endpoint import ChatEndpoint
+from unbraid.proxy.chat_route.pictures import reply_with_pictures
+from unbraid.proxy.errors import UNSUITABLE, ApiError, NoRouteError
 from unbraid.proxy.generation import Generation, Services
+from unbraid.proxy.handling import Handler, Outcome
 from unbraid.proxy.metrics import Metrics
 from unbraid.proxy.model import ListedModel, Model, public_name
-from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST, NoticeLog
+from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
 from unbraid.proxy.preparation import Prepared, prepare, prompt_of, warm_up
 from unbraid.proxy.protocols import ClientProtocol, CountingProtocol, Writer
-from unbraid.proxy.relay import Stream, send_whole
+from unbraid.proxy.relay import Source
 from unbraid.proxy.request import Request
-from unbraid.proxy.settings import MAX_BODY_BYTES, ProxySettings
+from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.steering import Steering
-from unbraid.proxy.upstream.connection import Upstream
 from unbraid.proxy.upstream.discovery import Discovery, Profile
 from unbraid.proxy.upstream.negotiation import Negotiator
-from unbraid.proxy.workers import Workers
 
-_CLIENT_LEFT = 499
 _RETRY_SECONDS = 0.5
 _logger = logging.getLogger("unbraid.proxy")
 _log_loosened = log_loosened(_logger)
 
 
-class Pipeline:
+class Pipeline(Handler):
     def __init__(self, settings: ProxySettings, model: Model | None, format: Format | None, metrics: Metrics) -> None:
-        self._settings = settings
-        self._metrics = metrics
-        self._notices = NoticeLog(_logger)
-        self._workers = Workers()
-        self._upstream = Upstream(settings)
+        super().__init__(settings, metrics)
         self._negotiator = Negotiator(self._upstream, settings.max_tokens, self._notices)
         self._services = Services(settings, metrics, self._workers, self._negotiator)
         self._discovery = Discovery(self._upstream, self._workers, settings, model, format)
+        self._chat_route = ChatEndpoint(self._upstream, settings, metrics, self._notices)
         self._given_model = model
         if model is not None:
             self._notices.add(*model.notices)
@@ -77,31 +71,7 @@ class Pipeline:
 
     async def close(self) -> None:
         self._discovery.close()
-        await self._upstream.close()
-
-    async def handle(self, protocol: ClientProtocol, client: web.Request) -> web.StreamResponse:
-        status = 500
-        started = time.monotonic()
-        self._metrics.in_flight.inc()
-        try:
-            response, failure = await self._answer(protocol, client)
-            status = 200 if failure is None else self._noted(failure)
-            return response
-        except ApiError as error:
-            status = self._noted(error)
-            raise
-        except asyncio.CancelledError:
-            status = _CLIENT_LEFT
-            raise
-        except ConnectionError:
-            status = _CLIENT_LEFT
-            return web.Response(status=status)
-        finally:
-            seconds = time.monotonic() - started
-            self._metrics.in_flight.dec()
-            self._metrics.requests.labels(status).inc()
-            self._metrics.duration.observe(seconds)
-            _logger.info("%s: %d in %.2f s", protocol.path, status, seconds)
+        await super().close()
 
     async def count_tokens(self, protocol: CountingProtocol, client: web.Request) -> web.Response:
         body = await self._body(client)
@@ -109,17 +79,12 @@ class Pipeline:
         prompt = await prompt_of(protocol, body, self._steering(profile), self._workers)
         return web.json_response(protocol.counted(await self._negotiator.count_tokens(prompt, profile)))
 
-    async def _answer(
-        self, protocol: ClientProtocol, client: web.Request
-    ) -> tuple[web.StreamResponse, ApiError | None]:
+    async def _answer(self, protocol: ClientProtocol, client: web.Request) -> Outcome:
         prepared, profile = await self._prepared(protocol, client)
         request = prepared.request
         writer = protocol.writer(request, request.model or profile.public_name)
         generation = self._generation(prepared, profile, writer, self._hold(protocol, request))
-        if not request.stream:
-            return await send_whole(generation, writer), None
-        stream = Stream(client, protocol, writer, self._settings.timeout)
-        return stream.response, await stream.send(generation)
+        return await self._send(client, protocol, request, writer, generation)
 
     async def _prepared(self, protocol: ClientProtocol, client: web.Request) -> tuple[Prepared, Profile]:
         """A function of its own, so that the body is freed before a long reply begins."""
@@ -142,7 +107,16 @@ class Pipeline:
     @asynccontextmanager
     async def _generation(
         self, prepared: Prepared, profile: Profile, writer: Writer, hold: int | None
-    ) -> AsyncIterator[Generation]:
+    ) -> AsyncIterator[Source]:
+        source = None
+        if prepared.with_pictures is not None:
+            source = await reply_with_pictures(
+                self._chat_route, prepared.request, prepared.with_pictures, profile, writer
+            )
+        with closing(source or await self._started(prepared, profile, writer, hold)) as started:
+            yield started
+
+    async def _started(self, prepared: Prepared, profile: Profile, writer: Writer, hold: int | None) -> Generation:
         if prepared.failure is not None:
             raise prepared.failure
         generation = Generation(self._services, prepared, profile, self._steering(profile), writer)
@@ -154,10 +128,7 @@ class Pipeline:
                 raise
             generation = Generation(self._services, prepared, moved, self._steering(moved), writer)
             await generation.start(hold)
-        try:
-            yield generation
-        finally:
-            generation.close()
+        return generation
 
     async def _moved(self, profile: Profile, error: ApiError) -> Profile | None:
         """After a 404: the upstream as it is now, if it has another name or path and the request's plans still hold."""
@@ -168,34 +139,7 @@ class Pipeline:
         has_moved = (now.url, now.name) != (profile.url, profile.name)
         return now if has_moved and self._steering(now) == self._steering(profile) else None
 
-    async def _body(self, client: web.Request) -> bytes:
-        try:
-            with anyio.fail_after(self._settings.timeout):
-                return await _read_body(client)
-        except TimeoutError:
-            raise ApiError(408, f"the body did not arrive in {self._settings.timeout:g} seconds") from None
-
     def _noted(self, error: ApiError) -> int:
-        """Count and log a failure of the upstream. Gives the error's status."""
         if error.code in ("upstream_unreachable", "upstream_disconnected"):
             self._discovery.doubt()  # It may come back as another server.
-        if isinstance(error, UpstreamError):
-            self._metrics.upstream_errors.labels("reported").inc()
-            advice = "; set UNBRAID_UPSTREAM_API_KEY" if error.status == 401 else ""
-            _logger.warning("the upstream reported an error, with status %d%s", error.status, advice)
-        elif error.code is not None and error.code.startswith("upstream_"):
-            self._metrics.upstream_errors.labels(error.code.removeprefix("upstream_")).inc()
-            _logger.warning("%s", error.message)
-        return error.status
-
-
-async def _read_body(client: web.Request) -> bytes:
-    body = bytearray()
-    try:
-        while (client.content_length or 0) <= MAX_BODY_BYTES and len(body) <= MAX_BODY_BYTES:
-            if not (received := await client.content.readany()):
-                return bytes(body)
-            body += received
-    except (web.RequestPayloadError, HttpProcessingError):
-        raise ApiError(400, "the body is not encoded as its headers say") from None
-    raise ApiError(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB", code="request_too_large")
+        return super()._noted(error)

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from unbraid.proxy.chat_route.translation import Translated, translated
 from unbraid.proxy.errors import ApiError, FullContextError, invalid
 from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
 from unbraid.proxy.protocols import ClientProtocol
@@ -41,6 +42,8 @@ class Prepared(Struct, frozen=True):
     """Kept only if a thinking budget may make the reply go on from it."""
     failure: FullContextError | None = None
     """There are no plans, and the client must be told so as if the upstream had said it, which may be in a stream."""
+    with_pictures: Translated | None = None
+    """For the upstream's chat route. The plans are for when that cannot take the pictures."""
 
 
 async def prepare(protocol: ClientProtocol, body: bytes, steering: Steering, workers: Workers) -> Prepared:
@@ -82,7 +85,7 @@ def _prepared(request: Request, steering: Steering) -> Prepared:
     if len(request.stop) > _MOST_STOP_STRINGS or any(len(text) > _LONGEST_STOP_STRING for text in request.stop):
         raise invalid("stop", f"may hold {_MOST_STOP_STRINGS:,} strings of {_LONGEST_STOP_STRING:,} characters each")
     notices = [*steering.model.notices, *request.notices]
-    rest = replace(request, messages=[], template_variables={}, notices=[])
+    rest = replace(request, messages=[], pictures=None, template_variables={}, notices=[])
     try:
         prompt = steering.render(request)
     except FullContextError as error:
@@ -97,6 +100,7 @@ def _prepared(request: Request, steering: Steering) -> Prepared:
         has_branching_schemas=_BRANCHING.search(json.dumps(request.tools)) is not None,
         call_ids=frozenset(call["id"] for call in calls if call.get("id")),
         prompt=None if request.thinking_budget is None else prompt,
+        with_pictures=translated(request, steering.model.conversation.spellings) if request.pictures else None,
     )
 
 

@@ -9,7 +9,7 @@ import anyio
 from aiohttp import web
 
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.protocols import ClientProtocol, Writer
+from unbraid.proxy.protocols import ClientProtocol, Outlet
 
 _QUIET_SECONDS = 15
 # A transport takes this much without pausing, so the write needs no timer, which would cost more than the parsing.
@@ -30,7 +30,7 @@ Reply = AbstractAsyncContextManager[Source]
 """Entering it starts the upstream, and leaving it stops it."""
 
 
-async def send_whole(reply: Reply, writer: Writer) -> web.Response:
+async def send_whole(reply: Reply, writer: Outlet) -> web.Response:
     async with reply as source:
         while await source.advance():
             pass
@@ -39,7 +39,7 @@ async def send_whole(reply: Reply, writer: Writer) -> web.Response:
 
 
 class Stream:
-    def __init__(self, client: web.Request, protocol: ClientProtocol, writer: Writer, timeout: float) -> None:
+    def __init__(self, client: web.Request, protocol: ClientProtocol, writer: Outlet, timeout: float) -> None:
         self.response = web.StreamResponse(headers=_STREAM_HEADERS)
         self._client = client
         self._protocol = protocol

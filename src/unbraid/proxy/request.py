@@ -1,5 +1,6 @@
 """A request in no protocol's terms. A protocol's reader makes one, and the rest of the proxy sees nothing else."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,10 +13,23 @@ Notices = list[str]
 """Lines for the log about what was not acted on. Each is logged once, and none quotes a conversation."""
 
 
+class Pictures(Struct, frozen=True):
+    messages: list[JsonObject]
+    """A request's, with each picture's number between two marks in the text."""
+    mark: str
+    """Random, so that no text can spell it."""
+    urls: list[str]
+
+    @property
+    def places(self) -> re.Pattern[str]:
+        return re.compile(rf"{self.mark}(\d+){self.mark}")
+
+
 class Request(Struct, frozen=True, kw_only=True):
     model: str
     messages: list[JsonObject]
-    """As `Conversation.prompt` takes them."""
+    """As `Conversation.prompt` takes them. A note stands in the place of each picture."""
+    pictures: Pictures | None = None
     begun_answer: str = ""
     """Text that the model is to go on from."""
     begun_reasoning: str = ""

@@ -72,6 +72,7 @@ async def _serve(settings: ProxySettings, model: Model | None, format: Format | 
     async with listening(proxy.app, host, port) as (site, port):
         address = f"[{host}]" if ":" in host else host
         served = "the upstream's model" if model is None else f"{model.name} as {model.format.name}"
+        served += ", mended," if settings.mend else ""
         _logger.info("serving %s at http://%s:%d/v1", served, address, port)
         if not settings.api_key and not is_loopback(host):
             _logger.warning("anyone who can reach this address can use the upstream; set UNBRAID_API_KEY")

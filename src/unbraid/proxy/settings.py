@@ -12,6 +12,7 @@ class ProxySettings(Struct, frozen=True, kw_only=True):
     """`unbraid serve --help` explains each field."""
 
     upstream: str
+    mend: bool = False
     upstream_model: str | None = None
     upstream_kind: str | None = None
     upstream_api_key: str | None = None

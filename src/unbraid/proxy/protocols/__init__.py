@@ -14,8 +14,21 @@ from unbraid.proxy.request import JsonObject, Request, Sampled
 from unbraid.serving.endings import Ending
 
 
-class Writer(Protocol):
-    """Gathers the bytes of one reply. Only a stream is taken before `end`."""
+class Outlet(Protocol):
+    """Gathers the bytes of one reply."""
+
+    def keep_alive(self) -> None:
+        """Add something that shows a silent stream to be alive."""
+
+    def fail(self, error: ApiError) -> None:
+        """End a stream with an error."""
+
+    def take(self) -> bytes:
+        """What has been added since the last time, which may be nothing."""
+
+
+class Writer(Outlet, Protocol):
+    """Makes those bytes from events. Only a stream is taken before `end`."""
 
     id: str
 
@@ -25,17 +38,8 @@ class Writer(Protocol):
     def add_sampled(self, choice: int, sampled: Sampled) -> None:
         """Add a choice's next tokens, before the events that they give."""
 
-    def keep_alive(self) -> None:
-        """Add something that shows a silent stream to be alive."""
-
     def end(self, usage: JsonObject | None, timings: JsonObject | None = None) -> None:
         """All choices have ended. `usage` is as in a chat completion, and `timings` are llama-server's."""
-
-    def fail(self, error: ApiError) -> None:
-        """End a stream with an error."""
-
-    def take(self) -> bytes:
-        """What has been added since the last time, which may be nothing."""
 
 
 class ClientProtocol(Protocol):

@@ -196,7 +196,7 @@ def _read(body: bytes) -> Request:
     budgets = thinking.budget_tokens, fields.reasoning.max_tokens
     return Request(
         model=fields.model,
-        messages=history.messages,
+        **history.request_fields(),
         begun_reasoning=begun_reasoning,
         begun_answer=begun_answer,
         **tool_fields(tools, fields.tool_choice, parallel=fields.parallel_tool_calls),
@@ -329,7 +329,7 @@ def _text(history: History, message: _Message, where: str) -> str:
         texts = [_text_of(history, part, f"{where}.content[{at}]") for at, part in said]
     else:
         texts = [message.content] if message.content else []
-    texts += [history.note_in_place_of("image") for _ in message.images or ()]
+    texts += [history.picture(_url_of(image)) for image in message.images or ()]
     return "\n".join(texts) or message.refusal or ""
 
 
@@ -337,6 +337,17 @@ def _text_of(history: History, part: JsonObject, where: str) -> str:
     kind = part.get("type")
     if kind in ("text", "refusal"):
         return checked(part.get(kind), str, f"{where}.{kind}")
+    if kind == "image_url":
+        return history.picture(_url_of(part))
     if isinstance(kind, str) and is_attachment(kind):
         return history.note_in_place_of(kind)
     raise invalid(where, f"has the type {kind!r}, which is not supported")
+
+
+def _url_of(picture: Any) -> str | None:
+    """Of OpenAI's part, or of Ollama's bare base64. Servers go by the bytes, and not by the type that a URL names."""
+    if isinstance(picture, str):
+        return picture if ":" in picture else f"data:image/jpeg;base64,{picture}"
+    url = picture.get("image_url") if isinstance(picture, dict) else None
+    url = url.get("url") if isinstance(url, dict) else url
+    return url if isinstance(url, str) else None

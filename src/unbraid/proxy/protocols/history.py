@@ -5,13 +5,17 @@ model cannot be shown is therefore replaced.
 """
 
 import json
+import secrets
 from typing import Any
 
 from unbraid.proxy.protocols.fields import ValueBudget
-from unbraid.proxy.request import JsonObject, Notices
+from unbraid.proxy.request import JsonObject, Notices, Pictures
 
 INSTRUCTION_ROLES = ("system", "developer")
 REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
+
+_NOTE = "[A {} was left out here, because you can be shown only text.]"
+PICTURE_NOTE = _NOTE.format("picture")
 
 _MOST_ENCODINGS = 4
 _ATTACHMENTS = {
@@ -38,6 +42,25 @@ class History:
         self.messages: list[JsonObject] = []
         self.notices = notices
         self._budget = ValueBudget("the arguments of earlier calls")
+        self._pictures = Pictures(self.messages, f"picture{secrets.token_hex(12)}x", [])
+
+    def request_fields(self) -> JsonObject:
+        """Those of a `Request`, once all has been added."""
+        if not self._pictures.urls:
+            return {"messages": self.messages}
+        messages = [{**message, "content": self.without_pictures(message["content"])} for message in self.messages]
+        return {"messages": messages, "pictures": self._pictures}
+
+    def picture(self, url: str | None) -> str:
+        """The text that holds a picture's place. One that only its vendor stores has no `url`."""
+        if not url:
+            return self.note_in_place_of("image")
+        pictures = self._pictures
+        pictures.urls.append(url)
+        return f"{pictures.mark}{len(pictures.urls) - 1}{pictures.mark}"
+
+    def without_pictures(self, text: str) -> str:
+        return self._pictures.places.sub(PICTURE_NOTE, text) if self._pictures.urls else text
 
     def add(self, role: str, content: str, **members: Any) -> None:
         self.messages.append({"role": role, "content": content, **members})
@@ -66,7 +89,7 @@ class History:
         if len(self.messages) < 2 or self.messages[-1]["role"] != "assistant" or "tool_calls" in self.messages[-1]:
             return None
         turn = self.messages.pop()
-        return turn.get("reasoning_content", ""), turn["content"]
+        return turn.get("reasoning_content", ""), self.without_pictures(turn["content"])
 
     def omit(self, kind: str) -> None:
         self.notices.append(f"what a conversation holds of the type {kind[:64]!r} is left out of the prompt")
@@ -75,7 +98,7 @@ class History:
         """What the model reads for a part that is not text. Without it, it would describe what it never saw."""
         noun = _ATTACHMENTS.get(kind, f"part of the type {kind[:64]!r}")
         self.notices.append(f"a {noun} was left out of a prompt, and the model was told so")
-        return f"[A {noun} was left out here, because you can be shown only text.]"
+        return _NOTE.format(noun)
 
     def reasoning_in(self, part: JsonObject) -> str:
         """The text of a part that holds reasoning, in any vendor's shape. Encrypted reasoning has none."""

@@ -76,6 +76,8 @@ class MessagesCount(Messages):
 class _Source(Struct):
     type: str = ""
     data: str = ""
+    media_type: str = ""
+    url: str | None = None
     content: "str | list[_Block] | None" = None
 
 
@@ -176,7 +178,7 @@ def _read(body: bytes, others: OtherFields) -> Request:
     thinking = fields.thinking or Thinking()
     return Request(
         model=fields.model,
-        messages=history.messages,
+        **history.request_fields(),
         begun_reasoning=begun_reasoning,
         begun_answer=begun_answer,
         **tool_fields(tools, tool_choice, parallel=not choice.disable_parallel_tool_use, some_removed=bool(removed)),
@@ -279,6 +281,10 @@ class _TurnReader:
     def _text_of(self, block: _Block) -> str:
         if block.type == "text":
             return block.text or ""
+        if block.type == "image" and isinstance(source := block.source, _Source):
+            return self._history.picture(
+                f"data:{source.media_type};base64,{source.data}" if source.data else source.url
+            )
         if block.type == "tool_reference":
             return f"The tool {block.tool_name} can now be called."
         if block.type == "compaction":

@@ -110,6 +110,7 @@ class _Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: Any = None
 
 
 class _Message(Struct):
@@ -214,7 +215,7 @@ def _read(body: bytes, *, compacts: bool = False) -> Request:
     tool_choice = "none" if compacts else toolbox.plain_choice(fields.tool_choice)
     return Request(
         model=fields.model,
-        messages=history.messages,
+        **history.request_fields(),
         **tool_fields(
             toolbox.functions(), tool_choice, parallel=fields.parallel_tool_calls, some_removed=bool(toolbox.removed)
         ),
@@ -255,7 +256,7 @@ class _InputReader:
     def kept(self) -> str:
         """The items that a summary cannot stand in for, as JSON: changes of tools and settings, and instructions."""
         instructions = [message for message in self._history.messages if message["role"] in INSTRUCTION_ROLES]
-        return json.dumps([*self._settings, *instructions])
+        return self._history.without_pictures(json.dumps([*self._settings, *instructions]))
 
     def _configure(self, item: JsonObject, where: str) -> None:
         if item.get("type") in _BRING_TOOLS:
@@ -335,6 +336,8 @@ class _InputReader:
         return "\n".join(map(self._text_of_part, content))
 
     def _text_of_part(self, part: _Part) -> str:
+        if isinstance(part.image_url, str):
+            return self._history.picture(part.image_url)
         text = part.refusal if part.text is None else part.text
         return self._history.note_in_place_of(part.type) if text is None else text
 

@@ -26,8 +26,8 @@ _CHARACTERS_A_TIMEOUT = 8192
 _MAX_ERROR_BYTES = 8 * 1024 * 1024
 _MAX_LOOK_UP_BYTES = 32 * 1024 * 1024  # Ollama sends a whole vocabulary.
 _NO_ROUTE = (
-    "has no {}. unbraid needs a server that completes raw text, such as llama-server, vLLM or SGLang: "
-    "one that only has chat completions cannot be used. Check --upstream"
+    "has no {}. For a server that only has chat completions, start unbraid with --mend. "
+    "For one that completes raw text, such as llama-server, vLLM or SGLang, check --upstream"
 )
 
 _T = TypeVar("_T")

@@ -233,7 +233,7 @@ class Discovery:
         properties = await self._properties(root, name)
         if properties is None:
             raise unsuitable_upstream(
-                "gave no chat template at /props. Name the model with --model; "
+                "gave no chat template at /props. Name the model with --model; or, for a chat endpoint, use --mend; "
                 "or, if this is llama-server, give it UNBRAID_UPSTREAM_API_KEY or --upstream-model"
             )
         template = _template_in(properties)

@@ -1,0 +1,187 @@
+"""Exchanges with an upstream's chat route. What comes back has been mended, and each fault has been counted."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import aiohttp
+from prometheus_client import Counter
+
+from unbraid.declaration import Format
+from unbraid.events import Problem
+from unbraid.mending import Fault, Habits, Mender
+from unbraid.proxy.chat_route.translation import PICTURES, after_refusal, without
+from unbraid.proxy.errors import UpstreamError, broken_upstream
+from unbraid.proxy.metrics import Metrics
+from unbraid.proxy.notices import NoticeLog
+from unbraid.proxy.request import JsonObject
+from unbraid.proxy.settings import ProxySettings
+from unbraid.proxy.upstream.completion import read_at_most, stalled
+from unbraid.proxy.upstream.connection import Upstream
+from unbraid.proxy.upstream.reports import reported_error
+from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
+from unbraid.serving.log import log_problem
+
+_EVENT_STREAM = "text/event-stream"
+_PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-")
+"""By how they begin."""
+_QUICK_BODY_BYTES = 1 << 20
+_logger = logging.getLogger("unbraid.proxy")
+
+
+class NoPicturesError(Exception):
+    """The chat route cannot take a request's pictures."""
+
+
+class WholeAnswer:
+    def __init__(self, status: int, headers: dict[str, str], body: bytes) -> None:
+        self.status = status
+        self.headers = headers
+        self.body = body
+
+    @property
+    def has_events(self) -> bool:
+        return self.headers.get("content-type", "").startswith(_EVENT_STREAM)
+
+
+class StreamedAnswer:
+    """Nothing is read before it is asked for, so a slow client slows the upstream."""
+
+    def __init__(self, response: aiohttp.ClientResponse, mender: Mender, timeout: float, *, is_slow: bool) -> None:
+        self.headers = _passed_headers(response)
+        self._response = response
+        self._stream = mender.stream()
+        self._timeout = timeout
+        self._is_slow = is_slow
+
+    @property
+    def is_holding(self) -> bool:
+        return self._stream.holding
+
+    async def read(self) -> bytes | None:
+        """What one read from the upstream releases, which may be nothing. `None` at the end: then ask for `rest`."""
+        with _while_reading(self._timeout):
+            received = await self._response.content.readany()
+        return await _mended(self._stream.feed, received, is_slow=self._is_slow) if received else None
+
+    def rest(self) -> bytes:
+        """What was still held when the stream ended or broke, as it came."""
+        return self._stream.finish()
+
+    def close(self) -> None:
+        """An answer that was not read to its end loses its connection, which is what makes the upstream stop."""
+        self._response.release()
+
+
+Answer = WholeAnswer | StreamedAnswer
+
+
+class ChatEndpoint:
+    def __init__(self, upstream: Upstream, settings: ProxySettings, metrics: Metrics, notices: NoticeLog) -> None:
+        self._upstream = upstream
+        self.settings = settings
+        self.metrics = metrics
+        self.notices = notices
+        self._habits = Habits()
+        description = "Faults in the replies of a chat route, whether they were mended or passed on."
+        self._faults = Counter("unbraid_faults", description, ["code"], registry=metrics.registry)
+        for fault in Fault:
+            self._faults.labels(fault.value)
+
+    async def get(self, url: str) -> WholeAnswer:
+        return await self._whole(await self._upstream.forward("GET", url, None))
+
+    async def post(self, url: str, body: bytes, chat: JsonObject, format: Format | None) -> Answer:
+        """Send `body` as it is, and mend the answer as one to the request `chat`. The caller closes a stream."""
+        mender = Mender(chat, format=format, on_problem=self._count, habits=self._habits)
+        # A leaked call is looked for in all the messages, and references multiply the time that a schema takes.
+        is_slow = len(body) > _QUICK_BODY_BYTES or b'"$ref"' in body
+        response = await self._upstream.forward("POST", f"{url}/chat/completions", body)
+        if response.status == 200 and response.content_type == _EVENT_STREAM:
+            return StreamedAnswer(response, mender, self.settings.timeout, is_slow=is_slow)
+        answer = await self._whole(response)
+        if answer.status == 200:
+            answer.body = await _mended(mender.completion, answer.body, is_slow=is_slow)
+        elif answer.status < 500 and (reply := await _mended(mender.error, answer.body, is_slow=is_slow)):
+            return WholeAnswer(
+                200, {"content-type": _EVENT_STREAM if chat.get("stream") else "application/json"}, reply
+            )
+        return answer
+
+    async def negotiate(
+        self, url: str, chat: JsonObject, format: Format | None, *, needs_pictures: bool = False
+    ) -> Answer:
+        """Send a translated request, and again with less for as long as it is refused.
+
+        With `needs_pictures`, this raises `NoPicturesError` rather than leave those out.
+        """
+        sent = {"max_tokens": self.settings.max_tokens, **chat} if self.settings.max_tokens else chat
+        left_out: list[str] = []
+        while True:
+            answer = await self.post(url, json.dumps(sent).encode(), chat, format)
+            if isinstance(answer, StreamedAnswer) or answer.status < 300:
+                self.notices.add(*map(_refusal_notice, left_out))
+                return answer
+            error = self.error_in(answer)
+            names = after_refusal(sent, error)
+            if not names:
+                raise error
+            if needs_pictures and PICTURES in names:
+                self.notices.add(_refusal_notice(PICTURES))
+                raise NoPicturesError
+            if names == ["max_tokens"] and error.code == "unsupported_parameter":  # OpenAI has renamed it.
+                sent = {**sent, "max_completion_tokens": sent["max_tokens"]}
+            sent = without(sent, names)
+            left_out += names
+
+    def error_in(self, answer: WholeAnswer) -> UpstreamError:
+        error = reported_error(answer.status, answer.body, None)
+        if "retry-after" in answer.headers:
+            error.headers["Retry-After"] = answer.headers["retry-after"]
+        return error
+
+    async def _whole(self, response: aiohttp.ClientResponse) -> WholeAnswer:
+        async with response:
+            if 300 <= response.status < 400:
+                complaint = f"answered with a redirect ({response.status}), which is not followed"
+                raise broken_upstream("redirected", complaint)
+            with _while_reading(self.settings.timeout):
+                body = await read_at_most(response, MAX_EVENT_BYTES + 1)
+        if len(body) > MAX_EVENT_BYTES:
+            raise broken_upstream("unreadable", f"sent a body of more than {MAX_EVENT_BYTES >> 20} MiB")
+        if response.status >= 400 and (key := self.settings.upstream_api_key):
+            body = body.replace(key.encode(), b"[key]")
+        return WholeAnswer(response.status, _passed_headers(response), body)
+
+    def _count(self, problem: Problem) -> None:
+        self._faults.labels(problem.code or problem.kind).inc()
+        self.metrics.problems.labels(problem.kind).inc()
+        log_problem(_logger, problem, self.settings.log_text)
+
+
+async def _mended(mend: Callable[[bytes], Any], data: bytes, *, is_slow: bool) -> Any:
+    return await asyncio.to_thread(mend, data) if is_slow else mend(data)
+
+
+def _refusal_notice(name: str) -> str:
+    if name == PICTURES:
+        return "a picture was left out, as the upstream's chat route refused it; the model was told so"
+    return f"the upstream's chat route refused a request, and took it without `{name}`"
+
+
+def _passed_headers(response: aiohttp.ClientResponse) -> dict[str, str]:
+    headers = ((name.lower(), value) for name, value in response.headers.items())
+    return {name: value for name, value in headers if name.startswith(_PASSED_HEADERS)}
+
+
+@contextmanager
+def _while_reading(timeout: float) -> Iterator[None]:
+    try:
+        yield
+    except asyncio.TimeoutError:
+        raise stalled(timeout) from None
+    except (aiohttp.ClientError, OSError):
+        raise broken_upstream("disconnected", "closed the connection in the middle of its answer") from None
