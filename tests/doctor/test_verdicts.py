@@ -119,7 +119,16 @@ def refusing(is_refused, status=400):
     return lambda path, request: request and is_refused(request) and (status, {"error": {"message": "No."}})
 
 
+def sending_back(text):
+    error = {"error": {"code": "tool_use_failed", "message": "Failed to call a function.", "failed_generation": text}}
+    return lambda path, request: "chat" in path and question_of(request) == probes.TYPED.question and (400, error)
+
+
 FAULTS = {
+    "a sound call refused": (
+        {"intercept": sending_back(writing("hermes")(probes.TYPED.question))},
+        {"typed_arguments"},
+    ),
     "no JSON": ({"edit": arguments(lambda text: text[:-1])}, WITH_CALLS | FORCED),
     "encoded twice": ({"edit": arguments(json.dumps)}, WITH_CALLS | FORCED),
     "an object": ({"edit": arguments(json.loads)}, {"reply_shape"}),
@@ -213,6 +222,7 @@ WEAK_MODELS = {
     "a closer too many": {
         "model": changing(lambda text: text.replace("51.\n</think>\n\n51", "</think>51</tool_call>"))
     },
+    "a broken call refused": {"intercept": sending_back('<function=place_order{"item": "lamp"</function>')},
     "varies": {"model": varying()},
 }
 

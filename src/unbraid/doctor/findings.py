@@ -14,7 +14,7 @@ from msgspec import Struct
 from unbraid.declaration import Format
 from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.doctor.endpoint import Exchange
-from unbraid.doctor.probes import Probe
+from unbraid.doctor.probes import CUT, Probe
 from unbraid.doctor.replies import decoded
 from unbraid.events import Problem
 from unbraid.formats import ALL
@@ -70,8 +70,7 @@ class Observation:
         self._ending = "length" if reply.is_cut else "stop"
         self.problems: list[Problem] = []
         if reply.error is None:
-            reason = reply.finish_reason or "length"
-            self.problems = mend(reply.message, tools=probe.tools, finish_reason=reason, format=format).problems
+            self.problems = mend(reply.message, tools=probe.tools, finish_reason=reply.ending, format=format).problems
 
     def problem(self, *faults: Fault) -> Problem | None:
         return next((problem for problem in self.problems if problem.code in faults), None)
@@ -90,7 +89,22 @@ class Observation:
             words in error.lower() for words in ("context", "too long", "too large")
         ):
             return Finding("skipped", f"the request does not fit: {quoted(error, 200)}", Cure.MORE_TOKENS)
+        if self.reply.refused_text is not None:
+            return self._refused_call(self.reply.refused_text)
         return Finding("server", f"a valid request failed: {quoted(error, 200)}", cure)
+
+    def _refused_call(self, text: str) -> Finding:
+        """Groq answers 400 where a call does not parse or does not fit, which is mostly the model's doing."""
+        if self.probe is CUT:
+            return Finding("pass", "a cut call is refused with an error")
+        mended = mend({"content": text}, tools=self.probe.tools, format=self._hint)
+        if mended.tool_calls and all(problem.code == Fault.CALL_IN_CONTENT for problem in mended.problems):
+            format = self.looks_like(text)
+            if format and _is_marked(text, format):
+                detail = f"a sound call{_in(format)} was refused: {quoted(text)}"
+                return Finding("server", detail, Cure.BETTER_PARSER, format, can_mend=True)
+        cure = Cure.MEND if mended.tool_calls else None
+        return Finding("model", f"the host refused what the model wrote: {quoted(text)}", cure, can_mend=bool(cure))
 
     def damaged_call(self) -> Finding | None:
         """A call that the server sent as one, and that a client cannot run."""

@@ -142,8 +142,8 @@ def _is_lost(raw: RawOutput, chat: Observation) -> bool:
     """The model wrote just what was asked, and the chat route gave something else for that same output."""
     if raw.message.problems or not raw.probe.is_met_by(raw.calls) or raw.probe.is_met_by(chat.calls):
         return False
-    if chat.reply.error is not None:
-        return True
+    if failure := chat.without_reply():
+        return failure.verdict == "server"
     if chat.reply.is_cut or not _is_left_of(raw, chat):
         return False
     counts = [(raw.counts.tokens(kind), chat.reply.tokens(kind)) for kind in ("prompt", "completion")]

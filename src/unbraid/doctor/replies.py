@@ -65,6 +65,9 @@ class Reply(Struct):
     faults: list[Problem] = []
     error: str | None = None
     """What the server said in place of a reply."""
+    refused_text: str | None = None
+    """The model's output, where a host sent it back inside that error because it could not parse it."""
+    is_streamed: bool = False
     status: int = 200
     """HTTP's, or the one in an error that came after a 200."""
 
@@ -79,7 +82,13 @@ class Reply(Struct):
 
     @property
     def is_cut(self) -> bool:
-        return self.finish_reason in ("length", "content_filter", None)
+        has_broken_off = self.is_streamed and self.finish_reason is None
+        return has_broken_off or self.finish_reason in ("length", "content_filter")
+
+    @property
+    def ending(self) -> str:
+        """The finish reason to mend with."""
+        return self.finish_reason or ("length" if self.is_cut else "stop")
 
     def tokens(self, kind: str) -> int | None:
         """The server's count of `prompt`, `completion` or `reasoning` tokens."""
@@ -95,9 +104,9 @@ def read_reply(body: Any, request: Json, status: int = 200, *, choice: int = 0) 
     if isinstance(body, str):
         body = list(_chunks(body)) if is_stream(body) and status == 200 else decoded(body)
     if status != 200:
-        reader.fail(Wire.HTTP_ERROR, f"HTTP {status}: {error_message(body)}")
+        reader.fail(Wire.HTTP_ERROR, f"HTTP {status}: {error_message(body)}", body)
         return reader.reply
-    is_streamed = isinstance(body, list)
+    is_streamed = reader.reply.is_streamed = isinstance(body, list)
     for document in body if is_streamed else [body]:
         reader.add(document, "delta" if is_streamed else "message")
     if "messages" in request and is_streamed != bool(request.get("stream")) and reader.has_choice:
@@ -153,13 +162,16 @@ class _Reader:
         if all(problem.code != fault.code for problem in self.reply.faults):
             self.reply.faults.append(Problem("malformed", fault.value, _as_text(evidence), code=fault.code))
 
-    def fail(self, fault: Wire, error: str) -> None:
+    def fail(self, fault: Wire, error: str, document: Any = None) -> None:
         self.reply.error = error
         self.note(fault, error)
+        match document:
+            case {"error": {"failed_generation": str(text)}} | {"failed_generation": str(text)}:
+                self.reply.refused_text = text
 
     def add(self, document: Any, member: str) -> None:
         if isinstance(document, dict) and (document.get("error") or document.get("object") == "error"):
-            self.fail(Wire.ERROR_IN_REPLY, error_message(document))
+            self.fail(Wire.ERROR_IN_REPLY, error_message(document), document)
             match document:
                 case {"error": {"code": int(status)}} | {"code": int(status)}:
                     self.reply.status = status
