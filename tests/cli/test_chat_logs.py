@@ -101,6 +101,35 @@ def test_every_output_shows_the_mended_call(output):
     ] in result.stdout
 
 
+def test_a_call_that_a_host_sent_back_in_an_error_is_mended():
+    error = {"error": {"message": "Failed to call a function.", "failed_generation": CALL}}
+    (result,) = json_lines(parse_log([{"request": REQUEST, "status": 400, "response": error}]).stdout)
+    assert (calls_in(result["message"]), codes_of(result)) == (ZURICH, ["call_in_content", "http_error"])
+
+
+def test_only_a_stream_is_cut_for_lacking_a_finish_reason():
+    records = [completion(LEAK, reason=None) | {"tools": TOOLS}, {"tools": TOOLS, "response": CHUNKS[:1]}]
+    whole, streamed = json_lines(parse_log(records).stdout)
+    assert (whole["finish_reason"], streamed["finish_reason"]) == ("tool_calls", "length")
+    assert "missing_finish_reason" in set(codes_of(whole)) & set(codes_of(streamed))
+
+
 def test_a_lone_chunk_is_a_bad_line_that_says_what_to_do():
     result = parse_log(CHUNKS[:1])
     assert (result.exit_code, "one chunk of a stream" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (json.dumps(completion(LEAK), indent=2), "read as a chat completion"),
+        (STREAM, "read as a chat completion"),
+        ('get_weather{"zip": "8001"}', "lost their special tokens"),
+    ],
+    ids=["whole", "streamed", "stripped"],
+)
+def test_one_reply_of_an_endpoint_needs_no_log(tmp_path, text, said):
+    (tmp_path / "request.json").write_text(json.dumps(REQUEST))
+    result = unbraid("parse", "--tools", tmp_path / "request.json", stdin=text)
+    assert [name for name, _ in calls_in(json.loads(result.stdout))] == ["get_weather"]
+    assert said in result.stderr

@@ -7,13 +7,14 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import cast
+from typing import Any, cast
 
 import click
 
 from unbraid.cli import options
+from unbraid.cli.parsing.chats import take_chats, without_special_tokens
 from unbraid.cli.parsing.log import Display, parse_log
-from unbraid.cli.parsing.records import Defaults, Model, ModelError, TextOutput, guessed_output
+from unbraid.cli.parsing.records import ChatOutput, Defaults, Model, ModelError, TextOutput, guessed_output
 from unbraid.cli.parsing.source import Source
 from unbraid.cli.parsing.views import EventsView, MessageView, SseView, View, reading_fields
 from unbraid.cli.terminal import warn
@@ -103,14 +104,11 @@ def command(
         else:
             if file.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
                 warn(f"{file} is taken as one output; add --jsonl if it is a log")
-            pieces: Iterable[str] = source.pieces(keep_crlf=keep_crlf)
-            ending = Ending(finish_reason or "stop")
-            if format is None:  # A guess needs the whole text.
-                pieces = list(pieces)
-                guessed = guessed_output(pieces, tools, prompt, Ending("abort") if source.interrupted else ending)
-                warn(f"{source.name}: {_said_of_guess(guessed.guessed or ())}")
-                format, prompt = guessed.format, guessed.prompt
-            _parse_output(source, pieces, TextOutput([], format, tools, prompt, ending), display)
+            pieces, ending = source.pieces(keep_crlf=keep_crlf), Ending(finish_reason or "stop")
+            if format is None:
+                _parse_unknown(source, "".join(pieces), tools, prompt, ending, display)
+            else:
+                _parse_output(source, pieces, TextOutput([], format, tools, prompt, ending), display)
     if source.interrupted:
         raise KeyboardInterrupt
     if not all_read:
@@ -129,6 +127,27 @@ def _parse_log(source: Source, defaults: Defaults, display: Display, summary_fil
         if destination is not None:
             click.echo(json.dumps(summary.to_json()), destination)
     return not summary.bad_lines
+
+
+def _parse_unknown(
+    source: Source, text: str, tools: list[Any] | None, prompt: str, ending: Ending, display: Display
+) -> None:
+    """A text of no named format: a model's output, or what an endpoint made of one."""
+    ending = Ending("abort") if source.interrupted else ending
+    if responses := take_chats({"response": text}, tools, None):
+        chat, said = responses[0], "read as a chat completion, and mended"
+        said += f"; this is the first of {len(responses)} choices, and --jsonl gives all" if responses[1:] else ""
+    elif stripped := without_special_tokens(text, tools, ending.reason):
+        chat, said = stripped, "read as calls that have lost their special tokens"
+    else:
+        guessed = guessed_output([text], tools, prompt, ending)
+        warn(f"{source.name}: {_said_of_guess(guessed.guessed or ())}")
+        _parse_output(source, [text], guessed._replace(deltas=[]), display)
+        return
+    warn(f"{source.name}: {said}{'; there are no spans' if display.shows_spans else ''}")
+    parsed, view = ChatOutput(chat).parse(display.hold), display.view_type({})
+    view.show(parsed.events)
+    view.finish(parsed.ending.for_client(), {}, {})
 
 
 def _said_of_guess(names: tuple[str, ...]) -> str:

@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from unbraid.cli.options import checked_tools
 from unbraid.declaration import Format
 from unbraid.doctor.replies import REASONING_FIELDS, Json, Reply, decoded, is_stream, read_reply
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
-from unbraid.mending import mend
+from unbraid.mending import Fault, mend
 from unbraid.message import Message
 from unbraid.tools.definitions import index_tools
 from unbraid.tools.policy import policy_of
@@ -22,9 +24,11 @@ class Chat(NamedTuple):
 
     def events(self) -> list[Event]:
         reply = self.reply
-        if reply.error is not None and not (reply.content or reply.reasoning or reply.calls):
+        if reply.refused_text is not None:
+            reply = replace(reply, content=reply.refused_text, finish_reason="stop")
+        elif reply.error is not None and not (reply.content or reply.reasoning or reply.calls):
             return [*reply.faults]
-        ending = reply.finish_reason or "length"
+        ending = reply.ending
         message = mend(reply.message, tools=self.tools, finish_reason=ending, format=self.hint, messages=self.messages)
         return [*_events_of(message), *reply.faults]
 
@@ -59,6 +63,14 @@ def take_chats(fields: Json, tools: list[Any] | None, hint: Format | None) -> li
     return [Chat(read_reply(body, request, status, choice=number), tools, messages, hint) for number in numbers]
 
 
+def without_special_tokens(text: str, tools: list[Any] | None, finish_reason: str) -> Chat | None:
+    """An answer such as `get_weather{"city": "Oslo"}`, which no format reads as it stands, and mending does."""
+    problems = mend({"content": text}, tools=tools, finish_reason=finish_reason).problems if tools else []
+    if any(problem.code == Fault.STRIPPED_TOKENS for problem in problems):
+        return Chat(Reply(content=text, finish_reason=finish_reason), tools, [], None)
+    return None
+
+
 def _take_response(fields: Json, *, has_format: bool) -> tuple[Any, int] | None:
     """The body of a response, and its status."""
     if _has_choice(fields, "message"):
@@ -85,7 +97,7 @@ def _take_response(fields: Json, *, has_format: bool) -> tuple[Any, int] | None:
 
 def _as_json(value: Any) -> Any:
     """Loggers often keep a body as the text that it was."""
-    return decoded(value) if isinstance(value, str) and value.startswith("{") else value
+    return decoded(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
 
 
 def _has_choice(value: Any, member: str) -> bool:

@@ -88,7 +88,7 @@ class ChatOutput(NamedTuple):
 
     def parse(self, hold: int | None) -> Parsed:
         reply = self.chat.reply
-        ending = Ending(reply.finish_reason or ("error" if reply.error else "abort"))
+        ending = Ending("error" if reply.error and reply.refused_text is None else reply.ending)
         is_cut = reply.is_cut and reply.error is None
         in_reasoning = bool(reply.reasoning) and not (reply.content or reply.calls)
         return Parsed(self.chat.events(), ending, is_cut, in_reasoning)
