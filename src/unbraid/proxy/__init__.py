@@ -6,9 +6,8 @@
     steering     render the prompt, and make the model call a tool or write JSON, by a grammar or by prefilling
     upstream/    ask for raw text, in the server's dialect
     generation   parse that into each `choice`'s events, up to a stop string and within a thinking budget
-    vetting      check that each output kept to its constraint
     relay        send the events to the client, through the protocol's writer
 
-`preparation` has `workers` do the first two steps. `app` ties it all to routes, `access` guards them,
- and `server` runs the process.
+`preparation` has `workers` do the first two steps. `chat_route/` is the other pipeline, for `--mend` and for pictures,
+and `handling` is what the two share. `app` ties it all to routes, `access` guards them, and `server` runs the process.
 """

@@ -13,7 +13,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from unbraid.parser import Parser
-from unbraid.proxy.choice import Choice
+from unbraid.proxy.choice import Choice, VettedOutput
 from unbraid.proxy.errors import ApiError, broken_upstream, unsuitable_upstream
 from unbraid.proxy.metrics import CountingWitness, Metrics
 from unbraid.proxy.preparation import Prepared
@@ -21,12 +21,10 @@ from unbraid.proxy.protocols import Writer
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.steering import Steering
-from unbraid.proxy.upstream.completion import Piece
+from unbraid.proxy.upstream.completion import Piece, sampled_in
 from unbraid.proxy.upstream.discovery import Profile
 from unbraid.proxy.upstream.negotiation import Negotiator, Started, most_tokens
 from unbraid.proxy.upstream.plan import Wording
-from unbraid.proxy.upstream.sampled import sampled_in
-from unbraid.proxy.vetting import VettedOutput
 from unbraid.proxy.workers import Workers
 from unbraid.serving.endings import STOP_STRING, Ending
 from unbraid.wire.chat import finish_reason

@@ -10,8 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from unbraid.proxy.errors import ApiError, UpstreamError
-from unbraid.proxy.metrics import Metrics
-from unbraid.proxy.notices import NoticeLog
+from unbraid.proxy.metrics import Metrics, NoticeLog
 from unbraid.proxy.protocols import ClientProtocol, CountingProtocol, Writer
 from unbraid.proxy.relay import Reply, Stream, send_whole
 from unbraid.proxy.request import Request

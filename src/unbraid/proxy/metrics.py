@@ -1,10 +1,14 @@
-"""What an operator can watch. No label takes its value from a request or from the model."""
+"""What an operator can watch: metrics, and lines for the log. No label takes its value from a request or the model."""
 
 import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from unbraid.serving.witness import PROBLEM_KINDS, Witness
+
+MOST_NOTICES_OF_A_REQUEST = 100
+_MOST_NOTICES = 1000
+"""Some name a request's tool or type, so that clients could make any number of them."""
 
 
 class Metrics:
@@ -48,3 +52,17 @@ class CountingWitness(Witness):
 
     def whole_call(self) -> None:
         self._metrics.calls.inc()
+
+
+class NoticeLog:
+    """Lines that the log needs once, although every request of an agent would give them again."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._logged: set[str] = set()
+
+    def add(self, *notices: str) -> None:
+        for notice in notices:
+            if notice not in self._logged and len(self._logged) < _MOST_NOTICES:
+                self._logged.add(notice)
+                self._logger.warning("%s", notice)

@@ -15,9 +15,8 @@ from unbraid.proxy.chat_route.pictures import reply_with_pictures
 from unbraid.proxy.errors import UNSUITABLE, ApiError, NoRouteError
 from unbraid.proxy.generation import Generation, Services
 from unbraid.proxy.handling import Handler, Outcome
-from unbraid.proxy.metrics import Metrics
+from unbraid.proxy.metrics import MOST_NOTICES_OF_A_REQUEST, Metrics
 from unbraid.proxy.model import ListedModel, Model, public_name
-from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
 from unbraid.proxy.preparation import Prepared, prepare, prompt_of, warm_up
 from unbraid.proxy.protocols import ClientProtocol, CountingProtocol, Writer
 from unbraid.proxy.relay import Source

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from unbraid.proxy.chat_route.translation import Translated, translated
 from unbraid.proxy.errors import ApiError, FullContextError, invalid
-from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
+from unbraid.proxy.metrics import MOST_NOTICES_OF_A_REQUEST
 from unbraid.proxy.protocols import ClientProtocol
 from unbraid.proxy.request import JsonObject, Request
 from unbraid.proxy.steering import Steering

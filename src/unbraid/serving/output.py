@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from unbraid.declaration import Format
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Problem, Reasoning
 from unbraid.message import Message, ToolCall
-from unbraid.serving.witness import TOOL_CHOICE, Finding, Witness, review
+from unbraid.serving.witness import MISSING_CALL, RULED_OUT_CALL, SURPLUS_CALL, UNFIT_STRICT_CALL, Witness, review
 from unbraid.tools.definitions import as_sequence, field, index_tools, parameters_of
 from unbraid.tools.policy import ToolPolicy
 from unbraid.tools.validation import fits
@@ -79,7 +79,7 @@ class Output:
         last = self._parser.finish(reason)
         events = self._vetted(last)
         if self._policy.required and reason == "stop" and not self.whole_calls:
-            self._against_policy("missing_call", "the model wrote no whole call, although one was required")
+            self._witness.report(MISSING_CALL)
         if self._format is not None:
             self._unsorted += last
             self._sort_out()
@@ -94,9 +94,6 @@ class Output:
         self._answer.append("".join([event.text for event in self._unsorted if type(event) is Content]))
         self._reasoning.append("".join([event.text for event in self._unsorted if type(event) is Reasoning]))
         self._unsorted.clear()
-
-    def _against_policy(self, code: str, message: str) -> None:
-        self._witness.report(Finding(TOOL_CHOICE, code, message))
 
     def _vetted(self, events: list[Event]) -> list[Event]:
         kept: list[Event] = []
@@ -131,9 +128,7 @@ class Output:
                 self._calls.append(ToolCall("", self._name, "".join(arguments)))
             kept.append(CallEnd(self._started - 1))
             return
-        self._against_policy(
-            "unfit_strict_call", "a call to a strict tool is not returned, as it does not fit its schema"
-        )
+        self._witness.report(UNFIT_STRICT_CALL)
         # A parser gives the last brace together with the end, so the client has not seen whole arguments.
         while arguments and kept and type(kept[-1]) is CallArguments:
             kept.pop()
@@ -168,9 +163,9 @@ class Output:
 
     def _allows(self, name: str) -> bool:
         if self._policy.rules_out(name):
-            self._against_policy("ruled_out_call", "a call to a tool that was ruled out is not returned")
+            self._witness.report(RULED_OUT_CALL)
         elif self.whole_calls and not self._policy.parallel:
-            self._against_policy("surplus_call", "a further call is not returned, as the request allows only one")
+            self._witness.report(SURPLUS_CALL)
         else:
             return True
         return False

@@ -44,6 +44,14 @@ class Finding(Struct, frozen=True):
     index: int | None = None
 
 
+MISSING_CALL = Finding(TOOL_CHOICE, "missing_call", "the model wrote no whole call, although one was required")
+RULED_OUT_CALL = Finding(TOOL_CHOICE, "ruled_out_call", "a call to a tool that was ruled out is not returned")
+SURPLUS_CALL = Finding(TOOL_CHOICE, "surplus_call", "a further call is not returned, as the request allows only one")
+UNFIT_STRICT_CALL = Finding(
+    TOOL_CHOICE, "unfit_strict_call", "a call to a strict tool is not returned, as it does not fit the tool's schema"
+)
+
+
 class Witness:
     """Is told what happens in one reply, and logs it. A server that also counts overrides `count` and `whole_call`."""
 

@@ -14,16 +14,14 @@ from unbraid.declaration import Format
 from unbraid.events import Problem
 from unbraid.mending import Fault, Habits, Mender
 from unbraid.proxy.chat_route.translation import PICTURES, after_refusal, without
-from unbraid.proxy.errors import UpstreamError, broken_upstream
-from unbraid.proxy.metrics import Metrics
-from unbraid.proxy.notices import NoticeLog
+from unbraid.proxy.errors import UpstreamError, broken_upstream, reported_error
+from unbraid.proxy.metrics import Metrics, NoticeLog
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.upstream.completion import read_at_most, stalled
 from unbraid.proxy.upstream.connection import Upstream
-from unbraid.proxy.upstream.reports import reported_error
 from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
-from unbraid.serving.log import log_problem
+from unbraid.serving.witness import Witness
 
 _EVENT_STREAM = "text/event-stream"
 _PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-")
@@ -159,7 +157,7 @@ class ChatEndpoint:
     def _count(self, problem: Problem) -> None:
         self._faults.labels(problem.code or problem.kind).inc()
         self.metrics.problems.labels(problem.kind).inc()
-        log_problem(_logger, problem, self.settings.log_text)
+        Witness(_logger, self.settings.log_text).report(problem)
 
 
 async def _mended(mend: Callable[[bytes], Any], data: bytes, *, is_slow: bool) -> Any:

@@ -17,8 +17,7 @@ from unbraid.proxy.chat_route.reply import ChatReply
 from unbraid.proxy.chat_route.translation import Translated, translated
 from unbraid.proxy.errors import ApiError, UpstreamError
 from unbraid.proxy.handling import Handler, Outcome
-from unbraid.proxy.metrics import Metrics
-from unbraid.proxy.notices import MOST_NOTICES_OF_A_REQUEST
+from unbraid.proxy.metrics import MOST_NOTICES_OF_A_REQUEST, Metrics
 from unbraid.proxy.protocols import ClientProtocol, CountingProtocol, Writer
 from unbraid.proxy.protocols.chat import Chat
 from unbraid.proxy.protocols.fields import decode_body

@@ -16,15 +16,15 @@ from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Re
 from unbraid.mending.leaks import new_id
 from unbraid.proxy.chat_route.endpoint import Answer, ChatEndpoint, StreamedAnswer
 from unbraid.proxy.chat_route.translation import Translated
-from unbraid.proxy.errors import ApiError, broken_upstream
+from unbraid.proxy.errors import ApiError, broken_upstream, reported_error
 from unbraid.proxy.metrics import CountingWitness
 from unbraid.proxy.protocols import Writer
 from unbraid.proxy.protocols.history import REASONING_PARTS, History
 from unbraid.proxy.request import JsonObject, Request, Sampled
-from unbraid.proxy.upstream.reports import reported_error
 from unbraid.proxy.upstream.sse import EventDecoder
 from unbraid.proxy.upstream.usage import checked_usage, finite_numbers
 from unbraid.serving.endings import STOP_STRING, Ending
+from unbraid.serving.witness import RULED_OUT_CALL, SURPLUS_CALL, UNFIT_STRICT_CALL
 from unbraid.tools.validation import fits
 from unbraid.wire.chat import finish_reason
 
@@ -129,7 +129,7 @@ class ChatReply:
         self._writer = writer
         self._metrics = endpoint.metrics
         self._key = endpoint.settings.upstream_api_key
-        self._witness = CountingWitness(_logger, endpoint.settings.log_text, endpoint.metrics)
+        self._witness = CountingWitness(_logger, endpoint.settings.log_text, writer.id, endpoint.metrics)
         self._used_ids = set(sent.call_ids)
         self._invisible = sent.invisible
         self._decoder = EventDecoder()
@@ -238,13 +238,11 @@ class ChatReply:
         policy = self._request.policy
         strict = (tool["function"] for tool in self._request.strict_tools if tool["function"]["name"] == name)
         if policy.rules_out(name):
-            self._witness.against_policy("a call to a tool that was ruled out is not returned")
+            self._witness.report(RULED_OUT_CALL)
         elif earlier_calls and not policy.parallel:
-            self._witness.against_policy("a further call is not returned, as the request allows only one")
+            self._witness.report(SURPLUS_CALL)
         elif not all(fits(function.get("parameters"), arguments) for function in strict):
-            self._witness.against_policy(
-                "a call to a strict tool is not returned, as it does not fit the tool's schema"
-            )
+            self._witness.report(UNFIT_STRICT_CALL)
         else:
             return True
         return False

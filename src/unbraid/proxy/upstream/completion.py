@@ -1,4 +1,4 @@
-"""An upstream's answer to one request, read piece by piece."""
+"""An upstream's answer to one request, read piece by piece, with any log probabilities and token ids."""
 
 import asyncio
 import json
@@ -9,15 +9,16 @@ import aiohttp
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from unbraid.proxy.errors import broken_upstream
-from unbraid.proxy.request import JsonObject
-from unbraid.proxy.upstream.reports import reported_error
+from unbraid.proxy.errors import broken_upstream, reported_error
+from unbraid.proxy.request import JsonObject, Request, Sampled
 from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
 from unbraid.proxy.upstream.usage import added_up, checked_usage, finite_numbers
 
 _LONGEST_INTEGER = 64
 _PROGRESS = re.compile(rb"\d+/\d+")
 """While mlx-lm reads a prompt, it sends comments such as `: keepalive 512/3000`."""
+_IMPOSSIBLE = -9999.0
+"""OpenAI's stand-in for minus infinity, which JSON lacks."""
 
 
 class Decoder(Protocol):
@@ -211,3 +212,54 @@ async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
     while len(body) < limit and (received := await response.content.read(limit - len(body))):
         body += received
     return bytes(body)
+
+
+class _Token(Struct):
+    token: str
+    logprob: float | None = None
+    bytes: list[int] | None = None
+    top_logprobs: "list[_Token] | None" = None
+
+
+class _Logprobs(Struct):
+    """llama-server and Ollama give `content`, and the engines the other three."""
+
+    content: list[_Token] | None = None
+    tokens: list[str] = []
+    token_logprobs: list[float | None] = []
+    top_logprobs: list[dict[str, float | None] | None] | None = None
+
+
+def sampled_in(piece: Piece, request: Request) -> Sampled | None:
+    """In the chat protocol's shapes."""
+    tokens = _tokens_in(piece.logprobs) if piece.logprobs else []
+    if not (tokens or piece.token_ids or piece.prompt_token_ids):
+        return None
+    logprobs = [{**_entry(token), "top_logprobs": _alternatives(token)[: request.logprobs]} for token in tokens]
+    return Sampled(logprobs=logprobs, ids=piece.token_ids or [], prompt_ids=piece.prompt_token_ids or [])
+
+
+def _tokens_in(reported: Any) -> list[_Token]:
+    try:
+        logprobs = msgspec.convert(reported, _Logprobs)
+        tops = logprobs.top_logprobs or [None] * len(logprobs.tokens)
+        return logprobs.content or [
+            _Token(token, logprob, top_logprobs=[_Token(*pair) for pair in (top or {}).items()])
+            for token, logprob, top in zip(logprobs.tokens, logprobs.token_logprobs, tops, strict=True)
+        ]
+    except ValueError:
+        raise broken_upstream("unreadable", "sent log probabilities in a shape that is not known") from None
+
+
+def _alternatives(token: _Token) -> list[JsonObject]:
+    """Likeliest first. vLLM adds the sampled token to those that were asked for."""
+    return sorted(map(_entry, token.top_logprobs or ()), key=lambda entry: -entry["logprob"])
+
+
+def _entry(token: _Token) -> JsonObject:
+    logprob = token.logprob if token.logprob is not None and token.logprob > _IMPOSSIBLE else _IMPOSSIBLE
+    return {
+        "token": token.token,
+        "logprob": logprob,
+        "bytes": token.bytes or list(token.token.encode(errors="replace")),
+    }

@@ -14,11 +14,18 @@ import msgspec
 from yarl import URL
 
 from unbraid import __version__
-from unbraid.proxy.errors import ApiError, NoRouteError, UpstreamError, broken_upstream, unsuitable_upstream
+from unbraid.proxy.errors import (
+    ApiError,
+    NoRouteError,
+    UpstreamError,
+    broken_upstream,
+    reported_error,
+    says_no_such_route,
+    unsuitable_upstream,
+)
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.upstream.completion import Completion, Decoder, read_at_most, stalled
-from unbraid.proxy.upstream.reports import reported_error, says_no_such_route
 
 _CONNECT_SECONDS = 10
 _LOOK_UP_SECONDS = 10

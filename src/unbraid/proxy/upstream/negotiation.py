@@ -10,7 +10,7 @@ import re
 from msgspec import Struct
 
 from unbraid.proxy.errors import FullContextError, UpstreamError, invalid
-from unbraid.proxy.notices import NoticeLog
+from unbraid.proxy.metrics import NoticeLog
 from unbraid.proxy.request import JsonObject, Request
 from unbraid.proxy.upstream import ollama
 from unbraid.proxy.upstream.completion import Completion
