@@ -143,6 +143,7 @@ def serving():
             if status is None:
                 return  # The connection closes with no answer.
             self.send_response(status)
+            self.send_header("Content-Type", "text/event-stream" if str(body)[:5] == "data:" else "application/json")
             for name, value in headers:
                 self.send_header(name, value)
             self.end_headers()

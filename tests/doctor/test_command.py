@@ -10,7 +10,7 @@ import unbraid
 from tests.cli.support import CASES, ROOT, calls_in, json_lines, on_terminal, without_colour
 from tests.cli.support import unbraid as run
 from tests.doctor.scripted import having, no_parser
-from tests.proxy.rig import CHATML
+from tests.proxy.rig import CHATML, serve_command
 from unbraid.cli.doctor import _key_for
 from unbraid.doctor import probes
 from unbraid.doctor.examination import MOST_REQUESTS
@@ -50,6 +50,15 @@ def test_the_table_gives_each_remedy_once_and_unbroken(endpoint):
     )
     assert "[1/23] one_call" in result.stderr
     assert result.exit_code == 1
+
+
+def test_the_remedy_works(endpoint, tmp_path):
+    endpoint.parser = no_parser
+    line = endpoint.checks()["one_call"]["remedy"].splitlines()[0]
+    with serve_command(tmp_path / "log", *line.partition(": unbraid serve ")[2].split()) as (client, _):
+        result = run("doctor", client.url)
+    assert result.exit_code == 0, result.stdout
+    assert re.search(r"(?m)^long_file +pass", result.stdout)
 
 
 def test_text_from_the_endpoint_stays_text_on_a_terminal(endpoint):

@@ -91,6 +91,23 @@ def without_reasoning_parser(choice, request):
     message["content"] = f"<think>{message.pop('reasoning_content', 'Hm.')}</think>{message['content'] or ''}"
 
 
+@pytest.mark.parametrize(
+    ("owner", "line"),
+    [
+        ("vllm", "Add to vLLM's flags: --reasoning-parser qwen3"),
+        (
+            "sglang",
+            "python -m sglang.launch_server --model-path m --tool-call-parser unbraid --reasoning-parser unbraid",
+        ),
+        ("llamacpp", "Let unbraid parse in its place: unbraid serve --upstream http"),
+        ("a host", "If it is SGLang, start it with: --reasoning-parser qwen3"),
+    ],
+)
+def test_a_remedy_is_for_the_server_at_hand(endpoint, owner, line):
+    endpoint.cards, endpoint.edit = [{"id": "m", "owned_by": owner}], without_reasoning_parser
+    assert line in endpoint.checks()["reasoning"]["remedy"]
+
+
 def all_reasoning(choice, request):
     choice["message"].update(reasoning_content=choice["message"]["content"], content=None)
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.doctor import probes
-from unbraid.doctor.findings import Cure, Finding, Observation, Verdict, quoted
+from unbraid.doctor.findings import Cure, Finding, Observation, Verdict, in_format, quoted
 from unbraid.doctor.probes import Probe
 from unbraid.doctor.replies import Wire
 from unbraid.mending import Fault
@@ -221,7 +221,7 @@ def _reasoning(replies: Replies) -> Outcome:
     for seen in replies.answered:
         if seen.problem(Fault.REASONING_IN_CONTENT):
             format = seen.looks_like(seen.reply.content)
-            detail = f"reasoning is in the answer: {quoted(seen.reply.content)}"
+            detail = f"reasoning{in_format(format)} is in the answer: {quoted(seen.reply.content)}"
             leaks.append((seen, Finding("server", detail, Cure.REASONING_PARSER, format, can_mend=True)))
     for pair_of_replies in replies.pairs.values():
         for seen, other in permutations(pair_of_replies):

@@ -101,7 +101,7 @@ class Observation:
         if mended.tool_calls and all(problem.code == Fault.CALL_IN_CONTENT for problem in mended.problems):
             format = self.looks_like(text)
             if format and _is_marked(text, format):
-                detail = f"a sound call{_in(format)} was refused: {quoted(text)}"
+                detail = f"a sound call{in_format(format)} was refused: {quoted(text)}"
                 return Finding("server", detail, Cure.BETTER_PARSER, format, can_mend=True)
         cure = Cure.MEND if mended.tool_calls else None
         return Finding("model", f"the host refused what the model wrote: {quoted(text)}", cure, can_mend=bool(cure))
@@ -122,7 +122,7 @@ class Observation:
         reply = self.reply
         if problem := self.problem(Fault.CALL_IN_REASONING):
             format = self.looks_like(reply.reasoning)
-            detail = f"a call{_in(format)} was left in the reasoning: {quoted(problem.text)}"
+            detail = f"a call{in_format(format)} was left in the reasoning: {quoted(problem.text)}"
             return Finding("server", detail, Cure.BETTER_PARSER, format, can_mend=True)
         if reply.content.strip() and not reply.is_cut and (leak := self._leak(parses_others=parses_others)):
             return leak
@@ -144,10 +144,10 @@ class Observation:
         slip = next((slip for slip in read.problems if slip.kind != "unknown_tool"), None)
         if found and read.tool_calls and slip is None:
             format: Format | None = found.format
-            what, is_plain = f"a call{_in(format)} is in the answer", can_mend and _is_marked(text, found.format)
+            what, is_plain = f"a call{in_format(format)} is in the answer", can_mend and _is_marked(text, found.format)
         elif (formats := _stripped_formats(text, self.probe, self._hint)) or self.problem(Fault.STRIPPED_TOKENS):
             format = formats[0] if len(formats) == 1 else None
-            what, is_plain = f"a call{_in(*formats)} is in the answer, less its special tokens", False
+            what, is_plain = f"a call{in_format(*formats)} is in the answer, less its special tokens", False
         elif slip:
             detail = f"the model broke its call ({slip.message}), so it came as text: {self._leaked()}"
             return Finding("model", detail, mending, can_mend=can_mend)
@@ -197,7 +197,7 @@ def quoted(text: str, limit: int = _QUOTED_CHARACTERS) -> str:
     return f"`{shown}`{'...' if len(text) > limit else ''}" if text else "nothing"
 
 
-def _in(*formats: Format | None) -> str:
+def in_format(*formats: Format | None) -> str:
     names = " or ".join(format.name for format in formats if format)
     return f" in the format {names}" if names else ""
 

@@ -4,6 +4,7 @@ import shlex
 from urllib.parse import urlsplit
 
 from unbraid.declaration import Format
+from unbraid.declaration.markers import stripped_spellings
 from unbraid.doctor.endpoint import Endpoint
 from unbraid.doctor.findings import Cure, Finding
 from unbraid.formats import ALL
@@ -43,51 +44,53 @@ def own_parser(engine: str, format: Format) -> str | None:
 
 def remedy(finding: Finding, endpoint: Endpoint, format: Format | None) -> str | None:
     """`format` is the model's, where anything has shown it."""
-    if finding.cure is None:
-        return None
-    if finding.cure is Cure.MORE_TOKENS:
-        return "Run the doctor with another --max-tokens, or give the server a longer context."
-    owner = endpoint.card.get("owned_by")
-    ways = []
-    if finding.cure is Cure.TEMPLATE:
-        ways.append("Give the server the model's own chat template, in a version that writes tools and their results.")
-    elif finding.cure is not Cure.MEND and isinstance(owner, str) and owner in _ENGINES:
-        ways += _restarts(owner, finding.cure, endpoint, format)
-    if finding.can_mend:
-        ways.append(f"Mend its replies: {_serve(endpoint, '--mend')}")
-    if finding.cure is not Cure.MEND and owner not in ("unbraid", "vllm", "sglang"):
-        ways.append(_raw_proxy(endpoint, format))
-    if finding.cure is Cure.CALL_PARSER and owner != "llamacpp" and format and not _is_known(owner):
-        ways += [f"If it is {name}: {flags}" for key, name in _ENGINES.items() if (flags := _own_flags(key, format))]
-    if owner == "unbraid" and finding.cure is not Cure.MEND:
-        ways.append(f"Restart unbraid serve with the model's format: --format {format.name if format else 'NAME'}")
+    mending = [f"Mend its replies: {_serve(endpoint, '--mend')}"] if finding.can_mend else []
+    owner = str(endpoint.card.get("owned_by"))
+    named = ("--format", format.name) if format else ()
+    if finding.cure in (None, Cure.MEND):
+        ways = mending
+    elif finding.cure is Cure.MORE_TOKENS:
+        ways = ["Run the doctor with another --max-tokens, or give the server a longer context."]
+    elif finding.cure is Cure.TEMPLATE:
+        ways = ["Give the server the model's own chat template, in a version that writes tools and their results."]
+    elif owner in _ENGINES:
+        ways = [*_restarts(owner, finding, endpoint, format), *mending]
+    elif owner == "llamacpp":
+        ways = [f"Let unbraid parse in its place: {_serve(endpoint, *named)}", *mending]
+    elif owner == "unbraid":
+        ways = [f"Restart unbraid serve with the model's format: {' '.join(named) or '--format NAME'}"]
+    else:  # Ollama, a host, or an engine behind a gateway
+        engines = _ENGINES if owner != "library" else {}
+        flags = {name: _own_flags(engine, finding, format) for engine, name in engines.items()}
+        ways = [*mending, *(f"If it is {name}, start it with: {own}" for name, own in flags.items() if own)]
+        ways.append(f"If it completes raw text, let unbraid parse: {_serve(endpoint, '--model', 'HUB_ID')}")
     return "\n".join(ways) or None
 
 
-def _is_known(owner: object) -> bool:
-    return owner in ("vllm", "sglang", "llamacpp", "library", "unbraid")
+def _own_flags(engine: str, finding: Finding, format: Format | None) -> str | None:
+    """Those that select the engine's built-in parser, where the fault is that it is not selected."""
+    if finding.cure is Cure.CALL_PARSER and format and (name := own_parser(engine, format)):
+        return _call_flags(engine, name)
+    if finding.cure is Cure.REASONING_PARSER and finding.format:
+        has_think_tags = any("</think>" in stripped_spellings(tags.close) for tags in finding.format.reasoning)
+        return "--reasoning-parser qwen3" if has_think_tags else None  # Both engines' parser for those tags
+    return None
 
 
-def _own_flags(engine: str, format: Format) -> str | None:
-    name = own_parser(engine, format)
-    return name and f"{'--enable-auto-tool-choice ' * (engine == 'vllm')}--tool-call-parser {name}"
+def _call_flags(engine: str, parser: str) -> str:
+    return f"{'--enable-auto-tool-choice ' if engine == 'vllm' else ''}--tool-call-parser {parser}"
 
 
-def _restarts(engine: str, cure: Cure, endpoint: Endpoint, format: Format | None) -> list[str]:
-    path = endpoint.card.get("root")
+def _restarts(engine: str, finding: Finding, endpoint: Endpoint, format: Format | None) -> list[str]:
+    path, name = endpoint.card.get("root"), _ENGINES[engine]
     model = shlex.quote(path if isinstance(path, str) else endpoint.model)
     start = f"vllm serve {model}" if engine == "vllm" else f"python -m sglang.launch_server --model-path {model}"
-    ways = []
-    if cure is Cure.CALL_PARSER and format and (flags := _own_flags(engine, format)):
-        ways.append(f"Restart {_ENGINES[engine]} with its parser for {format.name}: {start} {flags}")
-    flags = f"{'--enable-auto-tool-choice ' * (engine == 'vllm')}--tool-call-parser unbraid --reasoning-parser unbraid"
-    return [*ways, f"Install unbraid beside {_ENGINES[engine]}, and select it: {start} {flags}"]
-
-
-def _raw_proxy(endpoint: Endpoint, format: Format | None) -> str:
-    if endpoint.card.get("owned_by") == "llamacpp":
-        return f"Let unbraid parse in its place: {_serve(endpoint, *(('--format', format.name) if format else ()))}"
-    return f"If it completes raw text, let unbraid parse in its place: {_serve(endpoint, '--model', 'HUB_ID')}"
+    plugin = f"{start} {_call_flags(engine, 'unbraid')} --reasoning-parser unbraid"
+    ways = [f"Install unbraid beside {name}, and select it: {plugin}"]
+    if flags := _own_flags(engine, finding, format):
+        is_for_calls = finding.cure is Cure.CALL_PARSER
+        ways.insert(0, f"Restart {name}: {start} {flags}" if is_for_calls else f"Add to {name}'s flags: {flags}")
+    return ways
 
 
 def _serve(endpoint: Endpoint, *flags: str) -> str:
