@@ -9,7 +9,7 @@ import unbraid
 from tests.proxy.fake_upstream import answer, event, refusal
 from tests.proxy.rig import CHATML, TOOLS, calls_of, hermes_call, named, tool
 from unbraid.grammar import gbnf_for, tag_for
-from unbraid.serving.prefill import answer_opening, call_opening
+from unbraid.serving.prefill import answer_opening, call_opening, reasoning_closer, reasoning_opener
 from unbraid.tools.policy import ToolPolicy, policy_of
 
 WEATHER = ("get_weather", {"city": "Zürich"})
@@ -63,6 +63,19 @@ def test_every_format_reads_json_after_the_opening_of_its_answer(name):
     prompt = format.messages.start if format.messages else ""
     message = unbraid.parse('{"a": 1}', format, tools=[], prompt=prompt + answer_opening(format, prompt))
     assert (message.content, message.reasoning) == ('{"a": 1}', "")
+
+
+@pytest.mark.parametrize("name", unbraid.list_formats())
+def test_every_format_opens_and_closes_its_reasoning_if_it_has_any(name):
+    format = unbraid.get_format(name)
+    prompt = format.messages.start if format.messages else ""
+    opener = reasoning_opener(format, prompt)
+    assert (opener is None) == (not format.reasoning and format.messages is None)
+    if opener is not None:
+        closer = reasoning_closer(format, prompt + opener)
+        text = f"Hm.{closer}{answer_opening(format, prompt + opener + closer)}Yes."
+        message = unbraid.parse(text, format, prompt=prompt + opener)
+        assert (message.reasoning, message.content) == ("Hm.", "Yes.")
 
 
 def test_an_answer_that_the_template_opened_is_not_opened_again():

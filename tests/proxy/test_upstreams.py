@@ -214,6 +214,11 @@ def test_ollama_loses_no_reasoning(start, ollama, prompt_opens_it):
     assert (message["reasoning_content"], message["content"], ollama.body["think"]) == ("Let me see.", "Yes.", False)
 
 
+def test_ollama_serves_a_format_with_no_reasoning(start, ollama):
+    ollama.lines = [{"response": "Yes.", "done": True}]
+    assert start("llama3_json", upstream=ollama.url).choice()["message"]["content"] == "Yes."
+
+
 def test_ollama_is_refused_if_it_would_drop_a_marker(start, ollama):
     ollama.token_type = 3
     assert "needs <tool_call>. Serve this model with llama-server" in start(upstream=ollama.url).error(502)["message"]

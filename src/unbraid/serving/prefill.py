@@ -26,8 +26,10 @@ def reasoning_opener(format: Format, prompt: str) -> str | None:
     """What opens reasoning after the prompt: nothing if it is open, and `None` if the format has no reasoning."""
     if Parser(format, prompt=prompt).in_reasoning:
         return ""
-    opener, blank, _ = format.render(Message(reasoning=_BLANK)).partition(_BLANK)
-    return opener if blank else None
+    try:
+        return format.render(Message(reasoning=_BLANK)).partition(_BLANK)[0]
+    except ValueError:
+        return None
 
 
 def reasoning_closer(format: Format, prompt: str) -> str:
