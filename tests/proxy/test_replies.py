@@ -163,3 +163,25 @@ def test_the_small_routes(proxy):
         response = proxy.fetch("GET", path)
         assert response.status == status
         assert json.loads(response.text)["error"]["message"]
+
+
+def test_tokens_are_streamed_for_each_choice_even_where_they_give_no_text(start, upstream):
+    def token(text, id, index, **more):
+        logprobs = {"tokens": [text], "token_logprobs": [-id / 8], "top_logprobs": [{text: -id / 8}]}
+        return piece(text, index=index, logprobs=logprobs, token_ids=[id], **more)
+
+    texts = ["<think>", "Hm.", "</think>", "Yes."]
+    first = [token(text, id, 0) for id, text in enumerate(texts)]
+    ends = [piece("", "stop"), piece("", "stop", index=1), DONE]
+    upstream.script = [token("No.", 9, 1, prompt_token_ids=[7, 8]), *first, *ends]
+    proxy = start(upstream_kind="vllm")
+    fields = {"n": 2, "logprobs": True, "return_token_ids": True}
+    choices = proxy.complete(True, **fields)["choices"]
+    assert [[each["token"] for each in choice["logprobs"]["content"]] for choice in choices] == [texts, ["No."]]
+
+    *chunks, _ = proxy.events(**fields)
+    ids = [
+        (choice["index"], id) for chunk in chunks for choice in chunk["choices"] for id in choice.get("token_ids", ())
+    ]
+    assert ids == [(1, 9), (0, 0), (0, 1), (0, 2), (0, 3)]
+    assert [chunk["prompt_token_ids"] for chunk in chunks if "prompt_token_ids" in chunk] == [[7, 8]]
