@@ -62,6 +62,11 @@ def _is_stream(response: Any, chat: Any) -> bool:
     return response.status_code == 200 and (_EVENTS in kind or ("json" not in kind and bool(chat.get("stream"))))
 
 
+def _is_plain(response: Any) -> bool:
+    """Whether its own stream has the body. Reading that through the response would cost more than mending it."""
+    return "content-encoding" not in response.headers and not response.is_stream_consumed
+
+
 def _like(http: Any, response: Any, **body: Any) -> Any:
     headers = [(name, value) for name, value in response.headers.raw if name.decode().lower() not in _OF_THE_OLD_BODY]
     extensions = {name: value for name, value in response.extensions.items() if name != "reason_phrase"}
@@ -103,7 +108,8 @@ def _sync_class(http: Any) -> Any:
 
         def __iter__(self) -> Iterator[bytes]:
             try:
-                yield from filter(None, map(self._stream.feed, self._response.iter_bytes()))
+                source = self._response.stream if _is_plain(self._response) else self._response.iter_bytes()
+                yield from filter(None, map(self._stream.feed, source))
             except http.RequestError:
                 yield self._stream.finish()
                 raise
@@ -149,7 +155,7 @@ def _async_class(http: Any) -> Any:
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
             try:
-                async for data in self._response.aiter_bytes():
+                async for data in self._response.stream if _is_plain(self._response) else self._response.aiter_bytes():
                     if out := self._stream.feed(data):
                         yield out
             except http.RequestError:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -15,34 +15,36 @@ _FRAME_END = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _FIELD = re.compile(rb"^(?:\xef\xbb\xbf)?data: ?(.*)")
 
 
-class Function(msgspec.Struct):
+class Function(msgspec.Struct, gc=False):
     name: str | None = None
     arguments: str | None = None
 
 
-class CallDelta(msgspec.Struct):
+class CallDelta(msgspec.Struct, gc=False):
     index: int | None = None
     id: str | None = None
     function: Function | None = None
-    custom: Any = None
+    custom: None = None
 
 
-class Delta(msgspec.Struct):
+class Delta(msgspec.Struct, gc=False):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     tool_calls: list[CallDelta] | None = None
 
 
-class Choice(msgspec.Struct):
-    index: int | None = None
+class Choice(msgspec.Struct, gc=False):
+    index: Literal[0] | None = None
     delta: Delta | None = None
     finish_reason: str | None = None
 
 
-class Chunk(msgspec.Struct):
-    choices: list[Choice] | None = None
-    error: Any = None
+class Chunk(msgspec.Struct, gc=False):
+    """One that can be mended: no error, and at most one choice, made of text and calls of functions."""
+
+    choices: Annotated[list[Choice], msgspec.Meta(max_length=1)] | None = None
+    error: None = None
 
 
 _decode_chunk = msgspec.json.Decoder(Chunk).decode
@@ -55,8 +57,10 @@ class FrameCutter:
         self.rest = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
-        if not self.rest and data.find(b"\n") == len(data) - 2 and data[-2:] == b"\n\n" and b"\r" not in data:
-            return [data]
+        if b"\n\n" in data and b"\r" not in data and b"\r" not in self.rest:
+            *bodies, rest = (bytes(self.rest) + data).split(b"\n\n")
+            self.rest = bytearray(rest)
+            return [body + b"\n\n" for body in bodies]
         searched = max(len(self.rest) - 3, 0)
         self.rest += data
         frames, start = [], 0
@@ -76,10 +80,10 @@ def data_of(frame: bytes) -> bytes:
 
 
 def chunk_of(frame: bytes) -> Chunk | None:
-    """An empty chunk for a comment, and `None` for `[DONE]` or anything else that is no chunk."""
+    """An empty chunk for a comment, and `None` for `[DONE]` or anything else that is no such chunk."""
     try:
-        if frame[:6] == b"data: ":
-            return _decode_chunk(frame[6:])
+        if frame[:5] == b"data:":
+            return _decode_chunk(frame[5:])
     except (ValueError, msgspec.DecodeError, RecursionError):  # Several lines, or half a surrogate pair.
         pass
     try:

@@ -9,14 +9,13 @@ from unbraid.declaration.markers import written
 from unbraid.formats.registry import get_format
 from unbraid.mending.arguments import fits
 from unbraid.mending.markup import Dialect, Markers
-from unbraid.mending.quoting import Quoting
+from unbraid.mending.quoting import Quoting, placed
 from unbraid.mending.request import Request
 from unbraid.reading import Reading, read
 
 BEGINS_BARE_CALL = re.compile(r"\s*(?:```\w*\s*)?(?:\[\s*)?(?:\{|(?<=[\[\s])[\w.-]+\()").match
 
-_PROSE_GOES_ON = re.compile(r"""[ \t]+[^\W_]+\b(?![<{(\[:])|[.,;:!?)'’*]|[ \t]*(?:\n\n|\Z)""").match
-_VALUE_BEGINS_LINE = re.compile(r'": "\\n').search
+_PROSE_GOES_ON = re.compile(r"""[ \t]+[^\W_]+\b(?![<{(\[:])|[.,;:!?)'’"”*]|[ \t]*(?:\n\n|\Z)""").match
 
 
 class Candidate(NamedTuple):
@@ -39,13 +38,15 @@ class Guess(NamedTuple):
     """Formats that fit as well, but give other arguments."""
 
 
+def is_mention(marker: re.Match[str], quoting: Quoting) -> bool:
+    """As in `between <tool_call> and </tool_call>.`"""
+    return quoting.only_shows and bool(_PROSE_GOES_ON(marker.string, marker.end()))
+
+
 def used_markers(text: str, markers: Markers) -> Iterator[re.Match[str]]:
-    """Those that are neither quoted nor named in passing, as in `between <tool_call> and </tool_call>.`"""
-    quoting, at = Quoting(), 0
-    for found in markers.whole.finditer(text):
-        quoting.read(text[at : found.start()])
-        at = found.start()
-        if not quoting.is_quoted and not (quoting.in_sentence and _PROSE_GOES_ON(text, found.end())):
+    """Those that are neither quoted nor named in passing."""
+    for found, quoting in placed(markers.whole, text):
+        if not quoting.is_quoted and not is_mention(found, quoting):
             yield found
 
 
@@ -68,8 +69,6 @@ def best_of(candidates: list[Candidate], text: str, request: Request) -> tuple[C
     tied = [candidate for candidate, rank in zip(candidates, ranks, strict=True) if rank == min(ranks)]
     if tied[0].dialect.format == request.markup.hint:
         return tied[0], []
-    # MiMo's markup is Qwen's without the newline on each side of a value, and its values seldom begin with one.
-    tied.sort(key=lambda candidate: any(_VALUE_BEGINS_LINE(arguments) for _, arguments in candidate.calls))
     return tied[0], [candidate for candidate in tied if candidate.calls != tied[0].calls]
 
 
@@ -99,7 +98,7 @@ def foreign_format(text: str, own: str | Format, *, tools: Iterable[Any] | None 
     if reading.message.tool_calls:
         has_markers = next(used_markers(text, markup.call_openers), None)
         return found.format if has_markers or (request.tools and BEGINS_BARE_CALL(text)) else None
-    is_opened = found.prompt or reading.spans[0].kind == "markup"
+    is_opened = found.prompt or reading.spans[0].kind != "content"
     return found.format if reading.message.reasoning and is_opened else None
 
 

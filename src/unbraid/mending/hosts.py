@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from unbraid.mending.faults import Fault
-from unbraid.mending.reply import NATURAL_STOPS, REASONING_FIELDS, mend_reply
+from unbraid.mending.reply import REASONING_FIELDS, is_natural, mend_reply
 from unbraid.mending.request import Request
 from unbraid.message import Message, ToolCall
 from unbraid.tools.definitions import field
@@ -21,7 +21,7 @@ def wire_call(call: ToolCall, original: dict[str, Any] | None = None) -> dict[st
 
 def finish_reason_of(reason: str | None, received: Message, reply: Message) -> str | None:
     """A cut wins over a call."""
-    return "tool_calls" if len(reply.tool_calls) > len(received.tool_calls) and reason in NATURAL_STOPS else reason
+    return "tool_calls" if len(reply.tool_calls) > len(received.tool_calls) and is_natural(reason) else reason
 
 
 def reasoning_fields(message: Any) -> list[str]:
@@ -32,15 +32,19 @@ def reasoning_fields(message: Any) -> list[str]:
     return [next((name for name in REASONING_FIELDS if name in message), REASONING_FIELDS[0])]
 
 
-def reply_in_error(body: Any, request: Request) -> Message | None:
+def decoded(body: bytes | str) -> Any:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def reply_in_error(body: bytes, request: Request) -> Message | None:
     """The calls in a host's refusal of its own model's output, which Groq sends as `failed_generation`."""
-    error = field(body, "error") or body
+    error = field(decoded(body), "error")
+    if isinstance(relayed := field(field(error, "metadata"), "raw"), str):  # as OpenRouter passes it on
+        error = field(decoded(relayed), "error")
     text = field(error, "failed_generation")
-    if text is None and isinstance(relayed := field(field(error, "metadata"), "raw"), str):  # as OpenRouter relays it
-        try:
-            text = field(field(json.loads(relayed), "error"), "failed_generation")
-        except (ValueError, RecursionError):
-            return None
     if not isinstance(text, str):
         return None
     reply = mend_reply(Message(text), [], request, "stop")

@@ -7,6 +7,7 @@ text. It is all or none: running a later call without an earlier one could do ha
 import json
 import os
 import re
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,14 +16,19 @@ from unbraid.declaration.markers import spellings
 from unbraid.events import Problem
 from unbraid.mending.arguments import fitted, has_only_declared_keys
 from unbraid.mending.faults import Fault
-from unbraid.mending.guessing import BEGINS_BARE_CALL, Candidate, best_of, used_markers
-from unbraid.mending.named import named_calls, object_calls, unmarked_beginning
-from unbraid.mending.quoting import quoting_at
+from unbraid.mending.guessing import BEGINS_BARE_CALL, Candidate, best_of, is_mention, used_markers
+from unbraid.mending.markup import Dialect
+from unbraid.mending.named import named_calls, object_calls, unmarked_beginnings
+from unbraid.mending.quoting import Quoting, placed
 from unbraid.mending.request import Request
 from unbraid.message import ToolCall
 from unbraid.reading import Span, read
 
 _ALPHANUMERIC = bytes((b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" * 5)[:256])
+_ANNOUNCES_EXAMPLE = re.compile(
+    r"(?i)(?:\bexamples?|\be\.g\.|\bfor instance|例如|\nassistant)[*_]*[:：,][*_]*\Z|\be\.g\.\Z"
+).search
+_STRAY_WORDS = re.compile(r"(?:[^\w<{\"=]*(?:(?:\w{1,16}\b|</\w+>)[^\w<{\"=]*){0,3})").fullmatch
 _BEFORE_BARE_CALLS = re.compile(r"\s*(?:```(?:json|tool_call)?\s*(?:\[\s*)?\{|(?:\[\s*)?.)", re.DOTALL).fullmatch
 """They are the whole answer, or its one fence of JSON. This takes the first character of the first call too."""
 
@@ -69,11 +75,26 @@ def readings_of(text: str, request: Request, finish_reason: str) -> list[Candida
 
 def ends_inside_call(text: str, request: Request) -> bool:
     """Whether a call of an offered tool is still open where the text ends, so that what follows is its data."""
-    for candidate in readings_of(text, request, "length"):
-        for problem in candidate.reading.message.problems:
-            if problem.kind == "truncated" and any(name in problem.text for name in request.definitions):
-                return True
-    return False
+    cut = {cut for candidate in readings_of(text, request, "length") for cut in _cut_calls(candidate)}
+    # What one format takes for an endless list, another may read as a whole call and some prose.
+    return any(
+        not any(
+            _begins_with_call(each, other) and not _cut_calls(other) for other in readings_of(each, request, "length")
+        )
+        for each in cut
+        if any(name in each for name in request.definitions)
+    )
+
+
+def _cut_calls(candidate: Candidate) -> list[str]:
+    return [problem.text for problem in candidate.reading.message.problems if problem.kind == "truncated"]
+
+
+def _begins_with_call(text: str, candidate: Candidate) -> bool:
+    spans = (
+        span for span in candidate.reading.spans if span.kind != "markup" or _holds_prose(text, span, candidate.dialect)
+    )
+    return any(span.kind == "call" for span in islice(spans, 1))
 
 
 def find_leak(text: str, request: Request, finish_reason: str) -> Leak:
@@ -81,8 +102,10 @@ def find_leak(text: str, request: Request, finish_reason: str) -> Leak:
     candidates = readings_of(text, request, finish_reason)
     unmended, found = Leak(text), None
     if candidates:
-        best, rivals = best_of(candidates, text, request)
-        unmended = _unwrapped(text, best, request)
+        # A turn that has begun in one format is in no other. What stands in its answer is the answer.
+        wrapped = [candidate for candidate in candidates if _is_wrapped(text, candidate.dialect, request)]
+        best, rivals = best_of(wrapped or candidates, text, request)
+        unmended = _unwrapped(text, best) if wrapped else unmended
         found = _declared(text, best, request, is_tied=bool(rivals)) if best.calls else None
     if not isinstance(found, Leak) and finish_reason == "stop" and unmended.text is text:
         found = _named(text, request) or found
@@ -94,22 +117,39 @@ def find_leak(text: str, request: Request, finish_reason: str) -> Leak:
 
 
 def _first_call_markup(text: str, request: Request) -> int | None:
-    marker = next(used_markers(text, request.markup.call_beginnings), None)
-    return marker.start() if marker else unmarked_beginning(text, request.definitions, request.markup)
+    markup = request.markup
+    unmarked = (
+        found for found, quoting in unmarked_beginnings(text, request.definitions, markup) if not quoting.only_shows
+    )
+    first = next(used_markers(text, markup.call_beginnings), None) or next(unmarked, None)
+    return first.start() if first else None
 
 
-def _is_wrapped(text: str, candidate: Candidate, request: Request) -> bool:
+def _may_be_data(before: str, request: Request) -> bool:
+    """Whether another call, in any format, may be open after this text.
+
+    `<tool_call>write<arg_key>text</arg_key><arg_value>Use:\\n[TOOL_CALLS]rm{}` holds no call of `rm`. Only code is
+    sure to have ended; a block quote or a sentence says nothing of the next line.
+    """
+    markup = request.markup
+    marked = (
+        quoting for found, quoting in placed(markup.call_beginnings.whole, before) if not is_mention(found, quoting)
+    )
+    unmarked = (quoting for _, quoting in unmarked_beginnings(before, request.definitions, markup))
+    return any(not quoting.in_code for quoting in chain(marked, unmarked))
+
+
+def _is_wrapped(text: str, dialect: Dialect, request: Request) -> bool:
     """Whether the text begins as a turn of this format does: with a header, or with the answer's wrapper."""
-    if messages := candidate.dialect.format.messages:
+    if messages := dialect.format.messages:
         has_body = any(marker in text for marker in spellings(messages.body))
-        return has_body and request.markup.begins_with_header(text)
-    return bool(request.markup.answer_openers.whole.match(text.lstrip()))
+        return has_body and request.markup.begins_with_header(text, messages)
+    wrapper = request.markup.answer_openers.whole.match(text.lstrip())
+    return wrapper is not None and dialect.own_markup.whole.fullmatch(wrapper[0]) is not None
 
 
-def _unwrapped(text: str, candidate: Candidate, request: Request) -> Leak:
+def _unwrapped(text: str, candidate: Candidate) -> Leak:
     """The answer and the reasoning without their headers. From the first call on, the text stays as it came."""
-    if not _is_wrapped(text, candidate, request):
-        return Leak(text)
     spans = candidate.reading.spans
     odd = (at for at, span in enumerate(spans) if span.kind in ("call", "broken_call") or _loses_text(span))
     first = next(odd, len(spans))
@@ -121,6 +161,8 @@ def _unwrapped(text: str, candidate: Candidate, request: Request) -> Leak:
         message = read(text[:end], candidate.dialect.format, tools=[]).message
     else:
         end, message = len(text), candidate.reading.message
+    if message.content == text[:end]:
+        return Leak(text)
     fault = Fault.REASONING_IN_CONTENT if message.reasoning else Fault.STRAY_MARKUP
     return Leak(message.content + text[end:], message.reasoning, problems=(fault.problem(text[:end]),))
 
@@ -133,83 +175,97 @@ def _loses_text(span: Span) -> bool:
 def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) -> Leak | Problem | None:
     """The calls that the parser found, or why they stay text. A quoted call is no fault."""
     message, spans = best.reading.message, best.reading.spans
-    first = next(at for at, span in enumerate(spans) if span.kind == "call")
-    start = spans[first].start
-    if first and spans[first - 1].kind == "markup":  # a section's opener, or a header
-        lead = spans[first - 1].start
-        start = lead if text[lead:start].strip() else start
-    start += len(text[start:]) - len(text[start:].lstrip())
-    is_bare = _is_bare(text, best, first, request)
-    if (is_bare and not _BEFORE_BARE_CALLS(text[: spans[first].start + 1])) or (not is_bare and text[start] in "`~"):
-        return None
-    if quoting_at(text, start).only_shows:
+    calls = [span for span in spans if span.kind == "call"]
+    first = spans.index(calls[0])
+    start = _start_of_markup(text, spans, first)
+    is_bare = _is_bare(text, best, first)
+    is_routed = best.dialect.format.messages is not None  # Its headers are openers, and may hold any word.
+    is_in_place = _BEFORE_BARE_CALLS(text[: calls[0].start + 1]) if is_bare else text[start] not in "`~"
+    # `It writes <|channel|>analysis<|message|>Hm.<|end|>...` shows a whole turn, and so its call.
+    turn = next(span.start for span in spans if span.kind != "content") if is_routed else start
+    if not is_in_place or _is_shown(text[:start]) or (turn < start and _is_shown(text[:turn])):
         return None
 
-    last = max(at for at, span in enumerate(spans) if span.kind == "call")
-    later = [
-        span for span in spans[first:] if span.kind not in ("call", "markup") and text[span.start : span.end].strip()
-    ]
-    content, broken = message.content, ""
-    if len(later) == 1 and later[0].start >= spans[last].end and _is_attempt(text, later[0], request):
-        broken, later = text[later[0].start : later[0].end].strip(), []
-        content = content.rstrip().removesuffix(broken)
-    is_followed = later or any(_holds_prose(text, span, request) for span in spans[first:])
-    # `<tool_call>write<arg_key>text</arg_key><arg_value>Use [TOOL_CALLS]rm{}` holds no call of `rm`.
-    if is_followed or _first_call_markup(content, request) is not None:
+    broken = _broken_last_call(text, spans, calls[-1], request)
+    rest = text[broken.start : broken.end].strip() if broken else ""
+    content = message.content.rstrip().removesuffix(rest) if rest else message.content
+    goes_on = any(_is_text(text, span) for span in spans[first:] if span is not broken)
+    drops_text = any(_holds_prose(text, span, best.dialect) for span in spans[first if is_routed else 0 :])
+    if goes_on or drops_text or _may_be_data(content if is_routed else text[:start], request):
         return Fault.UNMENDED_CALL.problem(text[start:])
 
-    written = [text[span.start : span.end] for span in spans if span.kind == "call"]
+    concerned = {
+        Fault.REASONING_IN_CONTENT: message.reasoning,
+        Fault.STRIPPED_TOKENS: text[start:] if best.dialect.is_damaged else "",
+        Fault.TIED_FORMATS: text[start:] if is_tied else "",
+        Fault.UNMENDED_CALL: rest,
+    }
     problems = [problem for problem in message.problems if problem.kind == "repaired"]
-    if message.reasoning:
-        problems.append(Fault.REASONING_IN_CONTENT.problem(message.reasoning))
-    if best.dialect.is_damaged:
-        problems.append(Fault.STRIPPED_TOKENS.problem(text[start:]))
-    if is_tied:
-        problems.append(Fault.TIED_FORMATS.problem(text[start:]))
-    if broken:
-        problems.append(Fault.UNMENDED_CALL.problem(broken))
-    leak = Leak(content + broken, message.reasoning, tuple(message.tool_calls), (*written,), (*problems,))
+    problems += [fault.problem(part) for fault, part in concerned.items() if part]
+    written = tuple(text[span.start : span.end] for span in calls)
+    leak = Leak(content + rest, message.reasoning, tuple(message.tool_calls), written, tuple(problems))
     return _judged(leak, request, is_marked=not is_bare)
 
 
-def _is_bare(text: str, candidate: Candidate, first: int, request: Request) -> bool:
+def _start_of_markup(text: str, spans: list[Span], call: int) -> int:
+    """Where a call begins, with its section's opener or its header."""
+    start = spans[call - 1 if call and spans[call - 1].kind == "markup" else call].start
+    return len(text) - len(text[start:].lstrip())
+
+
+def _is_text(text: str, span: Span) -> bool:
+    return span.kind not in ("call", "markup") and bool(text[span.start : span.end].strip())
+
+
+def _is_shown(before: str) -> bool:
+    return Quoting().read(before).only_shows or bool(_ANNOUNCES_EXAMPLE(before.rstrip()[-32:]))
+
+
+def _is_bare(text: str, candidate: Candidate, first: int) -> bool:
     """`{"name": "f", "arguments": {}}</tool_call>` has lost its opener, but is marked all the same."""
-    if candidate.dialect.format.messages:
-        return False
-    markers, spans = candidate.dialect.own_markup.whole, candidate.reading.spans
+    markers, spans = candidate.dialect.own_markup, candidate.reading.spans
     call = text[spans[first].start : spans[first].end].strip()
+    if candidate.dialect.format.messages or markers.whole.match(call) or markers.ending(call):
+        return False
     around = (span for span in spans[max(first - 1, 0) : first + 2] if span.kind == "markup")
-    is_closed = any(found.end() == len(call) for found in markers.finditer(call, max(len(call) - 64, 0)))
-    return not (markers.match(call) or is_closed or any(markers.search(text, span.start, span.end) for span in around))
+    return not any(markers.whole.search(text, span.start, span.end) for span in around)
 
 
-def _is_attempt(text: str, span: Span, request: Request) -> bool:
-    """Whether this is one more call, cut or broken, and not prose. The whole ones before it are safe to run."""
-    if span.kind != "broken_call":
-        return False
-    if any(problem.kind == "truncated" for problem in span.problems):
-        return True
+def _broken_last_call(text: str, spans: list[Span], last: Span, request: Request) -> Span | None:
+    """One more call after the whole ones, cut or broken, and not prose. Those before it are safe to run."""
+    span = next((span for span in spans if span.start >= last.end and span.kind == "broken_call"), None)
+    if span is None or any(problem.kind == "truncated" for problem in span.problems):
+        return span
     written = text[span.start : span.end].rstrip()
-    closers = request.markup.call_markup.whole.finditer(written, max(len(written) - 64, 0))
-    return any(found.end() == len(written) for found in closers) and any(name in written for name in request.callable)
+    is_closed = request.markup.call_markup.ending(written)
+    return span if is_closed and any(name in written for name in request.callable) else None
 
 
-def _holds_prose(text: str, span: Span, request: Request) -> bool:
-    """The parser drops words between calls, and what follows a stop token. Here they show that the reply went on."""
-    if span.kind != "markup" or not span.problems:
+def _holds_prose(text: str, span: Span, dialect: Dialect) -> bool:
+    """The parser drops what stands inside a section, and what follows a stop token.
+
+    A word or two before the section's closer do no harm. More may be another call's beginning, or the reply going on.
+    """
+    if span.kind != "markup" or (dialect.format.messages and not span.problems):
         return False
-    return bool(re.search(r"\w", request.markup.tags.whole.sub("", text[span.start : span.end])))
+    *inside, after = dialect.own_markup.whole.split(text[span.start : span.end])
+    if span.end < len(text):
+        inside, after = [*inside, after], ""
+    words = dialect.markers.whole.sub("", after)
+    return bool(re.search(r"\w", words)) or not _STRAY_WORDS(dialect.markers.whole.sub("", "".join(inside)))
 
 
 def _named(text: str, request: Request) -> Leak | Problem | None:
     found = named_calls(text, request.definitions, request.markup) or object_calls(text)
-    is_offered = all(each.name in request.definitions for each in found)
-    if not found or not is_offered or _first_call_markup(text[: found[0].start], request) is not None:
+    if not found or any(each.name not in request.definitions for each in found):
+        return None
+    before = text[: found[0].start]
+    if _is_shown(before) or _may_be_data(before, request):
         return None
     calls = tuple(ToolCall(each.id or new_id(), each.name, each.arguments) for each in found)
     written = tuple(text[each.start : each.end] for each in found)
     problem = Fault.STRIPPED_TOKENS.problem(text[found[0].start :])
-    return _judged(Leak(text[: found[0].start].rstrip(), "", calls, written, (problem,)), request, is_marked=False)
+    return _judged(Leak(before.rstrip(), "", calls, written, (problem,)), request, is_marked=False)
 
 
 def _judged(leak: Leak, request: Request, *, is_marked: bool) -> Leak | Problem:

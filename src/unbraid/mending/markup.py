@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from unbraid.declaration import Format, NamedCall, Nested, Section, Tagged, Tags
+from unbraid.declaration import Format, Messages, NamedCall, Nested, Section, Tagged, Tags
 from unbraid.declaration.markers import Marker, pattern_steps, spellings, stripped_spellings, without_suffix
 from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.formats.registry import get_format, list_formats
 
 SPECIAL_TOKEN = re.compile(r"<\|[^<>|\s]{1,40}\|>|<｜[^<>｜\s]{1,40}｜>|\[/?[A-Z_]{4,20}\]")
 """What a detokenizer may strip. No tokenizer is at hand, so this goes by looks."""
+
+LONGEST_MARKER = 160
 
 _COMMON = (
     *("hermes", "qwen3_coder", "glm47", "openai", "deepseek_v32", "deepseek_v31", "kimi_k2", "mistral"),
@@ -28,6 +30,7 @@ HOSTS_REASONING = tuple(Tags(f"<{tag}>", f"</{tag}>") for tag in ("thought", "th
 _TAG = re.compile(r"[<\[\]◁].*[^\W\d_]{2}|</\w").match
 _PLAIN_ELEMENT = re.compile(r"</?[a-z]+>").fullmatch
 _HEADER_WORDS = re.compile(r"\s*(?:[a-z]* ?to=[\w.-]+ ?|[\w.-]*)")
+_WORDS_FOLLOW = re.compile(r",? [a-z]+ ").match
 _NAMESPACE_TOKEN = re.compile(r"[｜|]{1,2}[A-Z]+[｜|]{1,2}")
 
 
@@ -45,6 +48,11 @@ class Markers:
     def begun(self) -> re.Pattern[str]:
         """Also matches a marker's beginning at the end of the text."""
         return re.compile(self._pattern(r"|\Z"))
+
+    def ending(self, text: str, *, may_be_cut: bool = False) -> re.Match[str] | None:
+        """The marker in which a text ends."""
+        found = (self.begun if may_be_cut else self.whole).finditer(text, max(len(text) - LONGEST_MARKER, 0))
+        return next((each for each in found if each.end() == len(text)), None)
 
     def _pattern(self, or_cut: str) -> str:
         trie: dict[str, Any] = {}
@@ -69,10 +77,14 @@ class Dialect:
         self.format = format
         self.is_damaged = is_damaged
         self.has_bare_calls = has_bare_calls(format)
-        self.openers = Markers(*_call_openers(format))
-        answer = format.answer.open if format.answer else ""
-        self.own_markup = Markers(self.openers.spellings, _call_tags(format), answer)
-        self.tags = Markers(*self.openers.spellings, *filter(_TAG, stripped_spellings(*_all_markers(format))))
+        self.openers = stripped_spellings(*_call_openers(format))
+        answer = (format.answer.open, format.answer.close) if format.answer else ("", "")
+        self.own_markup = Markers(self.openers, _call_tags(format), answer[0])
+        """What shows that it is worth reading a text so."""
+        self.markers = Markers(self.own_markup.spellings, format.stop, answer[1])
+        """What may stand around its calls."""
+        self.tags = Markers(self.openers, *filter(_TAG, stripped_spellings(*_all_markers(format))))
+        """All its markers that are no everyday text."""
 
 
 class Thought(NamedTuple):
@@ -95,10 +107,7 @@ class Markup:
         self.dialects += [Dialect(each, is_damaged=True) for format in self.formats for each in _damaged(format)]
         self.routes = [format.messages for format in self.formats if format.messages]
 
-        self._header_tokens = Markers(
-            *(each for route in self.routes for each in (route.start, route.channel, route.body))
-        )
-        self.call_openers = Markers(*(dialect.openers.spellings for dialect in self.dialects))
+        self.call_openers = Markers(*(dialect.openers for dialect in self.dialects))
         self.call_markup = Markers(self.call_openers.spellings, *(_call_tags(each.format) for each in self.dialects))
         self.call_beginnings = Markers(self.call_openers.spellings, *map(_key_openers, self.formats))
         self.stops = Markers(*(format.stop for format in self.formats), *(route.end for route in self.routes))
@@ -136,10 +145,11 @@ class Markup:
         self.endings = Markers(self.call_markup.spellings, self.stops.spellings, self.answer_closers.spellings)
         """What may be left over at the end of an answer."""
 
-    def begins_with_header(self, text: str) -> bool:
+    def begins_with_header(self, text: str, route: Messages | None = None) -> bool:
         """As an output made of messages does, perhaps after a recipient: ` to=f<|message|>`."""
         lead = _HEADER_WORDS.match(text)
-        return lead is not None and self._header_tokens.whole.match(text, lead.end()) is not None
+        token = lead and _header_tokens(*([route] if route else self.routes)).whole.match(text, lead.end())
+        return bool(token and not _WORDS_FOLLOW(text, token.end()))
 
     def _tags_of(self, format: Format, marker: Marker) -> tuple[str, ...]:
         """Any answer may begin `Here is my thought process:`."""
@@ -161,6 +171,7 @@ class Markup:
             # Harmony without its tokens: `analysisEasy sum.assistantfinalFour.`
             start, opener = words_of(route.start), words_of(spellings(route.reasoning)[0])
             after = [start + words_of(header) for header in spellings(route.content)]
+            after += [f"{start}{channel} {route.recipient}" for channel in ("", opener) if route.recipient]
             yield Thought(Markers(opener, start + opener), Markers(*after), needs_closer=True)
 
 
@@ -176,6 +187,11 @@ def known_markup(hint: str | Format | None) -> Markup:
 def words_of(marker: str) -> str:
     """What is left of a marker when special tokens are stripped."""
     return SPECIAL_TOKEN.sub("", without_suffix(marker)).strip()
+
+
+@functools.lru_cache(maxsize=64)
+def _header_tokens(*routes: Messages) -> Markers:
+    return Markers(*(token for route in routes for token in (route.start, route.channel, route.body)))
 
 
 def _all_markers(format: Format) -> list[str]:

@@ -1,6 +1,5 @@
 """Mending the answer to one chat request, as bytes. A reply with nothing to mend keeps them."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ from unbraid.declaration import Format
 from unbraid.events import Problem
 from unbraid.mending.calls import Mended, mend_call
 from unbraid.mending.frames import encoded
-from unbraid.mending.hosts import finish_reason_of, new_completion, reasoning_fields, reply_in_error, wire_call
+from unbraid.mending.hosts import decoded, finish_reason_of, new_completion, reasoning_fields, reply_in_error, wire_call
 from unbraid.mending.markup import known_markup
 from unbraid.mending.reasoning import split_reasoning
 from unbraid.mending.reply import mend_reply, message_from
@@ -72,7 +71,7 @@ class Mender:
 
     def completion(self, body: bytes) -> bytes:
         """The body of a whole reply: the same object, if nothing in it changes."""
-        request, completion = self._request, _decoded(body)
+        request, completion = self._request, decoded(body)
         choices = field(completion, "choices")
         if request is None or not isinstance(choices, list) or len(choices) != 1:
             return body
@@ -91,7 +90,7 @@ class Mender:
 
     def error(self, body: bytes) -> bytes | None:
         """The body of a good reply, streamed if the request asked for that, where an error holds the model's calls."""
-        reply = reply_in_error(_decoded(body), self._request) if self._request else None
+        reply = reply_in_error(body, self._request) if self._request else None
         if reply is None:
             return None
         self._report(None, reply)
@@ -129,13 +128,6 @@ def _understood(request: Any, hint: Format | None) -> Request | None:
             parallel_tool_calls=request.get("parallel_tool_calls"),
         )
     except (TypeError, ValueError):  # The endpoint is the judge of its requests.
-        return None
-
-
-def _decoded(body: bytes) -> Any:
-    try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
         return None
 
 

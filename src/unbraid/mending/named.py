@@ -18,8 +18,10 @@ from unbraid.declaration import Json, NamedCall
 from unbraid.declaration.markers import spellings, stripped_spellings
 from unbraid.mending.arguments import value_end
 from unbraid.mending.markup import SPECIAL_TOKEN, Markup, words_of
-from unbraid.mending.quoting import Quoting
+from unbraid.mending.quoting import Quoting, placed
 from unbraid.tools.json_text import members_of
+
+SENTENCE_ENDS = "\n.!?:…。！？："
 
 _GAP = r"\s{0,8}"
 _TOKENS = rf"(?:{_GAP}(?:{SPECIAL_TOKEN.pattern})){{0,4}}"
@@ -27,8 +29,9 @@ _HOSTS_OPENERS = r'<function[=/]|<tool_call(?: id="[\w-]{1,64}")? name="'
 _HOSTS_NAME_ENDS = r'"(?: id="[\w-]{1,64}")?>|[>=(]'
 _HOSTS_CLOSERS = r"\)?>?\s{0,8}(?:</function>|</tool_call>)"
 _BETWEEN_OBJECTS = re.compile(r"[\s;]*")
-_ENDS_SENTENCE = re.compile(r"(?:\A|[\n.!?:…。！？：])[ \t]{0,3}\Z").search
-_INTRODUCES_EXAMPLE = re.compile(r"[:：]\s+\Z").search
+_ENDS_SENTENCE = re.compile(rf"(?:\A|[{SENTENCE_ENDS}])[ \t]{{0,3}}\Z").search
+_ENDS_IN_WORDS = re.compile(rf"(?:[A-Z]\w+|\w \w+|[^\0-~])[{SENTENCE_ENDS}]\s*\Z").search
+_LEADS_UP_TO_TEXT = re.compile(r"[:：]\s+\Z").search
 
 
 class NamedText(NamedTuple):
@@ -97,7 +100,7 @@ def _patterns(scraps: Scraps, names: frozenset[str]) -> tuple[re.Pattern[str], r
     )
     tail = rf"(?:{_GAP}{one_of(scraps.closers)}(?!\w))?(?:{_HOSTS_CLOSERS})?{_TOKENS}\s*"
     begun = (
-        rf"""name["']{_GAP}:{_GAP}["']{name}["']{_GAP},{_GAP}["'](?:arg|param)|\[{_GAP}{name}\(\w+="""
+        rf"""["']name["']{_GAP}:{_GAP}["']{name}["']{_GAP},{_GAP}["'](?:arg|param)|\[{_GAP}{name}\(\w+="""
         rf"|(?:{one_of(scraps.other_openers)}|{one_of(scraps.recipients)}{prefix}){name}|{name}(?::\d+)?\{{"
     )
     return re.compile(head), re.compile(tail), re.compile(begun)
@@ -108,7 +111,9 @@ def named_calls(text: str, names: Iterable[str], markup: Markup) -> list[NamedTe
     if "{" not in text or not (present := frozenset(name for name in names if name in text)):
         return []
     head, tail, _ = _patterns(scraps_of(markup), present)
-    found = next((each for each, quoting in _placed(head, text) if _stands_alone(each, quoting)), None)
+    if not tail.fullmatch(text, text.rfind("}") + 1):
+        return []
+    found = next((each for each, quoting in placed(head, text) if _stands_alone(each, quoting)), None)
     calls = []
     while found and (end := value_end(text, found.end())) and (after := tail.match(text, end)):
         own_id = found["id"] if found["prefix"] and found["counter"] else ""
@@ -135,25 +140,10 @@ def object_calls(text: str) -> list[NamedText]:
     return [call._replace(arguments=call.arguments or "{}") for call in calls]
 
 
-def unmarked_beginning(text: str, names: Iterable[str], markup: Markup) -> int | None:
-    """Where the first unquoted call with no marker begins, whole or not."""
-    if not (present := frozenset(name for name in names if name in text)):
-        return None
-    quoting, at = Quoting(), 0
-    for found in _patterns(scraps_of(markup), present)[2].finditer(text):
-        start = found.start() - (text[found.start() - 1 : found.start()] == '"')  # the quote of `"name"`
-        quoting.read(text[at:start])
-        at = start
-        if not quoting.in_code:
-            return start
-    return None
-
-
-def _placed(pattern: re.Pattern[str], text: str) -> Iterator[tuple[re.Match[str], Quoting]]:
-    quoting, at = Quoting(), 0
-    for found in pattern.finditer(text):
-        yield found, quoting.read(text[at : found.start()])
-        at = found.start()
+def unmarked_beginnings(text: str, names: Iterable[str], markup: Markup) -> Iterator[tuple[re.Match[str], Quoting]]:
+    """Each place where a call with no marker begins, whole or not."""
+    present = frozenset(name for name in names if name in text)
+    return placed(_patterns(scraps_of(markup), present)[2], text) if present else iter(())
 
 
 def _stands_alone(head: re.Match[str], quoting: Quoting) -> bool:
@@ -161,8 +151,12 @@ def _stands_alone(head: re.Match[str], quoting: Quoting) -> bool:
         return False
     if any(head[scrap] for scrap in ("lead", "host", "header", "tokens")) or (head["prefix"] and head["counter"]):
         return True
-    before = head.string[max(head.start() - 8, 0) : head.start()]
+    before = head.string[max(head.start() - 24, 0) : head.start()]
     if not _ENDS_SENTENCE(before):
         return False
-    # A stripped token leaves no gap. `Call it like this:\nget_weather {...}` is how people write.
-    return bool(head["word"] or head["counter"]) or not (head["gap"] or _INTRODUCES_EXAMPLE(before))
+    if head["word"] or head["counter"]:
+        return True
+    if head.string.startswith("{}", head.end()) and before.strip() and not _ENDS_IN_WORDS(before):
+        return False  # `div.status{}` is CSS.
+    # A stripped token leaves no gap. `Call it so:\nget_weather {...}` is how people write.
+    return not (head["gap"] or _LEADS_UP_TO_TEXT(before))

@@ -5,14 +5,13 @@ This only makes text arrive sooner. Where it is in doubt it gives no more, and t
 
 from collections.abc import Callable
 
-from unbraid.mending.markup import Markers
+from unbraid.mending.markup import LONGEST_MARKER, Markers
 from unbraid.mending.quoting import quoting_at
 from unbraid.mending.reasoning import opening_of, split_reasoning, without_blank_start
 from unbraid.mending.request import Request
 
 _LOOKAHEAD = 2
 """Characters after a marker that tell its use from its mention."""
-_LONGEST_MARKER = 160
 
 Texts = tuple[str, str]
 """Reasoning, and answer."""
@@ -80,7 +79,7 @@ class Opening:
     def _await_closer(self, text: str) -> Texts:
         """Until a closer comes, this may be the answer."""
         text = self._waiting + text
-        self._waiting = text[-_LONGEST_MARKER:]
+        self._waiting = text[-LONGEST_MARKER:]
         closer = self._closers.whole.search(text)
         return self._close() if closer and len(text) - closer.end() >= _LOOKAHEAD else _NOTHING
 
@@ -93,12 +92,12 @@ class Opening:
         clear = text[: closer.start() if closer else len(text)].rstrip()
         self._waiting = text[len(clear) :]
         self._sent += len(clear)
-        if len(self._waiting) > 2 * _LONGEST_MARKER:  # endless whitespace
+        if len(self._waiting) > 2 * LONGEST_MARKER:  # endless whitespace
             self._step = self._doubt
         return clear, ""
 
     def _close(self) -> Texts:
-        texts = self._split("".join(self._pieces).lstrip())
+        texts = self._split("".join(self._pieces))
         if texts is None:
             return self._go(self._doubt, "")
         reasoning, rest = texts
@@ -112,16 +111,18 @@ class Opening:
 
     def _split(self, content: str) -> Texts | None:
         if self._header_length and (closer := self._closers.whole.search(content)):
-            return content[self._header_length : closer.start()].strip(), content[closer.end() :]
+            return content[: closer.start()].lstrip()[self._header_length :].strip(), content[closer.end() :]
         split = split_reasoning(content, self._request)
         return (split.reasoning, split.rest) if split and split.is_closed else None
 
     def _before_answer(self, text: str) -> Texts:
         text = self._waiting + text
-        self._waiting = text[-_LONGEST_MARKER:]
+        self._waiting = text[-LONGEST_MARKER:]
         words = text.lstrip()
-        if _may_begin(words, self._markup.answer_openers):
+        if _may_begin(words, self._markup.leads):
             return _NOTHING
+        if opening_of(words, self._request):
+            return self._go(self._doubt, "")
         wrapper = self._markup.answer_openers.whole.match(words)
         return self._go(self._answer, without_blank_start(words[wrapper.end() :] if wrapper else text))
 

@@ -4,11 +4,12 @@ The parser lets a quoted call count if nothing follows it. A server has already 
 here any open quote is enough, and doubt counts as quoted.
 """
 
-import copy
 import re
+from collections.abc import Iterator
 
-_TOKEN = re.compile(r'\n|`+|~{3,}|["“”]|</?(?:pre|code|blockquote)\b|<!--|-->')
-_ENDS_LINE = re.compile(r"[ \t\r]*(?:\n|\Z)").match
+_TOKEN = re.compile(r'`+|~{3,}|["“”]|</?(?:pre|code|blockquote)\b|<!--|-->')
+_MAY_OPEN_BLOCK = re.compile(r"```|~~~|</?(?:pre|code|blockquote)\b|<!--|-->").search
+_ENDS_LINE = re.compile(r"\s*\Z").match
 _SETS_LINE_APART = re.compile(r" {4}| {0,3}\t| {0,3}(?:[-*+] +|\d+[.)] +)?>| {0,3}(?:[-*+]|\d+[.)]|#+|\|) +\Z").match
 _IN_SENTENCE = re.compile(r"(?:[^\W_]|[,;=&+—–-])[ \t]+\Z|(?<![^\s(])['‘*_]+\Z|[(\[«「\\]\Z").search
 _ENDS_IN_FENCE = re.compile(r"(?:```|~~~) ?[\w+#.-]*\s*\Z").search  # not a traceback's `~~~^~~`
@@ -46,24 +47,26 @@ class Quoting:
     def only_shows(self) -> bool:
         return self.is_quoted or self.in_sentence
 
-    def copy(self) -> "Quoting":
-        return copy.copy(self)
-
     def read(self, text: str) -> "Quoting":
+        """Of whole lines, only those with a fence or an element leave a trace."""
+        first, *lines = text.split("\n")
+        self._read_line(first)
+        for line in (*filter(_MAY_OPEN_BLOCK, lines[:-1]), *lines[-1:]):
+            self._end_line()
+            self._read_line(line)
+        return self
+
+    def _read_line(self, text: str) -> None:
         at = 0
         for token in _TOKEN.finditer(text):
             self._add(text[at : token.start()])
             at = token.end()
-            if token[0] == "\n":
-                self._end_line()
-                continue
             if not self._fence:
                 self._take(token[0])
             elif self._line_is_blank and token[0].startswith(self._fence) and _ENDS_LINE(text, at):
                 self._fence = ""
             self._add(token[0])
         self._add(text[at:])
-        return self
 
     def _take(self, token: str) -> None:
         if self._run:
@@ -91,6 +94,14 @@ class Quoting:
         self._run = self._line_start = self._line_end = ""
         self._in_quotation = False
         self._line_is_blank = True
+
+
+def placed(pattern: re.Pattern[str], text: str) -> Iterator[tuple[re.Match[str], Quoting]]:
+    """Each match, with the quoting at its start."""
+    quoting, at = Quoting(), 0
+    for found in pattern.finditer(text):
+        yield found, quoting.read(text[at : found.start()])
+        at = found.start()
 
 
 def quoting_at(text: str, position: int) -> Quoting:

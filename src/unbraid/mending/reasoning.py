@@ -2,21 +2,23 @@
 
 import functools
 import re
+import unicodedata
 from typing import NamedTuple
 
 from unbraid.declaration import Format, JsonCall, Tags
 from unbraid.mending.faults import Fault
 from unbraid.mending.guessing import used_markers
 from unbraid.mending.markup import HOSTS_REASONING, SPECIAL_TOKEN, Markers, Thought
-from unbraid.mending.quoting import Quoting, quoting_at
+from unbraid.mending.quoting import placed, quoting_at
 from unbraid.mending.request import Request
 from unbraid.parser import parse
 
 _OPENER = "<|reasoning|>"
 _IS_SUBJECT = re.compile(r" [a-z(]|[,.:;)]").match  # `<think> is the tag that ...`
+_ENDS_LITERAL = re.compile(r"""['"`/](?![\w`/])|[|\\][^(\[]""").match
 _BLANK_LINES = re.compile(r"\s*\n|[ \t]*")
-_LONGEST_ENDING = 160
-_MOST_ENDINGS = 8
+_SHORTEST_SCRAP = 4
+_MOST_ENDINGS = _MOST_THOUGHTS = 8
 
 
 class Opening(NamedTuple):
@@ -49,6 +51,17 @@ def opening_of(text: str, request: Request) -> Opening | None:
 
 
 def split_reasoning(text: str, request: Request) -> Split | None:
+    """Some models think twice before they answer."""
+    split = _split_once(text, request)
+    for _ in range(_MOST_THOUGHTS):
+        again = _split_once(split.rest, request) if split and opening_of(split.rest, request) else None
+        if split is None or again is None or request.markup.call_openers.whole.search(split.reasoning):
+            break
+        split = again._replace(reasoning=f"{split.reasoning}\n{again.reasoning}".strip(), is_opened=split.is_opened)
+    return split
+
+
+def _split_once(text: str, request: Request) -> Split | None:
     markup = request.markup
     opening = opening_of(text, request)
     if opening:
@@ -56,10 +69,11 @@ def split_reasoning(text: str, request: Request) -> Split | None:
         closer = _closer_in(text, opening.thought.closers) or _closer_in(text, markup.lone_closers)
         if closer is None:
             return Split(text.strip(), "", is_opened=True, is_closed=False) if opening.is_sure else None
-    elif markup.begins_with_header(text) or (closer := _lone_closer_in(text, request)) is None:
+    elif (closer := _lone_closer_in(text, request)) is None:
         return None
-    # Kimi K3 may go on to its answer's wrapper without closing its thought.
-    end = closer.start() if markup.answer_openers.whole.fullmatch(closer[0]) else closer.end()
+    # What ends the reasoning may begin the next thing: Kimi K3's answer, or Harmony's `assistant to=`.
+    begins_next = markup.answer_openers.whole.fullmatch(closer[0]) or closer[0].endswith("=")
+    end = closer.start() if begins_next else closer.end()
     return Split(text[: closer.start()].strip(), without_blank_start(text[end:]), opening is not None, is_closed=True)
 
 
@@ -84,15 +98,24 @@ def _format_closed_by(closers: Markers) -> Format:
 
 def _lone_closer_in(text: str, request: Request) -> re.Match[str] | None:
     markup = request.markup
-    quoting, at = Quoting(), 0
-    for closer in markup.lone_closers.whole.finditer(text):
-        quoting.read(text[at : closer.start()])
-        at = closer.start()
-        if not quoting.only_shows and not _IS_SUBJECT(text, closer.end()):
+    if markup.begins_with_header(text) or markup.answer_openers.whole.match(text.lstrip()):
+        return None
+    for closer, quoting in placed(markup.lone_closers.whole, text):
+        if not quoting.only_shows and not _is_named(closer):
             # In `It writes:\n<think>\nHm.\n</think>`, the closer has an opener, and both are part of the answer.
             own = [each.openers.whole for each in markup.thoughts if each.closers.whole.fullmatch(closer[0])]
-            return None if any(openers.search(text, 0, at) for openers in own if "<" in closer[0]) else closer
+            return (
+                None if any(openers.search(text, 0, closer.start()) for openers in own if "<" in closer[0]) else closer
+            )
     return None
+
+
+def _is_named(closer: re.Match[str]) -> bool:
+    """`r'.*</think>'`, or a sentence in a script that has no spaces to show where it goes on."""
+    text, start, end = closer.string, closer.start(), closer.end()
+    around = text[start - 1 : start] + text[end : end + 1]
+    is_between_letters = len(around) == 2 and all(unicodedata.category(each) == "Lo" for each in around)
+    return is_between_letters or bool(_IS_SUBJECT(text, end) or _ENDS_LITERAL(text, end))
 
 
 def without_ending(text: str, request: Request, *, beside_calls: bool) -> tuple[str, Fault | None]:
@@ -103,9 +126,10 @@ def without_ending(text: str, request: Request, *, beside_calls: bool) -> tuple[
     markup = request.markup
     end, fault = len(text), None
     for _ in range(_MOST_ENDINGS):
-        kept = len(text[:end].rstrip())
-        ending = _ending_of(text, kept, markup.endings, may_be_cut=beside_calls and fault is None)
-        if ending is None or (markup.call_beginnings.whole.match(ending[0]) and not beside_calls):
+        ending = markup.endings.ending(text[:end].rstrip(), may_be_cut=beside_calls and fault is None)
+        if ending is None or len(ending[0]) < _SHORTEST_SCRAP or ending[0].isalpha():
+            break
+        if markup.call_beginnings.whole.match(ending[0]) and not beside_calls:
             break
         end = ending.start()
         fault = fault or (Fault.STOP_TOKEN if markup.stops.whole.fullmatch(ending[0]) else Fault.STRAY_MARKUP)
@@ -118,14 +142,6 @@ def without_ending(text: str, request: Request, *, beside_calls: bool) -> tuple[
     return text[:end].rstrip(), fault
 
 
-def _ending_of(text: str, end: int, markers: Markers, *, may_be_cut: bool) -> re.Match[str] | None:
-    pattern = markers.begun if may_be_cut else markers.whole
-    for found in pattern.finditer(text, max(end - _LONGEST_ENDING, 0), end):
-        if found.end() == end and len(found[0]) > 3 and not found[0].isalpha():
-            return found
-    return None
-
-
 def _belongs_to(text: str, ending: str, request: Request, *, beside_calls: bool) -> bool:
     """`<s>old</s>` is HTML, and `<|im_start|>user\\nHi<|im_end|>` a transcript."""
     if any(re.search(rf"<{re.escape(element)}[\s>=]", text) for element in re.findall(r"</([^<>]+)>", ending)):
@@ -134,10 +150,4 @@ def _belongs_to(text: str, ending: str, request: Request, *, beside_calls: bool)
         used_markers(text, request.markup.call_beginnings), None
     ):
         return True
-    quoting, at = Quoting(), 0
-    for token in SPECIAL_TOKEN.finditer(text):
-        quoting.read(text[at : token.start()])
-        at = token.start()
-        if token[0][0] == "<" and not quoting.only_shows:
-            return True
-    return False
+    return any(token[0][0] == "<" and not quoting.only_shows for token, quoting in placed(SPECIAL_TOKEN, text))

@@ -17,7 +17,7 @@ from unbraid.message import Message, ToolCall
 from unbraid.tools.definitions import field
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
-NATURAL_STOPS = (None, "", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn")
+_NATURAL_STOPS = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
 
 
 def mend(
@@ -42,6 +42,11 @@ def mend(
     request = Request(tools, format=format, messages=messages)
     received = message_from(message)
     return mend_reply(received, [mend_call(call, request) for call in received.tool_calls], request, finish_reason)
+
+
+def is_natural(finish_reason: object) -> bool:
+    """Whether the model stopped by itself. Some hosts give no reason, and some their own word."""
+    return not finish_reason or str(finish_reason).lower() in _NATURAL_STOPS
 
 
 def message_from(message: Any) -> Message:
@@ -93,16 +98,15 @@ def mend_reply(
         text = call.arguments if call.name == mended.calls[0].name else call.name + call.arguments
         reply.problems += [fault.problem(text, len(reply.tool_calls)) for fault in mended.faults]
         reply.tool_calls += mended.calls
-    is_cut = finish_reason not in NATURAL_STOPS
-    if is_cut and finish_reason != "length":  # A filter or an error ended it, and nothing is to be run.
-        return reply
+    is_cut = not is_natural(finish_reason)
     ending = "length" if is_cut else "stop"
-
-    sent_reasoning, may_hold_calls = _move_reasoning(reply, request, ending, answer_has_begun=answer_has_begun)
-    _mend_content(reply, request, ending, may_hold_calls=may_hold_calls)
+    unopened, may_hold_calls = _move_reasoning(reply, request, ending)
+    is_refused = is_cut and finish_reason != "length"  # A filter or an error ended it, and nothing is to be run.
+    _mend_content(reply, request, ending, may_hold_calls=may_hold_calls and not is_refused)
     if not (is_cut or reply.content.strip() or reply.tool_calls):
         _mend_reasoning(reply, request)
-    reply.content = sent_reasoning + reply.content
+    if unopened and answer_has_begun:
+        _put_back(reply, unopened)
 
     if finish_reason == "tool_calls" and not reply.tool_calls:
         reply.problems.append(Fault.MISSING_CALL.problem(""))
@@ -111,29 +115,36 @@ def mend_reply(
     return reply
 
 
-def _move_reasoning(reply: Message, request: Request, ending: str, *, answer_has_begun: bool) -> tuple[str, bool]:
-    """Gives the reasoning that has to stay in the answer, and whether calls may be taken from what follows it."""
+def _move_reasoning(reply: Message, request: Request, ending: str) -> tuple[str, bool]:
+    """Gives the text that only its closer showed to be reasoning, and whether the rest may hold calls."""
     content = reply.content
     split = split_reasoning(content, request)
-    if split is None or (reply.reasoning and split.reasoning and not split.is_opened and not split.rest):
+    if split is None:
         return "", True
-    head = content[: len(content) - len(split.rest)]
+    if reply.reasoning and split.reasoning and not split.is_opened:  # The server has found where the reasoning ends.
+        return "", True
     may_hold_calls = not (split.is_closed and ends_inside_call(split.reasoning, request))
     if not may_hold_calls:  # The closer stands in a call's value, if that call ever ends.
         if not split.is_opened:
             return "", True
-        whole = content[content.index(split.reasoning) :]
+        whole = content[max(content.find(split.reasoning), 0) :]
         if find_leak(whole, request, ending).calls:
-            head, split, may_hold_calls = content, split._replace(reasoning=whole, rest=""), True
+            split, may_hold_calls = split._replace(reasoning=whole, rest=""), True
+    head = content[: len(content) - len(split.rest)]
     reply.content = split.rest
-    if answer_has_begun and not split.is_opened:
-        reply.problems.append(Fault.LATE_REASONING.problem(head))
-        if not split.rest and find_leak(split.reasoning, request, ending).calls:
-            reply.content, head = split.reasoning, ""
-        return head, may_hold_calls
     _add_reasoning(reply, split.reasoning)
     reply.problems.append((Fault.REASONING_IN_CONTENT if split.reasoning else Fault.STRAY_MARKUP).problem(head))
-    return "", may_hold_calls
+    return head if split.reasoning and not split.is_opened else "", may_hold_calls
+
+
+def _put_back(reply: Message, reasoning: str) -> None:
+    """It keeps its closer, which is all that sets it apart from the answer, unless a call has been taken from it."""
+    has_lost_call = any(problem.code == Fault.CALL_IN_REASONING for problem in reply.problems)
+    reply.content, reply.reasoning = reply.reasoning if has_lost_call else reasoning + reply.content, ""
+    reply.problems = [
+        Fault.LATE_REASONING.problem(reasoning) if problem.code == Fault.REASONING_IN_CONTENT else problem
+        for problem in reply.problems
+    ]
 
 
 def _add_reasoning(reply: Message, text: str) -> None:
@@ -156,8 +167,8 @@ def _mend_content(reply: Message, request: Request, ending: str, *, may_hold_cal
 
 def _mend_reasoning(reply: Message, request: Request) -> None:
     reasoning = reply.reasoning.rstrip()
-    closers = request.markup.lone_closers.whole.finditer(reasoning, max(len(reasoning) - 64, 0))
-    reasoning = next((reasoning[: closer.start()] for closer in closers if closer.end() == len(reasoning)), reasoning)
+    if closer := request.markup.lone_closers.ending(reasoning):
+        reasoning = reasoning[: closer.start()]
     leak = find_leak(reasoning, request, "stop")
     if leak.calls:
         reply.reasoning = (leak.reasoning + leak.text).rstrip()

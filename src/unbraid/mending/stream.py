@@ -4,16 +4,27 @@ Frames wait in one queue, and leave it in order when nothing in them could still
 reply is mended, and if the result is not what came, the frames that still wait are replaced. Time is linear.
 """
 
-import json
 import re
 from collections import deque
 from collections.abc import Callable
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
 
 from unbraid.mending.calls import Mended
 from unbraid.mending.faults import Fault
-from unbraid.mending.frames import DONE, Chunk, Delta, FrameCutter, chunk_of, data_of, frame_like, frame_of, rewritten
+from unbraid.mending.frames import (
+    DONE,
+    CallDelta,
+    Delta,
+    FrameCutter,
+    chunk_of,
+    data_of,
+    frame_like,
+    frame_of,
+    rewritten,
+)
 from unbraid.mending.hosts import finish_reason_of, new_completion, reasoning_fields, reply_in_error, wire_call
 from unbraid.mending.opening import Opening
 from unbraid.mending.reply import REASONING_FIELDS, mend_reply
@@ -24,6 +35,9 @@ from unbraid.message import Message
 
 Report = Callable[[Message | None, Message], None]
 """Is given a reply as it came, if it came whole, and as it was mended."""
+
+_BATCH = 48
+"""Characters of arguments whose frames wait as one."""
 
 _NO_DELTA = Delta()
 _TEXTS_AND_CALLS = ("content", *REASONING_FIELDS, "tool_calls")
@@ -37,6 +51,7 @@ class MendedStream:
         self._hold = hold
         self._cutter = FrameCutter()
         self._finish_reason: str | None = None
+        self._is_done = False  # An error has become the reply's end, with a `[DONE]` of its own.
 
     @property
     def holding(self) -> bool:
@@ -45,7 +60,9 @@ class MendedStream:
 
     def feed(self, data: bytes) -> bytes:
         """Take the next bytes, cut anywhere, and give those that can be sent."""
-        out = b"".join([self._take(frame) for frame in self._cutter.feed(bytes(data))])
+        if data.find(b"\n") == len(data) - 2 and data[-2:] == b"\n\n" and not self._cutter.rest:
+            return self._take(data)  # Most reads are one frame.
+        out = b"".join(map(self._take, self._cutter.feed(data)))
         if len(self._cutter.rest) > self._hold:
             return out + self._give_up(Fault.HOLD_EXCEEDED) + self._cutter.take_rest()
         return out
@@ -59,25 +76,32 @@ class MendedStream:
     def _take(self, frame: bytes) -> bytes:
         reply = self._reply
         if reply is None:
-            return self._with_finish_reason(frame) if self._finish_reason else frame
+            return self._after_end(frame)
         chunk = chunk_of(frame)
-        if chunk is not None and chunk.error and (out := reply.end_with_error(frame)):
-            self._reply = None
+        if chunk is None:
+            out = reply.end_with_error(frame)
+            if not out:
+                return self._give_up() + frame
+            self._reply, self._is_done = None, True
             return out
-        if chunk is None or not _is_plain(chunk):
-            return self._give_up() + frame
-        choice = chunk.choices[0] if chunk.choices else None
-        delta = (choice and choice.delta) or _NO_DELTA
-        if choice and choice.finish_reason:
-            self._reply = None
-            out, self._finish_reason = reply.end(frame, delta, choice.finish_reason)
-            return out
+        delta = _NO_DELTA
+        if chunk.choices:
+            choice = chunk.choices[0]
+            delta = choice.delta or delta
+            if choice.finish_reason:
+                self._reply = None
+                out, self._finish_reason = reply.end(frame, delta, choice.finish_reason)
+                return out
         out = reply.take(frame, delta)
-        return out + self._give_up(Fault.HOLD_EXCEEDED) if reply.size > self._hold else out
+        if reply.size > self._hold:
+            return out + self._give_up(Fault.HOLD_EXCEEDED if reply.is_holding else None)
+        return out
 
-    def _with_finish_reason(self, frame: bytes) -> bytes:
+    def _after_end(self, frame: bytes) -> bytes:
         """Some hosts repeat the finish reason beside the usage."""
-        chunk = chunk_of(frame)
+        if self._is_done:
+            return b""
+        chunk = chunk_of(frame) if self._finish_reason else None
         is_repeat = chunk and chunk.choices and chunk.choices[0].finish_reason
         return rewritten(frame, (), finish_reason=self._finish_reason) if is_repeat else frame
 
@@ -86,21 +110,15 @@ class MendedStream:
         return b"" if reply is None else reply.give_up(fault)
 
 
-def _is_plain(chunk: Chunk) -> bool:
-    """Whether it is of one choice, whose calls are of functions."""
-    if chunk.error or not chunk.choices:
-        return not chunk.error
-    choice = chunk.choices[0]
-    calls = choice.delta and choice.delta.tool_calls
-    return len(chunk.choices) == 1 and not choice.index and not (calls and any(call.custom for call in calls))
-
-
-class _Held(NamedTuple):
-    frame: bytes
+class _Held(Struct, gc=False):
+    frames: list[bytes]
     reasoning: str
     content: str
     calls: tuple[int, int] | None
     """If it has pieces of calls: how many calls, and how much of their arguments, have come with it."""
+
+    def without_content(self) -> list[bytes]:
+        return [rewritten(frame, ("content",)) for frame in self.frames] if self.content else self.frames
 
 
 class _Field:
@@ -121,14 +139,12 @@ class _Field:
         sent_words, words = "".join(sent.split()), "".join(mended.split())
         if words in sent_words:
             return ""
-        if not words.startswith(sent_words):
-            received = "".join(self.received)
-            return received[len(sent) :] if received.startswith(sent) else mended
-        rest = (
-            mended[next(islice(re.finditer(r"\S", mended), len(sent_words) - 1, None)).end() :]
-            if sent_words
-            else mended
-        )
+        received = "".join(self.received)
+        if not words.startswith(sent_words) and received.startswith(sent):
+            return received[len(sent) :]
+        pairs = zip(re.finditer(r"\S", mended), sent_words, strict=False)
+        shared = takewhile(lambda pair: pair[0][0] == pair[1], pairs)
+        rest = mended[max((character.end() for character, _ in shared), default=0) :]
         return rest.lstrip() if sent[-1].isspace() else rest
 
 
@@ -143,25 +159,67 @@ class StreamedReply:
         self._moved_watch = Watch(request)  # for reasoning that comes in the content
         self._calls = StreamedCalls(request)
         self._queue: deque[_Held] = deque()
+        self._batch: _Held | None = None  # the queue's last entry, if more pieces of arguments may join it
+        self._batch_end = 0
         self._last_frame = b""
         self._reasoning_fields = [REASONING_FIELDS[0]]
         self._is_answered = False
-        self.is_holding = False
+        self._holds_moved_text = False
         self.size = 0
         """Bytes of the frames that wait, and characters of all texts."""
 
     def take(self, frame: bytes, delta: Delta) -> bytes:
-        had_calls = len(self._calls)
+        """Gives the frames that this one frees."""
+        if delta.tool_calls:
+            return self._take_calls(frame, delta, delta.tool_calls)
+        reasoning = delta.reasoning_content or delta.reasoning
+        if reasoning:
+            field, text, is_usual = self._reasoning, reasoning, not delta.content and bool(self._reasoning.received)
+        else:
+            field, text, is_usual = self._content, delta.content or "", self._opening.is_plain
+        if self._queue or field.allowance or not (is_usual and text):
+            return self._take_texts(self._add(frame, delta))
+        # Nothing waits, so a piece of healthy text needs no queue.
+        clear = field.watch.feed(text)
+        if clear is not text:
+            field.allowance += len(clear)
+            self._add(frame, delta)
+            return self._release()
+        field.received.append(text)
+        field.sent.append(text)
+        self.size += len(text)
+        return frame
+
+    def _take_calls(self, frame: bytes, delta: Delta, deltas: list[CallDelta]) -> bytes:
+        calls = self._calls
+        if (batch := self._batch) and not (delta.content or delta.reasoning_content or delta.reasoning):
+            self.size += len(frame) + calls.take(deltas, frame)
+            batch.frames.append(frame)
+            batch.calls = calls.count, calls.length
+            if calls.length < self._batch_end:
+                return b""
+            self._batch = None
+            return self._release()
+        is_first = not calls.count
         held = self._add(frame, delta)
+        out = self._take_texts(held) if held.content or held.reasoning else b""
+        if is_first and not self._opening.has_changed and self._content_is_sound():
+            self._content.allowance += sum(len(each.content) for each in self._queue)
+        if not (held.content or held.reasoning):
+            self._batch, self._batch_end = held, calls.length + _BATCH
+        self._is_answered = True
+        return out + self._release()
+
+    def _take_texts(self, held: _Held) -> bytes:
         if held.reasoning:
             self._reasoning.allowance += len(self._reasoning.watch.feed(held.reasoning))
         moved = self._take_content(held.content) if held.content else b""
-        if held.calls and not had_calls and not self._opening.has_changed and self._content_is_sound():
-            self._content.allowance += sum(len(each.content) for each in self._queue)
-        self._is_answered = self._is_answered or bool(held.calls or held.content.strip())
-        out = self._release() + moved
-        self.is_holding = bool(self._queue) or not out
-        return out
+        self._is_answered = self._is_answered or bool(held.content.strip())
+        return self._release() + moved
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._queue) or self._holds_moved_text
 
     def _add(self, frame: bytes, delta: Delta) -> _Held:
         reasoning, content, calls = delta.reasoning_content or delta.reasoning or "", delta.content or "", None
@@ -172,14 +230,13 @@ class StreamedReply:
         if content:
             self._content.received.append(content)
         if delta.tool_calls:
-            self.size -= self._calls.length
-            self._calls.take(delta.tool_calls, frame)
-            self.size += self._calls.length
-            calls = len(self._calls), self._calls.length
+            self.size += self._calls.take(delta.tool_calls, frame)
+            calls = self._calls.count, self._calls.length
         if delta is not _NO_DELTA:
             self._last_frame = frame
         self.size += len(frame) + len(reasoning) + len(content)
-        self._queue.append(held := _Held(frame, reasoning, content, calls))
+        self._queue.append(held := _Held([frame], reasoning, content, calls))
+        self._batch = None
         return held
 
     def _take_content(self, content: str) -> bytes:
@@ -192,6 +249,7 @@ class StreamedReply:
             self._content.allowance += len(content)
             return b""
         reasoning = self._moved_watch.feed(reasoning) if reasoning else ""
+        self._holds_moved_text = not (reasoning or content)
         self._reasoning.sent.append(reasoning)
         self._content.sent.append(content)
         return b"".join(frame_like(self._last_frame, delta) for delta in self._deltas(reasoning, content))
@@ -215,19 +273,22 @@ class StreamedReply:
             if held.calls and not self._calls.release(*held.calls):
                 break
             queue.popleft()
-            self.size -= len(held.frame)
+            self.size -= sum(map(len, held.frames))
             if held.reasoning:
                 reasoning.allowance -= len(held.reasoning)
                 reasoning.sent.append(held.reasoning)
             if held.content and not is_moved:
                 content.allowance -= len(held.content)
                 content.sent.append(held.content)
-            out.append(rewritten(held.frame, ("content",)) if held.content and is_moved else held.frame)
+            out += held.without_content() if is_moved else held.frames
         return b"".join(out)
 
     def _deltas(self, reasoning: str, content: str) -> list[dict[str, Any]]:
         deltas = dict.fromkeys(self._reasoning_fields, reasoning), {"content": content}
         return [delta for delta in deltas if any(delta.values())]
+
+    def _waiting(self) -> list[bytes]:
+        return [frame for held in self._queue for frame in held.frames]
 
     def _received(self) -> Message:
         return Message("".join(self._content.received), "".join(self._reasoning.received), self._calls.received())
@@ -242,20 +303,19 @@ class StreamedReply:
         self._report(received, reply)
         is_same = Message(reply.content, reply.reasoning, reply.tool_calls) == received
         if is_same and not (self._opening.has_changed or self._calls.glued):
-            return b"".join(held.frame for held in self._queue), None
+            return b"".join(self._waiting()), None
 
         new_reason = finish_reason_of(reason, received, reply)
         deltas = self._deltas(self._reasoning.unsent(reply.reasoning), self._content.unsent(reply.content))
         deltas += [{"tool_calls": [call]} for call in self._calls.unsent(parsed, reply.tool_calls)]
-        self._queue.pop()
-        out = [rewritten(held.frame, _TEXTS_AND_CALLS) for held in self._queue]
+        out = [rewritten(each, _TEXTS_AND_CALLS) for each in self._waiting()[:-1]]
         out += [frame_like(frame, delta) for delta in deltas]
         out.append(rewritten(frame, _TEXTS_AND_CALLS, finish_reason=new_reason))
         return b"".join(out), new_reason if new_reason != reason else None
 
     def end_with_error(self, frame: bytes) -> bytes:
         """The rest of the reply, if the error holds its calls. Its texts have come already, or never will."""
-        reply = None if self._calls else reply_in_error(json.loads(data_of(frame)), self._request)
+        reply = None if self._calls.count else reply_in_error(data_of(frame), self._request)
         if reply is None:
             return b""
         out = self.give_up(None)
@@ -264,8 +324,8 @@ class StreamedReply:
 
     def give_up(self, fault: Fault | None) -> bytes:
         """What waits, as it came. Only reasoning that has begun to move is moved to its end."""
-        problems = [fault.problem("")] if fault and (self._queue or self._opening.has_changed) else []
-        out = [held.frame for held in self._queue]
+        problems = [fault.problem("")] if fault else []
+        out = self._waiting()
         if self._opening.has_changed:
             for held in self._queue:
                 self._reasoning.sent.append(held.reasoning)
@@ -273,7 +333,7 @@ class StreamedReply:
             reply = mend_reply(texts, [], Request(format=self._request.markup.hint), "length")
             deltas = self._deltas(self._reasoning.unsent(reply.reasoning), self._content.unsent(reply.content))
             out = [frame_like(self._last_frame, delta) for delta in deltas]
-            out += [rewritten(held.frame, ("content",)) if held.content else held.frame for held in self._queue]
+            out += [frame for held in self._queue for frame in held.without_content()]
             problems += [problem for problem in reply.problems if problem.kind == "repaired"]
         self._report(None, Message(problems=problems))
         return b"".join(out)

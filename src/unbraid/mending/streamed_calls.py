@@ -8,13 +8,14 @@ from unbraid.mending.arguments import begins_well
 from unbraid.mending.calls import Mended, mend_call, unmended_fault
 from unbraid.mending.frames import CallDelta, data_of
 from unbraid.mending.hosts import wire_call
+from unbraid.mending.leaks import new_id
 from unbraid.mending.request import Request
 from unbraid.message import ToolCall
 
 LAG = 256
 """Characters of arguments. A shorter call is mended whole, and a longer one at both its ends."""
 
-_GLUE = re.compile(r'\}\s*\{\s*"').search
+_GLUE = re.compile(r'\}\s*(?:\{\s*(?:"|\Z)|\Z)').finditer
 
 
 class _Call:
@@ -23,14 +24,13 @@ class _Call:
         self.id = delta.id or ""
         self.name = ""
         self.pieces: list[tuple[int, str]] = []  # each with the length of all calls' arguments up to its end
-        self.tail = ""
+        self.tail = ""  # what may be the start of `}{"`
         self._first = frame, place
 
-    def is_continued_by(self, delta: CallDelta) -> bool:
+    def is_continued_by(self, id: str | None, name: str) -> bool:
         """Some hosts number every call 0, and some repeat the name with each piece."""
-        name = delta.function and delta.function.name
-        has_other_id = delta.id and self.id and delta.id != self.id
-        return not name or not (has_other_id or (self.pieces and name != self.name))
+        has_other_id = id and self.id and id != self.id
+        return not (has_other_id or (self.pieces and name != self.name))
 
     def arguments(self, up_to: float = float("inf")) -> str:
         return "".join(piece for end, piece in self.pieces if end <= up_to)
@@ -49,29 +49,41 @@ class StreamedCalls:
         self._by_index: dict[int | None, _Call] = {}
         self._must_wait = False
         self._sent_calls = self._sent_length = 0
-        self.length = 0
+        self.count = self.length = 0
         self.glued: list[int] = []
         """The calls that came under an earlier one's index, so that a client would join them."""
 
-    def __len__(self) -> int:
-        return len(self._calls)
-
-    def take(self, deltas: list[CallDelta], frame: bytes) -> None:
+    def take(self, deltas: list[CallDelta], frame: bytes) -> int:
+        """Gives the length of the new arguments."""
+        before = self.length
         for place, delta in enumerate(deltas):
-            call = self._by_index.get(delta.index)
-            if call is None or not call.is_continued_by(delta):
-                call = self._begin(delta, frame, place)
-            if delta.function is None:
-                continue
-            call.id = call.id or delta.id or ""
-            if delta.function.name and delta.function.name != call.name:
-                call.name += delta.function.name
-            if piece := delta.function.arguments:
+            call, function = self._by_index.get(delta.index), delta.function
+            if call is None or delta.id or (function and function.name):
+                call = self._named(call, delta, frame, place)
+            if function and (piece := function.arguments):
                 self.length += len(piece)
                 call.pieces.append((self.length, piece))
-                text = call.tail + piece
-                call.tail = text[-16:]
-                self._must_wait = self._must_wait or bool(_GLUE(text))
+                if call.tail or "}" in piece:
+                    self._look_for_glue(call, call.tail + piece)
+        return self.length - before
+
+    def _look_for_glue(self, call: _Call, text: str) -> None:
+        """Inside a string, the quote of `}{"` would be escaped."""
+        call.tail = ""
+        for found in _GLUE(text):
+            if found[0].endswith('"'):
+                self._must_wait = True
+            else:
+                call.tail = "".join(found[0].split())
+
+    def _named(self, call: _Call | None, delta: CallDelta, frame: bytes, place: int) -> _Call:
+        name = delta.function and delta.function.name
+        if call is None or (name and not call.is_continued_by(delta.id, name)):
+            call = self._begin(delta, frame, place)
+        if name and name != call.name:
+            call.name += name
+        call.id = call.id or delta.id or ""
+        return call
 
     def _begin(self, delta: CallDelta, frame: bytes, place: int) -> _Call:
         if delta.index is not None and delta.index in self._by_index:
@@ -82,18 +94,21 @@ class StreamedCalls:
             self._must_wait = mend_call(last, self._request).calls != [last]
         call = self._by_index[delta.index] = _Call(delta, frame, place)
         self._calls.append(call)
+        self.count += 1
         return call
 
     def release(self, count: int, length: int) -> bool:
         """Whether the frame may go after which there were this many calls, with arguments this long."""
         if self._must_wait or self.length - length < LAG:
             return False
-        for call in self._calls[self._sent_calls : count]:
+        while self._sent_calls < count:
+            call = self._calls[self._sent_calls]
             is_offered = call.name in self._request.definitions
             if not (is_offered and begins_well(call.arguments(), self._request.schema(call.name))):
                 self._must_wait = True
                 return False
-        self._sent_calls, self._sent_length = count, length
+            self._sent_calls += 1
+        self._sent_length = length
         return True
 
     def received(self) -> list[ToolCall]:
@@ -121,7 +136,7 @@ class StreamedCalls:
             for extra in range(len(each.calls))
         ]
         deltas = []
-        next_index = 0
+        ids, next_index = {""}, 0
         for position, call in enumerate(reply):
             origin = origins[position] if position < len(origins) else None
             if origin is not None and position < self._sent_calls:
@@ -130,6 +145,8 @@ class StreamedCalls:
                     deltas.append({"index": index, "function": {"arguments": rest}})
             else:
                 index = next_index
-                deltas.append(wire_call(call, origin.first_delta() if origin else None) | {"index": index})
+                delta = wire_call(call, origin.first_delta() if origin else None)
+                deltas.append(delta | {"index": index, "id": call.id if call.id not in ids else new_id()})
+            ids.add(call.id)
             next_index = max(next_index, index + 1)
         return deltas
