@@ -12,8 +12,8 @@ from tests.mending.hosts import DONE, completion, frame, frames, message
 from tests.proxy import test_messages as messages
 from tests.proxy import test_responses as responses
 from tests.proxy.fake_chat import FakeChat
-from tests.proxy.fake_upstream import DIE, HANG, refusal
-from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, wait_until
+from tests.proxy.fake_upstream import DIE, HANG, event, refusal
+from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, named, wait_until
 from unbraid.cli.serve import command
 
 WEATHER = ("get_weather", {"city": "Zürich"})
@@ -45,7 +45,8 @@ def test_a_healthy_exchange_keeps_its_bytes(mender, upstream, stream):
     assert "Authorization" not in upstream.headers[-1]
 
 
-def test_a_leak_is_mended_and_counted(mender, upstream, stream):
+def test_a_leak_is_mended_and_counted(mender, upstream, stream, caplog):
+    caplog.set_level("INFO")
     upstream.chat = LEAK
     choice = mender.choice(stream, tools=TOOLS)
     assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == ("Hm.", "One moment.")
@@ -53,6 +54,7 @@ def test_a_leak_is_mended_and_counted(mender, upstream, stream):
     counted = ["call_in_content", "reasoning_in_content", "wrong_type"]
     assert [mender.metric(f'unbraid_faults_total{{code="{code}"}}') for code in counted] == [1, 1, 0]
     assert mender.metric('unbraid_problems_total{kind="repaired"}') == 2
+    assert "[code=call_in_content reply=chatcmpl-1]" in caplog.text
 
 
 def test_a_call_in_an_error_is_a_reply_in_any_protocol(mender, upstream, stream):
@@ -114,7 +116,9 @@ def test_a_stream_that_breaks_gives_what_was_held_and_no_call(mender, upstream):
     )
     assert (held + "\n\n").encode() == upstream.chat[0]
     assert json.loads(last.removeprefix("data: "))["error"]["code"] == "upstream_disconnected"
-    assert responses.checked_events(mender, tools=responses.FUNCTIONS)[-1]["type"] == "response.failed"
+    upstream.chat.insert(0, frame({"content": "Now. "}))
+    events = responses.checked_events(mender, tools=responses.FUNCTIONS)
+    assert (events[-1]["type"], events[-1]["response"]["output"]) == ("response.failed", [])
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", messages.PATH])
@@ -178,7 +182,7 @@ def refusing(name, status, words):
         ("reasoning_content", 400, "property 'reasoning_content' is unsupported", []),
         ("reasoning_effort", 400, "this model does not support thinking", ["chat_template_kwargs"]),
         ("stream_options", 422, "Extra inputs are not permitted: stream_options", []),
-        ("max_tokens", 400, "This model's maximum context length is 64 tokens, and you requested 100.", []),
+        ("max_tokens", 400, "This model's maximum context length is 2048 tokens, and you requested 32000.", []),
         ("image_url", 500, "image input is not supported", []),
     ],
 )
@@ -186,7 +190,12 @@ def test_what_an_endpoint_refuses_is_left_out(mender, upstream, caplog, name, st
     upstream.chat = refusing(name, status, words)
     thought = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Yes."}]
     turns = [*QUESTION, {"role": "assistant", "content": thought}, {"role": "user", "content": [IMAGE_BLOCK]}]
-    body = {"messages": turns, "thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}
+    body = {
+        "messages": turns,
+        "max_tokens": 32_000,
+        "thinking": {"type": "adaptive"},
+        "output_config": {"effort": "high"},
+    }
     assert mender.named_events(messages.PATH, messages.BASE | body)[-1]["type"] == "message_stop"
     first, second = map(json.dumps, upstream.bodies)
     watched = [
@@ -199,6 +208,27 @@ def test_what_an_endpoint_refuses_is_left_out(mender, upstream, caplog, name, st
     ]
     assert [each for each in watched if each in first and each not in second] == [name, *also_lost]
     assert ("[A picture was left out" in second, "chat route refused" in caplog.text) == (name == "image_url", True)
+
+
+def test_a_refusal_in_a_streams_first_event_is_one_too(mender, upstream):
+    error = {"error": {"message": "max_tokens=32000 is too large", "code": 400}}
+    upstream.chat = lambda body: [b": wait\n\n", event(error), DONE] if "max_tokens" in body else message("Hello.")
+    assert messages.outline(messages.reply(mender, True, max_tokens=32_000)) == [("text", "Hello.")]
+
+
+def test_a_modest_limit_is_renamed_but_never_dropped(mender, upstream):
+    error = {"message": "Use 'max_completion_tokens'.", "param": "max_tokens", "code": "unsupported_parameter"}
+    renamed = web.json_response({"error": error}, status=400)
+    upstream.chat = lambda body: renamed if "max_tokens" in body else message("Hello.")
+    messages.reply(mender)
+    assert upstream.body["max_completion_tokens"] == 100
+    upstream.chat = refusing("max_tokens", 400, "messages.100.content is not valid in {'max_tokens': 100}")
+    assert mender.fetch(path=messages.PATH, body=messages.BASE).status == 400
+
+
+def test_a_stream_that_stalls(start, upstream):
+    upstream.chat = [frame({"content": "Hi"}), HANG]
+    assert start(template=None, mend=True, timeout=0.3).events()[-1]["error"]["code"] == "upstream_stalled"
 
 
 def test_errors_reach_an_agent_in_its_own_words(mender, upstream):
@@ -273,6 +303,9 @@ def test_a_picture_goes_through_the_chat_route(proxy, upstream, stream):
     assert calls_of(proxy.choice(stream, messages=SHOWING, tools=TOOLS)) == [WEATHER]
     assert upstream.body.items() >= {"model": "served", "tools": TOOLS, "skip_special_tokens": False}.items()
     assert upstream.body["messages"][0]["content"][1] == PICTURE
+
+    assert calls_of(proxy.choice(stream, messages=SHOWING, tools=TOOLS, tool_choice=named("get_weather"))) == [WEATHER]
+    assert upstream.body["tools"] == TOOLS[:1]
 
     shown = [{"role": "user", "content": [{"type": "input_image", "image_url": PICTURE["image_url"]["url"]}]}]
     responses.respond(proxy, stream, input=shown, tools=responses.FUNCTIONS)

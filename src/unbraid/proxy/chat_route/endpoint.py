@@ -3,29 +3,31 @@
 import asyncio
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import aiohttp
+import anyio
+from msgspec import Struct
 from prometheus_client import Counter
 
 from unbraid.declaration import Format
-from unbraid.events import Problem
 from unbraid.mending import Fault, Habits, Mender
-from unbraid.proxy.chat_route.translation import PICTURES, after_refusal, without
+from unbraid.proxy.chat_route.translation import PICTURES, RENAMED_LIMIT, after_refusal, without
 from unbraid.proxy.errors import UpstreamError, broken_upstream, reported_error
-from unbraid.proxy.metrics import Metrics, NoticeLog
+from unbraid.proxy.metrics import CountingWitness, Metrics, NoticeLog
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.upstream.completion import read_at_most, stalled
 from unbraid.proxy.upstream.connection import Upstream
-from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
-from unbraid.serving.witness import Witness
+from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES, EventDecoder
 
 _EVENT_STREAM = "text/event-stream"
 _PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-")
 """By how they begin."""
+_ID = re.compile(rb'"id": ?"([\w.:-]{1,128})"')
 _QUICK_BODY_BYTES = 1 << 20
 _logger = logging.getLogger("unbraid.proxy")
 
@@ -34,35 +36,81 @@ class NoPicturesError(Exception):
     """The chat route cannot take a request's pictures."""
 
 
-class WholeAnswer:
-    def __init__(self, status: int, headers: dict[str, str], body: bytes) -> None:
-        self.status = status
-        self.headers = headers
-        self.body = body
+class _FaultWitness(CountingWitness):
+    def __init__(self, endpoint: "ChatEndpoint", reply_id: str) -> None:
+        super().__init__(_logger, endpoint.settings.log_text, reply_id, endpoint.metrics)
+        self._faults = endpoint.faults
+
+    def count(self, kind: str, code: str) -> None:
+        super().count(kind, code)
+        self._faults.labels(code or kind).inc()
+
+    def learn_id(self, received: bytes) -> None:
+        """A reply that is not translated keeps the upstream's id, which comes before any call's."""
+        if not self.reply_id and (found := _ID.search(received)):
+            self.reply_id = found[1].decode()
+
+
+class WholeAnswer(Struct):
+    status: int
+    headers: dict[str, str]
+    body: bytes
 
     @property
     def has_events(self) -> bool:
         return self.headers.get("content-type", "").startswith(_EVENT_STREAM)
 
+    def error(self) -> UpstreamError:
+        error = reported_error(self.status, self.body, None)
+        if "retry-after" in self.headers:
+            error.headers["Retry-After"] = self.headers["retry-after"]
+        return error
+
+    async def refusal(self, key: str | None) -> UpstreamError | None:
+        return self.error() if self.status >= 400 else None
+
+    def close(self) -> None:
+        """Its connection is already free."""
+
 
 class StreamedAnswer:
     """Nothing is read before it is asked for, so a slow client slows the upstream."""
 
-    def __init__(self, response: aiohttp.ClientResponse, mender: Mender, timeout: float, *, is_slow: bool) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, mender: Mender, witness: _FaultWitness, timeout: float, *, is_slow: bool
+    ) -> None:
         self.headers = _passed_headers(response)
         self._response = response
         self._stream = mender.stream()
+        self._witness = witness
         self._timeout = timeout
         self._is_slow = is_slow
+        self._has_begun = False
+        self._ahead = b""
 
     @property
     def is_holding(self) -> bool:
         return self._stream.holding
 
+    async def refusal(self, key: str | None) -> UpstreamError | None:
+        """SGLang and OpenRouter may refuse a request only in its stream's first event. Any other is left for `read`."""
+        while (released := await self.read()) is not None:
+            # What is released ends at the edge of a frame, so comments before the first event can be dropped.
+            if events := EventDecoder().feed(released):
+                self._ahead = released
+                return reported_error(None, events[0], key) if _is_error(events[0]) else None
+        return None
+
     async def read(self) -> bytes | None:
         """What one read from the upstream releases, which may be nothing. `None` at the end: then ask for `rest`."""
-        with _while_reading(self._timeout):
+        if self._ahead:
+            ahead, self._ahead = self._ahead, b""
+            return ahead
+        # Before its first bytes the upstream is reading the prompt, and the connection has a longer limit.
+        with _while_reading(self._timeout), anyio.fail_after(self._timeout if self._has_begun else None):
             received = await self._response.content.readany()
+        self._has_begun = True
+        self._witness.learn_id(received)
         return await _mended(self._stream.feed, received, is_slow=self._is_slow) if received else None
 
     def rest(self) -> bytes:
@@ -85,32 +133,33 @@ class ChatEndpoint:
         self.notices = notices
         self._habits = Habits()
         description = "Faults in the replies of a chat route, whether they were mended or passed on."
-        self._faults = Counter("unbraid_faults", description, ["code"], registry=metrics.registry)
+        self.faults = Counter("unbraid_faults", description, ["code"], registry=metrics.registry)
         for fault in Fault:
-            self._faults.labels(fault.value)
+            self.faults.labels(fault.value)
 
     async def get(self, url: str) -> WholeAnswer:
         return await self._whole(await self._upstream.forward("GET", url, None))
 
-    async def post(self, url: str, body: bytes, chat: JsonObject, format: Format | None) -> Answer:
-        """Send `body` as it is, and mend the answer as one to the request `chat`. The caller closes a stream."""
-        mender = Mender(chat, format=format, on_problem=self._count, habits=self._habits)
+    async def post(self, url: str, body: bytes, chat: JsonObject, format: Format | None, reply_id: str = "") -> Answer:
+        """Send `body` as it is, and mend the answer as one to the request `chat`. The caller closes the answer."""
+        witness = _FaultWitness(self, reply_id)
+        mender = Mender(chat, format=format, on_problem=witness.report, habits=self._habits)
         # A leaked call is looked for in all the messages, and references multiply the time that a schema takes.
         is_slow = len(body) > _QUICK_BODY_BYTES or b'"$ref"' in body
         response = await self._upstream.forward("POST", f"{url}/chat/completions", body)
         if response.status == 200 and response.content_type == _EVENT_STREAM:
-            return StreamedAnswer(response, mender, self.settings.timeout, is_slow=is_slow)
+            return StreamedAnswer(response, mender, witness, self.settings.timeout, is_slow=is_slow)
         answer = await self._whole(response)
+        witness.learn_id(answer.body)
         if answer.status == 200:
             answer.body = await _mended(mender.completion, answer.body, is_slow=is_slow)
         elif answer.status < 500 and (reply := await _mended(mender.error, answer.body, is_slow=is_slow)):
-            return WholeAnswer(
-                200, {"content-type": _EVENT_STREAM if chat.get("stream") else "application/json"}, reply
-            )
+            kind = _EVENT_STREAM if chat.get("stream") else "application/json"
+            return WholeAnswer(200, {"content-type": kind}, reply)
         return answer
 
     async def negotiate(
-        self, url: str, chat: JsonObject, format: Format | None, *, needs_pictures: bool = False
+        self, url: str, chat: JsonObject, format: Format | None, reply_id: str, *, needs_pictures: bool = False
     ) -> Answer:
         """Send a translated request, and again with less for as long as it is refused.
 
@@ -119,27 +168,22 @@ class ChatEndpoint:
         sent = {"max_tokens": self.settings.max_tokens, **chat} if self.settings.max_tokens else chat
         left_out: list[str] = []
         while True:
-            answer = await self.post(url, json.dumps(sent).encode(), chat, format)
-            if isinstance(answer, StreamedAnswer) or answer.status < 300:
-                self.notices.add(*map(_refusal_notice, left_out))
-                return answer
-            error = self.error_in(answer)
+            with ExitStack() as unless_taken:
+                answer = await self.post(url, json.dumps(sent).encode(), chat, format, reply_id)
+                unless_taken.callback(answer.close)
+                error = await answer.refusal(self.settings.upstream_api_key)
+                if error is None:
+                    unless_taken.pop_all()
+                    self.notices.add(*map(_refusal_notice, left_out))
+                    return answer
             names = after_refusal(sent, error)
             if not names:
                 raise error
             if needs_pictures and PICTURES in names:
                 self.notices.add(_refusal_notice(PICTURES))
                 raise NoPicturesError
-            if names == ["max_tokens"] and error.code == "unsupported_parameter":  # OpenAI has renamed it.
-                sent = {**sent, "max_completion_tokens": sent["max_tokens"]}
             sent = without(sent, names)
-            left_out += names
-
-    def error_in(self, answer: WholeAnswer) -> UpstreamError:
-        error = reported_error(answer.status, answer.body, None)
-        if "retry-after" in answer.headers:
-            error.headers["Retry-After"] = answer.headers["retry-after"]
-        return error
+            left_out += [name for name in names if name != RENAMED_LIMIT]
 
     async def _whole(self, response: aiohttp.ClientResponse) -> WholeAnswer:
         async with response:
@@ -154,14 +198,16 @@ class ChatEndpoint:
             body = body.replace(key.encode(), b"[key]")
         return WholeAnswer(response.status, _passed_headers(response), body)
 
-    def _count(self, problem: Problem) -> None:
-        self._faults.labels(problem.code or problem.kind).inc()
-        self.metrics.problems.labels(problem.kind).inc()
-        Witness(_logger, self.settings.log_text).report(problem)
-
 
 async def _mended(mend: Callable[[bytes], Any], data: bytes, *, is_slow: bool) -> Any:
     return await asyncio.to_thread(mend, data) if is_slow else mend(data)
+
+
+def _is_error(event: bytes) -> bool:
+    try:
+        return bool(json.loads(event).get("error"))
+    except (ValueError, RecursionError, AttributeError):
+        return False
 
 
 def _refusal_notice(name: str) -> str:
@@ -179,7 +225,7 @@ def _passed_headers(response: aiohttp.ClientResponse) -> dict[str, str]:
 def _while_reading(timeout: float) -> Iterator[None]:
     try:
         yield
-    except asyncio.TimeoutError:
+    except (TimeoutError, asyncio.TimeoutError):
         raise stalled(timeout) from None
     except (aiohttp.ClientError, OSError):
         raise broken_upstream("disconnected", "closed the connection in the middle of its answer") from None

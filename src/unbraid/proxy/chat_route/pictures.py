@@ -18,7 +18,7 @@ async def reply_with_pictures(
     if "skip_special_tokens" in dialect.raw_text:
         chat["skip_special_tokens"] = False  # An engine with no parser would strip the markers that mending reads.
     try:
-        answer = await endpoint.negotiate(profile.url, chat, profile.model.format, needs_pictures=True)
+        answer = await endpoint.negotiate(profile.url, chat, profile.model.format, writer.id, needs_pictures=True)
     except NoPicturesError:
         return None
     return ChatReply(endpoint, answer, request, sent, writer)

@@ -80,25 +80,25 @@ class MendingPipeline(Handler):
 
     def _passed(self, answer: WholeAnswer) -> tuple[web.Response, ApiError | None]:
         if answer.status == 401:  # As it came, it would send the user to check the client's key, which is not used.
-            raise self._endpoint.error_in(answer)
+            raise answer.error()
         failure = UpstreamError(answer.status, "") if answer.status >= 400 else None
         return web.Response(status=answer.status, body=answer.body, headers=answer.headers), failure
 
     @asynccontextmanager
     async def _reply(self, request: Request, sent: Translated, writer: Writer) -> AsyncIterator[ChatReply]:
-        answer = await self._negotiated(sent.chat, self._settings.upstream_model or request.model)
+        answer = await self._negotiated(sent.chat, self._settings.upstream_model or request.model, writer.id)
         with closing(ChatReply(self._endpoint, answer, request, sent, writer)) as reply:
             yield reply
 
-    async def _negotiated(self, chat: JsonObject, model: str) -> Answer:
+    async def _negotiated(self, chat: JsonObject, model: str, reply_id: str) -> Answer:
         try:
-            return await self._endpoint.negotiate(await self._url(), {"model": model, **chat}, self._format)
+            return await self._endpoint.negotiate(await self._url(), {"model": model, **chat}, self._format, reply_id)
         except UpstreamError as error:
             # Claude Code asks for its makers' models by name for its side tasks, whatever `--model` says.
             only = await self._only_model() if error.status == 404 and not self._settings.upstream_model else None
             if only in (None, model):
                 raise
-        return await self._endpoint.negotiate(await self._url(), {"model": only, **chat}, self._format)
+        return await self._endpoint.negotiate(await self._url(), {"model": only, **chat}, self._format, reply_id)
 
     async def _only_model(self) -> str | None:
         listing = await self._upstream.look_up(f"{await self._url()}/models", _Listing)

@@ -24,7 +24,7 @@ from unbraid.proxy.request import JsonObject, Request, Sampled
 from unbraid.proxy.upstream.sse import EventDecoder
 from unbraid.proxy.upstream.usage import checked_usage, finite_numbers
 from unbraid.serving.endings import STOP_STRING, Ending
-from unbraid.serving.witness import RULED_OUT_CALL, SURPLUS_CALL, UNFIT_STRICT_CALL
+from unbraid.serving.witness import MISSING_CALL, RULED_OUT_CALL, SURPLUS_CALL, UNFIT_STRICT_CALL
 from unbraid.tools.validation import fits
 from unbraid.wire.chat import finish_reason
 
@@ -158,8 +158,7 @@ class ChatReply:
         self._writer.end(self._usage, self._timings)
 
     def close(self) -> None:
-        if isinstance(self._answer, StreamedAnswer):
-            self._answer.close()
+        self._answer.close()
         if self._usage:
             for kind in ("prompt", "completion"):
                 self._metrics.tokens.labels(kind).inc(self._usage[f"{kind}_tokens"])
@@ -231,6 +230,8 @@ class ChatReply:
                 events.append(CallEnd(count))
                 count += 1
                 self._witness.whole_call()
+        if self._request.policy.required and not (count or is_cut):
+            self._witness.report(MISSING_CALL)
         self._writer.add(index, events, ending)
         self._metrics.choices.labels(finish_reason(ending.for_client(), count > 0)).inc()
 

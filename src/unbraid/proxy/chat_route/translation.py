@@ -18,9 +18,12 @@ from unbraid.templates import turns
 from unbraid.templates.prompt import Placeholders, Spellings
 
 PICTURES = "pictures"
+RENAMED_LIMIT = "max_completion_tokens"
 
 _REASONING_MEMBERS = ("reasoning_content", "reasoning")
 _SETTINGS = ("reasoning_effort", "chat_template_kwargs", "parallel_tool_calls", "skip_special_tokens")
+_MODEST_LIMIT = 512
+"""No model's own limit is lower, so a limit up to this is never what is wrong with a request."""
 _REFUSALS = (400, 422)
 # Without a model that sees, llama-server answers 500, OpenRouter and mlx-lm 404, and others 400.
 _REFUSALS_OF_PICTURES = (*_REFUSALS, 404, 405, 413, 415, 500, 501)
@@ -43,7 +46,8 @@ def translated(request: Request, spellings: Spellings | None = None) -> Translat
     pictures = request.pictures or Pictures(request.messages, "", [])
     messages, tools, invisible = _plainly_ordered(pictures.messages), request.tools or request.withheld_tools, ""
     if request.begun_answer:
-        messages.append({"role": "assistant", "content": request.begun_answer})
+        reasoning = {"reasoning_content": request.begun_reasoning} if request.begun_reasoning else {}
+        messages.append({"role": "assistant", "content": request.begun_answer, **reasoning})
     if spellings is not None:
         placeholders = Placeholders(spellings)
         hidden = [[*map(placeholders.message, messages)], placeholders.value(tools)]
@@ -138,12 +142,15 @@ def after_refusal(chat: JsonObject, error: UpstreamError) -> list[str]:
     cause = f"{error.param} {error.message[:_CAUSE_CHARACTERS]}"
     words = set(re.findall(r"\w+", cause))
     is_refusal = error.status in _REFUSALS
-    # Agents ask for 32,000 tokens whatever the model. It could not have written past its own limit anyway.
-    if is_refusal and "max_tokens" in chat and words & {"max_tokens", str(chat["max_tokens"])}:
+    if error.code == "unsupported_parameter" and error.param == "max_tokens" and "max_tokens" in chat:
+        return [RENAMED_LIMIT]
+    # Agents ask for 32,000 tokens whatever the model, which could not have written past its own limit anyway.
+    limit = chat.get("max_tokens", 0)
+    if is_refusal and limit > _MODEST_LIMIT and words & {"max_tokens", str(limit)}:
         return ["max_tokens"]
     if isinstance(error, FullContextError):
         return []
-    if is_refusal and "enable-auto-tool-choice" in cause and chat.get("tool_choice") != "none":
+    if is_refusal and "--tool-call-parser" in cause and "tools" in chat and chat.get("tool_choice") != "none":
         return ["tool_choice"]
     has_pictures = any(isinstance(message["content"], list) for message in chat["messages"])
     pictures = [PICTURES] if has_pictures and error.status in _REFUSALS_OF_PICTURES else []
@@ -157,18 +164,21 @@ def after_refusal(chat: JsonObject, error: UpstreamError) -> list[str]:
 
 def without(chat: JsonObject, names: Collection[str]) -> JsonObject:
     """`names` are as `after_refusal` gives them."""
-    if not names:
-        return chat
+    if RENAMED_LIMIT in names:  # OpenAI has renamed it.
+        return {RENAMED_LIMIT if name == "max_tokens" else name: value for name, value in chat.items()}
     members = [name for name in _REASONING_MEMBERS if name in names]
     messages = [{name: value for name, value in each.items() if name not in members} for each in chat["messages"]]
     if PICTURES in names:
         messages = [{**message, "content": _as_text(message["content"])} for message in messages]
+    choice = chat.get("tool_choice")
     chat = {name: value for name, value in chat.items() if name not in names} | {"messages": messages}
     if "continue_final_message" in names:
         chat.pop("add_generation_prompt", None)
     if "tool_choice" in names:
         # A vLLM with no parser then still shows the tools, and leaves the calls in the text, where they are mended.
         chat |= {"tool_choice": "none", "skip_special_tokens": False}
+        if isinstance(choice, dict):
+            chat["tools"] = [tool for tool in chat["tools"] if tool["function"]["name"] == choice["function"]["name"]]
     return chat
 
 
