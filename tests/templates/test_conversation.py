@@ -192,6 +192,7 @@ def test_the_history_is_what_the_model_needs(vendor):
 
     talking = prompt_of(vendor, [ASKED, calling("a") | {"content": "One moment."}, result("a")])
     assert talking.rpartition("Zqresult_a")[2] == in_order.rpartition("Zqresult_c")[2]
+    assert "One moment." in talking or FORMAT_OF[vendor] == "llama3_json"
 
     shown = prompt_of(vendor, [ASKED], [PYDANTIC])
     assert [

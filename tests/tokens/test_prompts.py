@@ -11,6 +11,7 @@ from tests.cli.support import unbraid as command
 from tests.detection.vendors import FORMAT_OF, source
 from tests.strategies import markers_of
 from tests.support import message_of, render
+from tests.templates.test_conversation import TEACHING
 from tests.tokens.tokenizers import encode, tags_in, tokenizer_with
 from unbraid.templates.template import TemplateError
 
@@ -161,6 +162,18 @@ def test_text_beside_a_call_stays_in_the_turn():
     text = tokenizer.decode(unbraid.Codec(tokenizer).render([QUESTION, turn, *following(turn, REPLIES[0])]))
     assert "model\nOne moment.<|tool_call>call:weather" in text
     assert text.endswith("<tool_response|>")
+
+
+def test_a_tool_loop_is_shown_where_the_template_has_no_place_for_one():
+    tokenizer = tokenizer_with(tags_in(TEACHING + "<tool_response></tool_response>"), template=TEACHING)
+    codec = unbraid.Codec(tokenizer, "hermes")
+    message = message_of(("weather", {"city": "</tool_call>"}), reasoning="Look.")
+    for turn in (codec.to_history(message), message.to_openai()):
+        ids = codec.render([QUESTION, turn, {"role": "tool", "content": "Dry."}])
+        loop = tokenizer.decode(added_ids(tokenizer, ids)).partition("<|im_end|>")[2]
+        assert loop.startswith(
+            "<|im_start|><think></think><tool_call></tool_call><|im_end|><|im_start|><tool_response>"
+        )
 
 
 def test_keyword_arguments_go_to_the_template():

@@ -13,6 +13,7 @@ from typing import Any
 
 from unbraid.declaration import Format, NamedCall, Tags, written
 from unbraid.declaration.markers import any_of, stripped_spellings
+from unbraid.declaration.properties import has_bare_calls
 from unbraid.message import Message, ToolCall
 from unbraid.surrogates import encodable_text
 from unbraid.templates import schemas, turns
@@ -64,24 +65,27 @@ class Conversation:
         )
         self._shows_any_schema = schemas.shows_any_schema(self._with_tool)
         self._remembered_tool = functools.lru_cache(maxsize=512)(self._shown_whole)
-        self.text_follows_results = self._follows_results(talking)
+        self.misplaces_text = self._misplaces_text(talking)
+        drops_text = self._style.renders_calls and not self._shows([_QUESTION, _marked(talking), _RESULT])
+        self._has_only_reasoning_beside_calls = drops_text and not self.misplaces_text and self._style.reasoning_field
+        self._exchange = [_QUESTION, _CALLING if self._style.renders_calls else _ANSWER]
+        with_result = self._rendered([*self._exchange, _marked(_RESULT)]) or ""
+        is_as_from_user = with_result == self._rendered([*self._exchange, _marked(_QUESTION)])
+        self._shows_results = _MARK in with_result and not is_as_from_user
         self._inline_reasoning = self._tags_for_inline_reasoning()
         self._rearrangements = list(self._needed_rearrangements())
-
-    def prompt(self, messages: list[JsonObject], tools: list[JsonObject], variables: JsonObject) -> str:
-        return self.render(messages, tools, variables).text
 
     def render(self, messages: list[JsonObject], tools: list[JsonObject], variables: JsonObject) -> Prompt:
         """Messages and tools are in OpenAI's chat shapes, with text as content and JSON text as arguments."""
         # First of all: whatever is added to the messages from here on is markup.
         placeholders = Placeholders(self.spellings)
         messages = [placeholders.message(message) for message in turns.in_order_of_calls(messages)]
-        tools = placeholders.value([self._as_shown(tool) for tool in tools])
+        tools = placeholders.tools([self._as_shown(tool) for tool in tools])
         if tools and not self.shows_tools:
             messages = self._with_tools_described(messages, tools)
             tools = []
         messages = self._rearranged(messages)
-        if self.text_follows_results:
+        if self.misplaces_text:
             messages = [self.with_text_before_calls(message, placeholders) for message in messages]
         with placeholders.kept_out_of_errors():
             variables = placeholders.variables(variables)
@@ -96,8 +100,9 @@ class Conversation:
     def reply(self, message: JsonObject) -> JsonObject:
         """An assistant message in OpenAI's shape, as one turn that the template takes without any other change."""
         message = {**message, "content": message["content"] or ""}
-        if self.text_follows_results or (self._refuses_text_beside_reasoning and message.get("reasoning_content")):
+        if self.misplaces_text and self._style.reasoning_field:
             message = _with_text_as_reasoning(message)
+        message = self._with_text_placed(message)
         if not self.renders_calls(len(message.get("tool_calls", ()))):
             message = self.with_calls_as_text(message)
         return self._style.adapt([message])[0]
@@ -125,17 +130,37 @@ class Conversation:
             turns.with_counted_ids(messages, lambda name, count: f"{syntax.name_prefix}{name}{label.open}{count}")
         )
 
+    def with_tool_loop_shown(self, messages: list[JsonObject]) -> list[JsonObject]:
+        """For a template that renders no calls: its results marked, and the current loop's reasoning inline."""
+        if not all(isinstance(message.get("content"), str) for message in messages):
+            return messages
+        if any(message["role"] == "tool" for message in messages[_loop_start(messages) :]):
+            messages = self._with_loop_inline(messages)
+        return messages if self._shows_results else list(self._results_from_user(messages))
+
+    def _with_loop_inline(self, messages: list[JsonObject]) -> list[JsonObject]:
+        if (tags := self._inline_reasoning) is None:
+            return messages
+        start = _loop_start(messages)
+        return [*messages[:start], *(_with_reasoning_inline(message, tags) for message in messages[start:])]
+
+    def _results_from_user(self, messages: list[JsonObject]) -> Iterator[JsonObject]:
+        if self._tags_results:
+            return turns.results_from_user(messages, _TAGGED_RESULT)
+        return turns.results_from_user(messages)
+
+    def _with_text_placed(self, message: JsonObject) -> JsonObject:
+        """gpt-oss's template refuses a call that has both text and reasoning, and Muse Glimmer's drops the text."""
+        is_refused = self._refuses_text_beside_reasoning and message.get("reasoning_content")
+        return _with_text_as_reasoning(message) if is_refused or self._has_only_reasoning_beside_calls else message
+
     def _rearranged(self, messages: list[JsonObject]) -> list[JsonObject]:
         if not self._shows_developer:
             messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
         messages = self.with_own_ids(messages)
         if not self._style.renders_calls:
             messages = [self.with_calls_as_text(message) for message in messages]
-        if self._inline_reasoning is not None:
-            loop = max((position for position, each in enumerate(messages) if each["role"] == "user"), default=0)
-            messages[loop:] = (_with_reasoning_inline(each, self._inline_reasoning) for each in messages[loop:])
-        if self._refuses_text_beside_reasoning:
-            messages = [_with_text_as_reasoning(each) if each.get("reasoning_content") else each for each in messages]
+        messages = [self._with_text_placed(message) for message in self._with_loop_inline(messages)]
         for rearranged in self._rearrangements:
             messages = list(rearranged(messages))
         return messages
@@ -156,11 +181,16 @@ class Conversation:
     def _with_tool(self, tool: JsonObject) -> str | None:
         return self._rendered([_QUESTION], [tool])
 
-    def _follows_results(self, talking: JsonObject) -> bool:
-        """Gemma 4 writes a call, its result, the text beside the call and then the turn's end, and opens no new one."""
-        text = self._rendered([_QUESTION, _marked(talking), _RESULT]) or ""
-        before, _, after = text.partition(_RESULT["content"])
-        return _MARK in after and self._call_opener != "" and self._call_opener in before
+    def _misplaces_text(self, talking: JsonObject) -> bool:
+        """Whether text beside a call must be put before it afterwards.
+
+        Gemma 4's template writes the call, its result, the text and then the turn's end, and opens no new turn.
+        DeepSeek-R1's drops the text. A call with no marker, as Llama's, may have no text before it.
+        """
+        before = (self._rendered([_QUESTION, _marked(talking), _RESULT]) or "").partition(_RESULT["content"])[0]
+        turn = before.rpartition(_QUESTION["content"])[2]
+        can_precede = self._format.messages is None and not has_bare_calls(self._format)
+        return can_precede and self._style.renders_calls and _MARK not in turn and self._call_opener in turn
 
     def _tags_for_inline_reasoning(self) -> Tags | None:
         """For a template that asks for reasoning, has no member for it, and leaves it in a message's text."""
@@ -185,9 +215,7 @@ class Conversation:
 
     def _needed_rearrangements(self) -> Iterator[_Rearrangement]:
         """In the order in which they must be made."""
-        exchange = [_QUESTION, _CALLING if self._style.renders_calls else _ANSWER]
-        with_result = self._rendered([*exchange, _marked(_RESULT)]) or ""
-        shows_results = _MARK in with_result and with_result != self._rendered([*exchange, _marked(_QUESTION)])
+        exchange, shows_results = self._exchange, self._shows_results
         histories = [[_QUESTION], [_QUESTION, _ANSWER], [*exchange, _RESULT] if shows_results else [_QUESTION]]
         if not all(self._shows_instruction_after(history) for history in histories):
             yield turns.one_instruction
@@ -195,10 +223,8 @@ class Conversation:
             yield turns.instruction_from_user
         if self._style.renders_calls and not self._style.parallel_calls:
             yield turns.one_call_a_turn
-        if not shows_results and self._tags_results:
-            yield functools.partial(turns.results_from_user, marked=_TAGGED_RESULT)
-        elif not shows_results:
-            yield turns.results_from_user
+        if not shows_results:
+            yield self._results_from_user
         elif not all(self._shows([*history, _STRAY_RESULT]) for history in (*histories[:2], exchange)):
             yield turns.stray_results_from_user
         if not self._shows([_QUESTION, {**_ANSWER, "content": ""}, _marked(_QUESTION)]):
@@ -235,6 +261,10 @@ class Conversation:
         if turns.is_instruction(messages[0]):
             return [{**messages[0], "content": turns.joined([messages[0], note])}, *messages[1:]]
         return [note, *messages]
+
+
+def _loop_start(messages: list[JsonObject]) -> int:
+    return max((position for position, message in enumerate(messages) if message["role"] == "user"), default=0)
 
 
 def _marked(message: JsonObject) -> JsonObject:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from unbraid.declaration import Format
@@ -26,6 +27,7 @@ _CONTROL_TOKEN = re.compile(r"<[|｜][^<>\n]{1,64}>|<[^<>\s]{1,64}[|｜]>")
 _TAG = re.compile(rf"{_CONTROL_TOKEN.pattern}|<[^<>\s]{{1,64}}>|\[/?\w?[A-Z_]{{3,64}}\]|◁/?\w{{1,64}}▷|｜\w{{1,64}}｜")
 # Vocabularies also add words and runs of whitespace, which stand for nothing but themselves.
 _has_punctuation = re.compile(r"[^\w\s▁]").search
+_has_escaped_tag = re.compile(r'\\(?:[u/]|"[|｜>])').search
 _UP_TO_LAST_LETTER = re.compile(r".*[^\W_](?=.)", re.DOTALL)
 _INVISIBLE = "\u2060\u2063\u2064\u2062\u2061\u200b"
 _MOST_SPELLINGS = 250_000
@@ -99,7 +101,8 @@ class Spellings:
         untagged = (re.sub(r"\w+$", "", marker) for marker in turn_markers if not _TAG.search(marker))
         self._markup = frozenset([*_tags_in(all_markup), *(each for each in untagged if re.search(r"[<\[\]]", each))])
         odd = sorted((each for each in self._added | self._markup if not _TAG.fullmatch(each)), key=len)
-        self._search = re.compile("|".join([*map(re.escape, odd), _TAG.pattern])).search
+        self.search = re.compile("|".join([*map(re.escape, odd), _TAG.pattern])).search
+        """Finds the next text that may be a spelling."""
         self.teachable = self._teachable(turn_markers)
 
     def _teachable(self, turn_markers: tuple[str, ...]) -> frozenset[str]:
@@ -116,7 +119,7 @@ class Spellings:
     def found_in(self, text: str) -> Iterator[re.Match[str]]:
         """They may overlap, as `｜DSML｜` does with `<｜DSML｜invoke>`."""
         position = 0
-        while found := self._search(text, position):
+        while found := self.search(text, position):
             if found[0] in self._added or found[0] in self._markup or not self._added:
                 yield found
             position = found.start() + 1
@@ -159,6 +162,8 @@ class Placeholders:
 
     def text(self, text: str, real: Collection[str] = ()) -> str:
         """With a placeholder inside each spelling, except those that are `real`."""
+        if not self._spellings.search(text):
+            return text
         places = []
         for found in self._spellings.found_in(text):
             if found[0] not in real:
@@ -182,9 +187,16 @@ class Placeholders:
             return self.text(value, real)
         if isinstance(value, (list, tuple)):
             return [self.value(each, real) for each in value]
-        if isinstance(value, Mapping):
+        if isinstance(value, (dict, Mapping)):  # `dict` is the quicker test.
             return {self.value(key, real): self.value(each, real) for key, each in value.items()}
         return value
+
+    def tools(self, tools: list[Any] | None) -> Any:
+        """Definitions hold thousands of short strings and seldom a tag, so one search of them all comes first."""
+        with suppress(TypeError, ValueError):  # What is not plain JSON is walked.
+            if not self._spellings.search(msgspec.json.encode(tools).decode()):
+                return tools
+        return self.value(tools)
 
     def variables(self, variables: Mapping[str, Any]) -> JsonObject:
         """A template's variables are instructions, except that `documents` are data, and `bos_token` is a token."""
@@ -257,7 +269,7 @@ class Placeholders:
     def _call(self, call: Any) -> Any:
         function = call.get("function") if isinstance(call, Mapping) else None
         arguments = function.get("arguments") if isinstance(function, Mapping) else None
-        if isinstance(function, Mapping) and isinstance(arguments, str) and "\\" in arguments:
+        if isinstance(function, Mapping) and isinstance(arguments, str) and _has_escaped_tag(arguments):
             # `\u003c|im_end|>` spells the token only once it is decoded.
             with suppress(ValueError):  # Whoever needs the arguments reports it.
                 decoded = json.loads(arguments, strict=False)

@@ -14,7 +14,7 @@ from unbraid.message import Message
 from unbraid.parser import parse
 from unbraid.templates.coded import CodedTemplate
 from unbraid.templates.conversation import Conversation
-from unbraid.templates.prompt import Placeholders, Spellings
+from unbraid.templates.prompt import Placeholders
 from unbraid.templates.template import TemplateError
 from unbraid.templates.turns import Turn, in_order_of_calls
 from unbraid.tokens.vocabulary import Vocabulary
@@ -28,12 +28,15 @@ class Prompts:
     def __init__(self, tokenizer: Any, format: Format, vocabulary: Vocabulary) -> None:
         # The tokenizer changes messages before its template sees them, so trials go through it too.
         self._template = CodedTemplate(tokenizer)
+        self._template.source = str(getattr(tokenizer, "chat_template", None) or "")
+        self._template.added_tokens = vocabulary.added
         self._tokenizer = tokenizer
+        self.name = str(getattr(getattr(tokenizer, "tokenizer", tokenizer), "name_or_path", "") or "this tokenizer")
         self._format = format
         self._vocabulary = vocabulary
-        self._style = self._template.history
+        self.style = self._template.history
         self._conversation = Conversation(self._template, format)
-        self._spellings = Spellings(format, str(getattr(tokenizer, "chat_template", "")), vocabulary.added)
+        self._spellings = self._conversation.spellings
         self._added_ids = frozenset(vocabulary.added.values())
         self._writes_as_json: Callable[[type], bool] = functools.cache(self._tries_result)
 
@@ -51,9 +54,11 @@ class Prompts:
     def ids_of(self, prepared: list[Turn], tools: list[Any] | None, variables: Turn) -> list[int]:
         placeholders = Placeholders(self._spellings)
         options = {"add_generation_prompt": True, **placeholders.variables(variables)}
-        options.update(tools=placeholders.value(tools), tokenize=True, return_dict=False)
+        options.update(tools=placeholders.tools(tools), tokenize=True, return_dict=False)
         with placeholders.kept_out_of_errors():
             turns = [self._for_template(turn, placeholders) for turn in prepared]
+            if not self.style.renders_calls:
+                turns = self._conversation.with_tool_loop_shown(turns)
             try:
                 ids = self._tokenizer.apply_chat_template(turns, **options)
             except Exception as error:  # A template can raise whatever the Python operations in it raise.
@@ -78,13 +83,16 @@ class Prompts:
         turn = placeholders.message(turn)
         if not (calls := _calls_of(turn)):
             return turn
-        if not self._style.renders_calls:
-            return self._style.adapt([conversation.with_calls_as_text(turn)])[0]
-        if conversation.text_follows_results:
+        if not self.style.renders_calls:
+            return self.style.adapt([conversation.with_calls_as_text(turn)])[0]
+        if conversation.misplaces_text:
             turn = conversation.with_text_before_calls(turn, placeholders)
         # OpenAI's clients keep arguments as JSON text, which most templates would encode a second time.
-        has_text = any(isinstance(call["function"].get("arguments"), str) for call in calls)
-        return self._style.adapt([turn])[0] if has_text and not self._style.arguments_as_text else turn
+        has_other_form = any(
+            isinstance(call["function"].get("arguments"), str) != self.style.arguments_as_text for call in calls
+        )
+        # DeepSeek-R1's template skips the calls of a message whose content is not null.
+        return self.style.adapt([turn])[0] if has_other_form or not self.style.text_with_calls else turn
 
     def _text_with_real_calls(self, content: Any, placeholders: Placeholders) -> Any:
         """Where the template cannot write a turn's calls, they stand in its text, as `to_history` puts them."""
@@ -115,7 +123,7 @@ class Prompts:
         value = json.loads(text)
         if value is not None and self._writes_as_json(dict) and self._writes_as_json(type(value)):
             return {**turn, "content": value}
-        return {**turn, "content": [{"type": "text", "text": text}] if self._style.content_as_parts else text}
+        return {**turn, "content": [{"type": "text", "text": text}] if self.style.content_as_parts else text}
 
     @functools.cached_property
     def _shows_parts(self) -> bool:
@@ -129,7 +137,7 @@ class Prompts:
         call = {"id": "call00000", "function": {"name": "look", "arguments": {}}}
         messages: list[Turn] = [{"role": "user", "content": "Why?"}, {"role": "assistant", "tool_calls": [call]}]
         result = {"role": "tool", "tool_call_id": "call00000", "name": "look", "content": example}
-        text = self._template.attempt({"messages": [*self._style.adapt(messages), result]})
+        text = self._template.attempt({"messages": [*self.style.adapt(messages), result]})
         return example is not None and isinstance(text, str) and json.dumps(example) in text
 
     def to_history(self, message: Message) -> dict[str, Any]:
