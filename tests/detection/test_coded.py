@@ -4,7 +4,7 @@ import pytest
 
 import unbraid
 from tests.detection import vendors
-from unbraid.detection.lineage import format_by_lineage
+from unbraid.detection.clues import format_by_lineage
 
 
 class CodedTokenizer:

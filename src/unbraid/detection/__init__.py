@@ -36,9 +36,9 @@ def detect_model(model: "str | os.PathLike[str]") -> Format:
 def detect_tokenizer(tokenizer: Any) -> Format:
     """`detect`, for a transformers tokenizer or processor, or a tokenizer that writes its prompts in code."""
     require("detect", "jinja2")
-    from unbraid.detection.lineage import format_by_class
-    from unbraid.templates.coded import CodedTemplate, renders_in_code
+    from unbraid.detection.clues import format_by_class
     from unbraid.templates.sources import template_of_tokenizer
+    from unbraid.templates.template import CodedTemplate, renders_in_code
 
     if (format := format_by_class(tokenizer)) is not None:
         return format

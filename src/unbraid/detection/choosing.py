@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, written
-from unbraid.detection import instructions, judging, probes
+from unbraid.detection import clues, judging, probes
 from unbraid.detection.drafting import propose
 from unbraid.detection.judging import NO_MISTAKE, Mistake, ReadBack, count, finds_calls, read_back
 from unbraid.detection.markers import packed
@@ -103,7 +103,7 @@ class _Examination:
 
     def _from_instructions(self) -> Finding:
         """SmolLM3's and Granite 3.3's templates tell the model how to call, but skip the calls that it has made."""
-        if taught := instructions.taught(_known_formats(), self._transcriber.instructions(), self._turn.stop):
+        if taught := clues.taught(_known_formats(), self._transcriber.instructions(), self._turn.stop):
             format, evidence = taught
             for version, additions in self._amendments(format):
                 if not count((finding := self._judge(version, additions)).readings, "misread"):
@@ -112,7 +112,7 @@ class _Examination:
 
     def _advice(self, call: str = "") -> str:
         text = "\n".join([self._transcriber.template.source, *self._turn.stop, call])
-        names = ", ".join(instructions.likeliest(_known_formats(), text))
+        names = ", ".join(clues.likeliest(_known_formats(), text))
         return (
             f"Name a format with --format, or with `format=` in Python. Likeliest: {names}; `unbraid formats` lists all"
         )

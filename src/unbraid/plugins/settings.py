@@ -14,13 +14,12 @@ from msgspec.structs import replace
 from unbraid.declaration import Format, Tags, spellings, written
 from unbraid.declaration.markers import SUFFIX, suffixes_in
 from unbraid.detection.choosing import NoCallsError, examine
-from unbraid.detection.lineage import format_by_class, format_by_lineage
+from unbraid.detection.clues import format_by_class, format_by_lineage
 from unbraid.formats.registry import format_from_name_or_file, get_format
 from unbraid.plugins.launch import format_name
 from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
-from unbraid.templates.coded import CodedTemplate, renders_in_code
 from unbraid.templates.sources import load_template, template_of_tokenizer
-from unbraid.templates.template import ChatTemplate
+from unbraid.templates.template import ChatTemplate, CodedTemplate, renders_in_code
 
 _NAME_IT = "Name it: set UNBRAID_FORMAT, or select the parsers as unbraid_NAME. `unbraid formats` lists the names."
 _CONSTRAIN = {"always": True, "requested": False, "": None}

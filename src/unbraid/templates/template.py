@@ -1,4 +1,4 @@
-"""A model's chat template, ready to render."""
+"""A model's chat template, ready to render: Jinja source, or a tokenizer that writes prompts in code."""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +10,7 @@ from unbraid.templates import sandbox
 from unbraid.templates.history import HistoryStyle, learn_style
 
 _MAX_SOURCE_CHARACTERS = 1024 * 1024
+_PLAIN_TEMPLATE = "Tq7template"
 
 
 class TemplateError(ValueError):
@@ -80,6 +81,39 @@ class ChatTemplate:
             raise
         except TemplateError as error:
             return error
+
+
+class CodedTemplate(ChatTemplate):
+    """A tokenizer that writes its prompts in Python, as Mistral's and DeepSeek's do.
+
+    It renders through `apply_chat_template`. That is the caller's own code, so no bound applies.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__("", origin=str(getattr(tokenizer, "name_or_path", "") or "the tokenizer"))
+        self._tokenizer = tokenizer
+
+    def render_within(self, seconds: float, variables: Mapping[str, Any]) -> str:
+        options = {"add_generation_prompt": False, **variables}
+        messages = options.pop("messages")
+        try:
+            # Some control tokens have no text that would be read as them, so the tokens are what counts.
+            ids = self._tokenizer.apply_chat_template(messages, tokenize=True, return_dict=False, **options)
+            return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+        except Exception as error:  # Each tokenizer has its own way to refuse a conversation.
+            raise TemplateError(f"the tokenizer's apply_chat_template failed: {error}") from None
+
+
+def renders_in_code(tokenizer: Any) -> bool:
+    """Whether it writes prompts without regard to a template. Some that do have a `chat_template` all the same."""
+    if not hasattr(tokenizer, "apply_chat_template"):
+        return False
+    question = [{"role": "user", "content": "Hello."}]
+    try:
+        text = tokenizer.apply_chat_template(question, chat_template=_PLAIN_TEMPLATE, tokenize=False)
+    except Exception:  # It may refuse a template, or this conversation.
+        return not getattr(tokenizer, "chat_template", None)
+    return _PLAIN_TEMPLATE not in text
 
 
 def _compile(source: str) -> jinja2.Template:

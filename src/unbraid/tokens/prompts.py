@@ -12,10 +12,9 @@ from typing import Any
 from unbraid.declaration import Format
 from unbraid.message import Message
 from unbraid.parser import parse
-from unbraid.templates.coded import CodedTemplate
 from unbraid.templates.conversation import Conversation
 from unbraid.templates.prompt import Placeholders
-from unbraid.templates.template import TemplateError
+from unbraid.templates.template import CodedTemplate, TemplateError
 from unbraid.templates.turns import Turn, in_order_of_calls
 from unbraid.tokens.vocabulary import Vocabulary
 from unbraid.tools.definitions import as_sequence, field, qualified_names

@@ -1,4 +1,7 @@
-"""What a template's own words say of its format. That is all there is to go by when it renders no call."""
+"""What tells a format when no call can be rendered and read back.
+
+That is a template's instructions, or else, where an engine writes the prompts in code, the model's lineage.
+"""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +10,7 @@ from unbraid.declaration import BodyCall, Format, written
 from unbraid.declaration.markers import stripped_spellings
 from unbraid.detection import probes
 from unbraid.detection.markers import markers_in
+from unbraid.formats.registry import get_format
 
 # Wording with which a model was trained to be offered tools, where its prompt shows no marker of a call.
 _BY_WORDING = {"List of tools: <|tool_list_start|>[": "lfm2", "List of tools: [": "lfm2"}
@@ -14,6 +18,35 @@ _PROBE_WORDS = re.compile("|".join([probes.NAME, probes.KEY, probes.OTHER_KEY, p
 # An example puts a word such as <function-name> where the model writes a quoted one.
 _LAYOUT = re.compile(r"""[\s"']""")
 _USUAL_FORMAT = "hermes"
+
+_BY_BEGINNING = {
+    # Tokenizers' classes. These refuse a conversation that ends with the model's turn.
+    "MistralTokenizer": "mistral",
+    "MistralCommon": "mistral",
+    # Architectures. Of those with DeepSeek V3's, only V3.2 comes without a template.
+    "DeepseekV3": "deepseek_v32",
+    "DeepseekV4": "deepseek_v4",
+    "DeepseekV41": "deepseek_v41",
+    "Ergo": "ergo",
+    "Ernie5_5": "ernie55",
+    "Inkling": "inkling",
+    "KimiK3": "kimi_k3",
+    "Qwen4": "qwen4",
+    # Model types, where they tell more than the architecture.
+    "deepseek_v41": "deepseek_v41",
+}
+
+
+def format_by_lineage(names: Iterable[str]) -> Format | None:
+    """The format for the first of these classes, model types or architectures that is known."""
+    for name in names:
+        if beginnings := [beginning for beginning in _BY_BEGINNING if name.startswith(beginning)]:
+            return get_format(_BY_BEGINNING[max(beginnings, key=len)])
+    return None
+
+
+def format_by_class(tokenizer: object) -> Format | None:
+    return format_by_lineage(kind.__name__ for kind in type(tokenizer).__mro__)
 
 
 def taught(formats: Iterable[Format], instructions: str, stop: tuple[str, ...]) -> tuple[Format, str] | None:
