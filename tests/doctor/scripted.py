@@ -68,7 +68,7 @@ class Endpoint:
         self.edit = self.edit_chunks = self.intercept = lambda *_: None
         self.cards = [{"id": "scripted"}]
         self.template = None
-        self.counts_tokens = True
+        self.count_prompt = lambda request: None
         self.requests, self.keys = [], []
         self.url = ""
 
@@ -98,7 +98,7 @@ class Endpoint:
     def _generate(self, asked, request):
         whole = self.model(asked)
         text = whole[: TOKEN * (request.get("max_tokens") or request["max_completion_tokens"])]
-        usage = {"completion_tokens": -(-len(text) // TOKEN)} if self.counts_tokens else None
+        usage = {"completion_tokens": -(-len(text) // TOKEN), "prompt_tokens": self.count_prompt(request)}
         return text, "stop" if text == whole else "length", usage
 
     def _chat(self, request):

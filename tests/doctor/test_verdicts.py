@@ -240,6 +240,10 @@ WEAK_MODELS = {
         "model": changing(lambda text: text.replace("51.\n</think>\n\n51", "</think>51</tool_call>"))
     },
     "a broken call refused": {"intercept": sending_back('<function=place_order{"item": "lamp"</function>')},
+    "a prefix on a name": {
+        "model": changing(lambda text: text.replace("get_weather", "functions.get_weather")),
+        "edit": each_call(lambda call: call["function"].update(name="functions.get_weather")),
+    },
     "varies": {"model": varying()},
 }
 
@@ -304,3 +308,16 @@ def test_a_template_that_hides_the_tools(endpoint):
     checks = endpoint.checks()
     assert having("server", checks) == {"raw_route"}
     assert "chat template" in checks["raw_route"]["remedy"]
+
+
+def test_a_template_that_hides_results(endpoint):
+    endpoint.template = "{{ tools }}{{ messages[0].content }}"
+    endpoint.model = changing(lambda text: text.replace(probes.FORECAST, "no news"))
+    checks = endpoint.checks()
+    assert (having("server", checks), having("model", checks)) == ({"raw_route"}, {"tool_result"})
+
+
+def test_a_prompt_too_short_for_its_tools_is_pointed_out(endpoint):
+    endpoint.model, endpoint.count_prompt = lambda asked: "I have no tools.", lambda asked: len(question_of(asked)) // 4
+    check = endpoint.checks()["one_call"]
+    assert (check["verdict"], "the tools may not have reached it" in check["detail"]) == ("model", True)

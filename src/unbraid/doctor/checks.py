@@ -92,6 +92,17 @@ def _asked_calls(success: str) -> Callable[[Observation, Replies], Finding]:
     return judge
 
 
+def _one_call(seen: Observation, replies: Replies) -> Finding:
+    finding = _asked_calls("the call came as asked")(seen, replies)
+    asked = seen, replies.beside(probes.REASONING, seen), replies.beside(probes.LONG_FILE, seen)
+    with_tools, without_tools, long = (each.reply.tokens("prompt") or 0 for each in asked)
+    # A gateway that drops `tools` looks just like a model that will not call. A count may be off, so this is no proof.
+    if finding.verdict == "model" and not seen.calls and 0 < with_tools <= without_tools < long:
+        detail = f"{finding.detail}; the prompt has only {with_tools} tokens, so the tools may not have reached it"
+        return Finding("model", detail, Cure.TEMPLATE)
+    return finding
+
+
 def _non_ascii(seen: Observation, replies: Replies) -> Finding:
     finding = _asked_calls("the text came through unchanged")(seen, replies)
     text = seen.argument("text")
@@ -139,8 +150,8 @@ def _cut_call(seen: Observation, replies: Replies) -> Finding:
     content, whole_content = seen.argument("content") or "", uncut.argument("content") or ""
     # The same request gave a longer file when it had room, so the model did not close this one.
     is_closed_early = is_object and whole_content.startswith(content) and content.strip() != whole_content.strip()
-    ends_a_line = "\n" in content[-1:] + whole_content[len(content) :][:1]
-    may_have_given_up = ends_a_line and not reply.is_cut and (written or limit) < limit
+    ends_a_line = not content or "\n" in content[-1] + whole_content[len(content) :][:1]
+    may_have_given_up = ends_a_line and not reply.is_cut and written != limit
     if is_closed_early and not may_have_given_up:
         detail = f"a cut call was closed, and looks whole: {quoted(reply.calls[0].arguments, 160)}"
         return Finding("server", detail, Cure.BETTER_PARSER)
@@ -163,7 +174,8 @@ def _forced(seen: Observation, replies: Replies) -> Finding:
         return fault
     names = {name for name, _ in seen.calls}
     is_named = seen.probe is probes.NAMED
-    if names == {"get_time"} if is_named else names:
+    is_obeyed = names == {"get_time"} if is_named else bool(names)
+    if is_obeyed:
         return Finding("pass", "the named tool was called" if is_named else "a call was made")
     if seen.reply.finish_reason == "length" and seen.reply.content.strip() and not names:
         # llama-server lets a model talk before its call, and only keeps it from stopping.
@@ -202,7 +214,7 @@ def _tool_result(seen: Observation, replies: Replies) -> Finding:
 
 
 _JUDGES = {
-    probes.ONE_CALL: _asked_calls("the call came as asked"),
+    probes.ONE_CALL: _one_call,
     probes.PARALLEL: _asked_calls("both calls came"),
     probes.NON_ASCII: _non_ascii,
     probes.TYPED: _asked_calls("nested values kept their types"),

@@ -107,7 +107,7 @@ class Examination:
     def _failures(self, found: list[Outcome]) -> list[Json]:
         failed: dict[Observation, Json] = {}
         for outcome in found:
-            for seen in outcome.failing:
+            for seen in filter(lambda seen: seen.exchange.response, outcome.failing):
                 failed.setdefault(seen, {})[outcome.name] = outcome.finding.verdict
         records = [_record(seen, checks) for seen, checks in failed.items()]
         if any(raw.NAME in checks for checks in failed.values()):
@@ -117,7 +117,7 @@ class Examination:
 
 def _record(seen: Observation, checks: Json) -> Json:
     exchange = seen.exchange
-    assert exchange.response is not None  # What was not answered is skipped, and does not fail.
+    assert exchange.response is not None
     return {
         "id": f"{seen.probe.name}, streamed" if exchange.is_streamed else seen.probe.name,
         "checks": checks,

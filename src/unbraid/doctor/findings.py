@@ -32,7 +32,7 @@ _LEAKS = (
     Fault.UNOFFERED_CALL,
     Fault.UNFIT_CALL,
 )
-_DAMAGE = (Fault.MARKUP_IN_NAME, Fault.GLUED_CALLS, Fault.DOUBLE_ENCODED, Fault.DUPLICATE_CALL)
+_DAMAGE = (Fault.GLUED_CALLS, Fault.DOUBLE_ENCODED, Fault.DUPLICATE_CALL)
 _SPECIAL_TOKEN = re.compile(r"<[|｜][^<>|｜\s]+[|｜]?>|<\w+\|>|｜[A-Z]+｜|\[/?[A-Z_]{4,}\]")
 # More than an end token and an empty block of reasoning.
 _TOKENS_OF_AN_EMPTY_REPLY = 8
@@ -108,7 +108,9 @@ class Observation:
 
     def damaged_call(self) -> Finding | None:
         """A call that the server sent as one, and that a client cannot run."""
-        if problem := self.problem(*_DAMAGE):
+        # `get_weather<|channel|>json` and `functions.get_weather:0` are markup. `functions.get_weather` is a slip.
+        has_markup = any(re.search("[<|:]", call.name) for call in self.reply.calls)
+        if problem := self.problem(*_DAMAGE, *([Fault.MARKUP_IN_NAME] if has_markup else [])):
             return Finding("server", f"{problem.message}: {quoted(problem.text)}", Cure.BETTER_PARSER, can_mend=True)
         # After a cut, the last call may be half of one. OpenAI's own API sends that.
         for call in self.reply.calls[:-1] if self.reply.is_cut else self.reply.calls:
@@ -172,8 +174,8 @@ class Observation:
         if not self.calls:
             return Finding("model", f"the model made no call: {quoted(self.reply.content or self.reply.reasoning)}")
         given = " ".join(f"{call.name}({call.arguments})" for call in self.reply.calls)
-        if self.problem(Fault.WRONG_TYPE):
-            return Finding("model", f"a value has the wrong type: {quoted(given, 200)}", Cure.MEND, can_mend=True)
+        if problem := self.problem(Fault.WRONG_TYPE, Fault.MARKUP_IN_NAME):
+            return Finding("model", f"{problem.message}: {quoted(given, 200)}", Cure.MEND, can_mend=True)
         if len(self.calls) != len(self.probe.wanted) > 0:
             return Finding("model", f"{len(self.calls)} of {len(self.probe.wanted)} calls: {quoted(given)}")
         return Finding("model", f"the model called {quoted(given, 200)}")

@@ -57,7 +57,7 @@ class RawRoute:
         self._endpoint = endpoint
         self._template = template
         self._is_served_template = template is None
-        self._hides_tools = False
+        self._hides_tools = self._hides_results = False
         self._obstacle = ""
 
     def ask(self, max_tokens: int) -> None:
@@ -73,6 +73,10 @@ class RawRoute:
         if self._hides_tools and not replies.parses_calls(streamed=False):
             finding = Finding("server", "the server's chat template leaves the tools out of the prompt", Cure.TEMPLATE)
             return Outcome(NAME, finding, [replies.pairs[probes.ONE_CALL][0]])
+        second_turn = replies.pairs[probes.RESULT][0]
+        if self._hides_results and probes.FORECAST not in second_turn.reply.content.lower():
+            finding = Finding("server", "the server's chat template leaves a tool's result out", Cure.TEMPLATE)
+            return Outcome(NAME, finding, [second_turn])
         pairs = [(raw, replies.pairs[raw.probe][0]) for raw in self.outputs]
         pairs = [(raw, chat) for raw, chat in pairs if not chat.exchange.unanswered]
         for raw, chat in pairs:
@@ -99,6 +103,10 @@ class RawRoute:
             from unbraid.templates.template import ChatTemplate
 
             self._template = ChatTemplate(source, {"eos_token": str(properties.get("eos_token", ""))})
+            history = probes.RESULT.request(1, probes.turn_with_result(Reply(), ""), stream=False)["messages"]
+            prompt = self._template.attempt({"messages": history, "tools": probes.RESULT.tools})
+            if isinstance(prompt, str):  # A template that refuses has shown that on the chat route, if it matters.
+                self._hides_results = probes.FORECAST not in prompt
         if self.format is None:
             from unbraid.detection import detect
 
