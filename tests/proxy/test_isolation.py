@@ -121,6 +121,7 @@ def test_a_history_too_long_to_render_is_a_full_context(proxy, monkeypatch):
     assert "prompt is too long" in proxy.fetch(path="/v1/messages", body={"messages": QUESTION}).text
     failed = proxy.named_events("/v1/responses", {"input": "Hi"})[-1]
     assert failed["response"]["error"]["code"] == "context_length_exceeded"
+    assert proxy.metric('unbraid_upstream_errors_total{kind="reported"}') is None
 
 
 def is_running(pid):

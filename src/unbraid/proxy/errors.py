@@ -61,6 +61,10 @@ class FullContextError(UpstreamError):
     context: int | None = None
 
 
+class LongHistoryError(FullContextError):
+    """The history takes too long to render. Clients are told the same, but the upstream was never asked."""
+
+
 def invalid(param: str, complaint: str) -> ApiError:
     """A 400 whose message begins with the field's name."""
     return ApiError(400, f"`{param}` {complaint}", param=param)

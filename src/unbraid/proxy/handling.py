@@ -9,7 +9,7 @@ import anyio
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from unbraid.proxy.errors import ApiError, UpstreamError
+from unbraid.proxy.errors import ApiError, LongHistoryError, UpstreamError
 from unbraid.proxy.metrics import Metrics, NoticeLog
 from unbraid.proxy.protocols import ClientProtocol, CountingProtocol, Writer
 from unbraid.proxy.relay import Reply, Stream, send_whole
@@ -83,7 +83,9 @@ class Handler(ABC):
 
     def _noted(self, error: ApiError) -> int:
         """Count and log a failure of the upstream. Gives the error's status."""
-        if isinstance(error, UpstreamError):
+        if isinstance(error, LongHistoryError):
+            _logger.warning("%s", error.message)
+        elif isinstance(error, UpstreamError):
             self._metrics.upstream_errors.labels("reported").inc()
             advice = "; set UNBRAID_UPSTREAM_API_KEY" if error.status == 401 else ""
             _logger.warning("the upstream reported an error, with status %d%s", error.status, advice)

@@ -10,7 +10,7 @@ from unbraid.declaration import Format
 from unbraid.declaration.markers import stripped_spellings, without_suffix
 from unbraid.grammar import gbnf_for, tag_for
 from unbraid.parser import PromptState
-from unbraid.proxy.errors import CONTEXT_IS_FULL, FullContextError, invalid
+from unbraid.proxy.errors import CONTEXT_IS_FULL, LongHistoryError, invalid
 from unbraid.proxy.model import Model
 from unbraid.proxy.request import JsonObject, Notices, Request
 from unbraid.proxy.upstream.dialects import Dialect
@@ -51,7 +51,7 @@ class Steering(Struct, frozen=True):
         except RunawayTemplateError as error:
             # Agents shorten a conversation at this error, and at any other they give up.
             message = f"the conversation is too long to be rendered: {error}"
-            raise FullContextError(400, message, param="messages", code=CONTEXT_IS_FULL) from None
+            raise LongHistoryError(400, message, param="messages", code=CONTEXT_IS_FULL) from None
         except TemplateError as error:
             raise invalid("messages", f"could not be rendered: {error}") from None
         return prompt

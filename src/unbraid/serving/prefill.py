@@ -26,10 +26,9 @@ def reasoning_opener(format: Format, prompt: str) -> str | None:
     """What opens reasoning after the prompt: nothing if it is open, and `None` if the format has no reasoning."""
     if Parser(format, prompt=prompt).in_reasoning:
         return ""
-    try:
-        return format.render(Message(reasoning=_BLANK)).partition(_BLANK)[0]
-    except ValueError:
+    if not format.reasoning and format.messages is None:
         return None
+    return format.render(Message(reasoning=_BLANK)).partition(_BLANK)[0]
 
 
 def reasoning_closer(format: Format, prompt: str) -> str:
