@@ -77,8 +77,7 @@ class Upstream:
 
     async def complete(self, url: str, body: JsonObject, decoder: Decoder, prompt_size: int) -> Completion:
         """The caller closes the result. `prompt_size` is in characters."""
-        # Most servers are silent while they read a prompt, which on a CPU can take an hour.
-        patience = self._timeout * (1 + prompt_size // _CHARACTERS_A_TIMEOUT)
+        patience = self._patience(prompt_size)
         try:
             response = await self._send(url, body, patience)
         except UpstreamError as error:
@@ -104,11 +103,16 @@ class Upstream:
         return None
 
     async def forward(self, method: str, url: str, data: bytes | None) -> aiohttp.ClientResponse:
-        """Send JSON as it is, and give the response whatever its status. A read of it times out when it stalls."""
-        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout)
+        """Send JSON as it is, and give the response whatever its status. A read may wait as long as a prompt takes."""
+        patience = self._patience(len(data or b""))
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=patience)
         payload = None if data is None else _payload(data)
-        with _failures_within(self._timeout):
+        with _failures_within(patience):
             return await self._session.request(method, url, data=payload, allow_redirects=False, timeout=timeout)
+
+    def _patience(self, prompt_size: int) -> float:
+        """Most servers are silent while they read a prompt, which on a CPU can take an hour."""
+        return self._timeout * (1 + prompt_size // _CHARACTERS_A_TIMEOUT)
 
     async def _send(self, url: str, body: JsonObject | None, seconds: float) -> aiohttp.ClientResponse:
         method = "GET" if body is None else "POST"
