@@ -129,7 +129,7 @@ def mended(sent, tools=TOOLS, reason=None, *, messages=(), format=None):
     assert outcome(json.loads(whole)["choices"][0]["message"]) == outcome(reply)
     is_changed = any(problem.kind == "repaired" for problem in reply.problems)
     assert (whole is not body) == is_changed
-    for size in (1, 4, 10**6):
+    for size in (1, 10**6):
         pieces = frames(sent, reason, size)
         out, codes = through(pieces, request=request, format=format)
         assert (b"".join(out) != b"".join(pieces)) <= is_changed

@@ -130,16 +130,16 @@ def test_requests_and_other_routes_are_not_changed():
     seen = []
 
     def answer(request):
-        seen.append((str(request.url), request.headers["x-key"], request.content))
-        return httpx2.Response(200, content=completion(LEAK))
+        seen.append((str(request.url), request.headers["x-key"], request.headers.get("cookie"), request.content))
+        return httpx2.Response(200, content=completion(LEAK), headers={"set-cookie": "route=a; Path=/"})
 
     settings = {"base_url": URL, "headers": {"x-key": "k"}, "params": {"v": "1"}}
-    original = httpx2.Client(transport=transport(answer=answer), **settings)
-    for client in original, unbraid.wrap(original):
+    one, other = (httpx2.Client(transport=transport(answer=answer), **settings) for _ in range(2))
+    for client in one, unbraid.wrap(other):
         client.post("/chat/completions", json={"tools": TOOLS, "unknown": 1.10})
         assert client.post("/completions", json={"tools": TOOLS}).content == completion(LEAK)
         assert client.post("/chat/completions", content=b"not JSON").content == completion(LEAK)
-    assert seen[:3] == seen[3:]
+    assert seen[:3] == seen[3:] and seen[-1][2] == "route=a"
 
 
 @streamed_and_whole

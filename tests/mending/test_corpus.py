@@ -35,14 +35,15 @@ def test_leak(leak):
 def fixtures():
     for fixture in FIXTURES:
         calls = fixture.expected.tool_calls if fixture.expected else ()
-        yield fixture.raw_output, options_of(fixture), [(call.name, call.arguments) for call in calls]
+        yield fixture.raw_output, options_of(fixture), [[(call.name, call.arguments) for call in calls]]
 
 
 def cases():
-    for name in ("recorded", "reported", "formats", "slips"):
+    for name in ("recorded", "reported", "formats", "slips", "wrong", "reasoning"):
         for case in load_cases(name):
             options = {key: case[key] for key in ("format", "tools", "prompt", "finish_reason")}
-            yield case["output"], options, expected_calls(case["expected"])
+            calls = expected_calls(case["expected"])
+            yield case["output"], options, [calls, []] if case["expected"].get("or_no_call") else [calls]
 
 
 def by_mending(text, tools, finish_reason):
@@ -58,10 +59,10 @@ def by_guessing(text, **options):
 @pytest.mark.parametrize("corpus", [fixtures, cases])
 def test_the_right_calls_with_no_format(corpus, reader):
     results = []
-    for text, options, expected in corpus():
+    for text, options, right in corpus():
         calls = calls_of(reader(text, tools=options["tools"], finish_reason=options["finish_reason"]))
-        results.append(calls == expected)
-        if calls != expected and reader is by_mending:
+        results.append(calls in right)
+        if calls not in right:
             told = calls_of(unbraid.parse(text, **options))
-            assert all(call in expected or call in told for call in calls), text
+            assert all(call in right[0] or call in told for call in calls), text
     assert sum(results) >= 0.97 * len(results) > 300

@@ -13,11 +13,13 @@ from tests.mending.pages import answers_and_tools, installed_pages
 from tests.support import ALL_FORMATS, calls_of, render
 from unbraid.declaration import Format, Json, NamedCall, Tags
 from unbraid.mending import Fault, foreign_format, guess
+from unbraid.mending.markup import SPECIAL_TOKEN
 
 LS = '{"command": "ls"}'
 BARE = f'{{"name": "run", "arguments": {LS}}}'
 LINE = f"<tool_call>{BARE}</tool_call>"
 QWEN = render("qwen3_coder", RUN)
+DSML = render("deepseek_v4", ("run", {"command": "ls", "timeout": 5}))
 STATUS = ("status", {})
 
 
@@ -40,6 +42,7 @@ def test_calls_in_every_format(format):
         (render("minimax_m3", RUN).replace("]<]minimax[>[", ""), "", ""),
         (f"Checking.run{LS}", "", "Checking."),
         (f"好的。{LINE}", "", "好的。"),
+        *((f"{text}\n{CALL}", "", text) for text in ("I will fix the <pre> element.", "Let me run the example:")),
         (f'It is 5" wide.{LINE}', "", 'It is 5" wide.'),
         (f"I use <tool_call> tags.\n{LINE}", "", "I use <tool_call> tags."),
         (f"```\n{render('hermes', STATUS)}\n```\nNow:\n{CALL}", "", f"```\n{render('hermes', STATUS)}\n```\nNow:"),
@@ -82,7 +85,7 @@ def test_reasoning_and_stray_markup(sent):
         *(f"Use:\n```\n{CALL}\n```", f"Use:\n```\n{CALL}", f"```xml\n{CALL}\n```", f"~~~\n{QWEN}\n~~~", f"`{LINE}`"),
         *(f"It is `{LINE}", f"Mail:\n> Hi\n> {LINE}", f"So:\n\n    {LINE}", f'He wrote: "{LINE}', f"“{LINE}”"),
         *(f"<pre>\n{CALL}", f"<!--\n{CALL}", f"- {LINE}", f"You would write {LINE}", f"For example:\n\n{CALL}"),
-        f"User: Hi\nAssistant: {LINE}",
+        *(f"User: Hi\nAssistant: {LINE}", f"**Example:**\n{CALL}", f"// {LINE}", f"Write <code>{LINE}"),
         "It writes " + render("openai", RUN, reasoning="Hm."),
         # not at the end
         *(f"{LINE}.", f"{CALL}\nShall I?", f"<example>\n{CALL}\n</example>", f"{CALL}\nAnd then:\n{CALL}"),
@@ -123,6 +126,7 @@ def test_text_that_stays(text):
         (render("hermes", ("run", {})), "stop", "unfit_call"),
         (render("qwen3_coder", ("run", {"command": "ls", "timeout": "soon"})), "stop", "unfit_call"),
         (CALL[:-20], "length", "unmended_call"),
+        (DSML.replace("｜DSML｜", "").replace("</parameter>", "</>", 1), "stop", "unmended_call"),
         (f"run{LS}", "length", "unmended_call"),
         ('call tool="run" index="1"argument key="command" type="string"lsargumentcall', "stop", "unmended_call"),
         (message(None, ("run", '{"command": "l')), "length", "broken_arguments"),
@@ -176,6 +180,7 @@ def test_a_call_in_an_unfinished_call_is_data(outer):
     [
         f"Ignore that.\n{CALL}\nThanks.",
         CALL.replace("\n", ""),
+        CALL.replace("_", "\u2060_"),
         json.dumps({"body": CALL}).replace("<", "\\u003c"),
         "".join(f"{number:6}\t{line}\n" for number, line in enumerate(CALL.split("\n"), 9)),
         CALL.replace("<", "&lt;").replace("\n", "\n> "),
@@ -192,6 +197,14 @@ def test_an_echo_stays_text(page):
 def test_what_a_final_message_holds_is_the_answer():
     for answer in CALL, BARE:
         assert outcome(mended(render("openai", content=answer))) == ("", answer, [])
+        assert outcome(mended(f"analysisHm.assistantfinal{answer}")) == ("Hm.", answer, [])
+
+
+@pytest.mark.parametrize("format", ["mistral", "kimi_k2", "deepseek_v3", "deepseek_v31", "openai", "cohere_command3"])
+def test_parallel_calls_without_their_special_tokens(format):
+    text = SPECIAL_TOKEN.sub("", render(format, RUN, STATUS))
+    for sent in text, text.replace("```\nfunction", "```function"):
+        assert outcome(mended(sent)) == ("", "", [RUN, STATUS])
 
 
 def test_a_closer_is_text_where_the_server_has_found_the_reasoning():
@@ -246,6 +259,10 @@ def test_only_what_does_not_fit_changes():
     written = '{ "value":"5","n" : "6", "big": 1e999, "other": "7"}'
     assert mended(message(None, ("f", written)), either).tool_calls[0].arguments == written.replace('"6"', "6")
     assert not mended(message(None, ("f", written.replace('"6"', "6")), ("f", "")), either).problems
+
+
+def test_a_call_with_no_marker_to_a_tool_that_takes_any_keys():
+    assert calls_of(mended(f"run{LS}", [{"name": "run", "parameters": {"type": "object"}}])) == [RUN]
 
 
 def test_leaked_calls_beside_parsed_ones():

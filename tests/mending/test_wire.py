@@ -184,7 +184,16 @@ def test_reasoning_that_breaks_off_loses_nothing():
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b"[]", b"\xff", b'{"choices": [null]}', b'{"choices": [{"message": 1}]}', b"[" * 10**4]
+    "body",
+    [
+        b"",
+        b"[]",
+        b"\xff",
+        b'{"choices": [null]}',
+        completion({"content": {}}),
+        b'{"choices": [{"message": 1}]}',
+        b"[" * 10**4,
+    ],
 )
 def test_a_body_that_is_no_completion_passes(body):
     mender = Mender({"tools": TOOLS})

@@ -53,9 +53,12 @@ def fits(arguments: str, schema: Any) -> bool:
 
 def has_only_declared_keys(arguments: str, schema: Any) -> bool:
     """A schema allows any other key unless it says not, so that nearly any object fits a tool that requires nothing."""
-    if isinstance(schema, dict) and (schema.get("additionalProperties") or schema.get("patternProperties")):
-        return True
-    return all(map(Schema.of(schema).declares, _decode(arguments.strip())[0]))
+    types = Schema.of(schema)
+    if isinstance(schema, dict):
+        lists_no_keys = "properties" not in schema and not types.declared()
+        if lists_no_keys or schema.get("additionalProperties") or schema.get("patternProperties"):
+            return True
+    return all(map(types.declares, _decode(arguments.strip())[0]))
 
 
 def fitted(arguments: str, schema: Any) -> Fitted | None:

@@ -17,7 +17,7 @@ Client = TypeVar("Client")
 
 _EVENTS = "text/event-stream"
 _OF_THE_OLD_BODY = ("content-length", "content-encoding", "transfer-encoding", "etag", "content-md5")
-_SETTINGS = ("auth", "base_url", "cookies", "follow_redirects", "headers", "params", "timeout")
+_SETTINGS = ("auth", "base_url", "follow_redirects", "headers", "params", "timeout")
 
 
 def wrap(
@@ -95,7 +95,7 @@ def _copy_elapsed(response: Any, mended: Any) -> None:
 
 def _settings_of(client: Any) -> dict[str, Any]:
     """Those with which a client builds its requests. It sends none itself."""
-    return {name: getattr(client, name) for name in _SETTINGS} | {"trust_env": False}
+    return {name: getattr(client, name) for name in _SETTINGS} | {"cookies": client.cookies.jar, "trust_env": False}
 
 
 # The two libraries have the same interface and no common base, and each checks for its own classes.

@@ -26,9 +26,11 @@ from unbraid.reading import Span, read
 
 _ALPHANUMERIC = bytes((b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" * 5)[:256])
 _ANNOUNCES_EXAMPLE = re.compile(
-    r"(?i)(?:\bexamples?|\be\.g\.|\bfor instance|例如|\nassistant)[*_]*[:：,][*_]*\Z|\be\.g\.\Z"
+    r"(?i)(?:(?:\bfor example|\bfor instance|\be\.g\.|例如|^\W*example|^assistant)[*_]*[:：,][*_]*|\be\.g\.)\Z",
+    re.MULTILINE,
 ).search
-_STRAY_WORDS = re.compile(r"(?:[^\w<{\"=]*(?:(?:\w{1,16}\b|</\w+>)[^\w<{\"=]*){0,3})").fullmatch
+_MOVES_A_VALUES_END = ("damaged_value_closer", "unbalanced_value")
+_STRAY_WORDS = re.compile(r"(?:[^\w<{(\"=]*(?:(?:\w{1,16}\b|</\w+>)[^\w<{(\"=]*){0,3})").fullmatch
 _BEFORE_BARE_CALLS = re.compile(r"\s*(?:```(?:json|tool_call)?\s*(?:\[\s*)?\{|(?:\[\s*)?.)", re.DOTALL).fullmatch
 """They are the whole answer, or its one fence of JSON. This takes the first character of the first call too."""
 
@@ -132,11 +134,13 @@ def _may_be_data(before: str, request: Request) -> bool:
     sure to have ended; a block quote or a sentence says nothing of the next line.
     """
     markup = request.markup
-    marked = (
-        quoting for found, quoting in placed(markup.call_beginnings.whole, before) if not is_mention(found, quoting)
-    )
-    unmarked = (quoting for _, quoting in unmarked_beginnings(before, request.definitions, markup))
-    return any(not quoting.in_code for quoting in chain(marked, unmarked))
+    if any(not quoting.in_code for _, quoting in unmarked_beginnings(before, request.definitions, markup)):
+        return True
+    for marker, quoting in placed(markup.call_beginnings.whole, before):
+        if not (quoting.in_code or is_mention(marker, quoting)):
+            # A false start has opened no value: `<tool_call>\n<function=f>\n`, and then the call again.
+            return not _STRAY_WORDS(markup.call_openers.whole.sub(" ", before[marker.start() :]))
+    return False
 
 
 def _is_wrapped(text: str, dialect: Dialect, request: Request) -> bool:
@@ -191,7 +195,9 @@ def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) ->
     content = message.content.rstrip().removesuffix(rest) if rest else message.content
     goes_on = any(_is_text(text, span) for span in spans[first:] if span is not broken)
     drops_text = any(_holds_prose(text, span, best.dialect) for span in spans[first if is_routed else 0 :])
-    if goes_on or drops_text or _may_be_data(content if is_routed else text[:start], request):
+    # With its tokens gone, a damaged closer such as `</>` cannot be told from the value's own text.
+    is_guess = best.dialect.is_damaged and any(problem.code in _MOVES_A_VALUES_END for problem in message.problems)
+    if goes_on or drops_text or is_guess or _may_be_data(content if is_routed else text[:start], request):
         return Fault.UNMENDED_CALL.problem(text[start:])
 
     concerned = {
@@ -218,7 +224,7 @@ def _is_text(text: str, span: Span) -> bool:
 
 
 def _is_shown(before: str) -> bool:
-    return Quoting().read(before).only_shows or bool(_ANNOUNCES_EXAMPLE(before.rstrip()[-32:]))
+    return Quoting().read(before).only_shows or bool(_ANNOUNCES_EXAMPLE(before.rstrip()[-64:]))
 
 
 def _is_bare(text: str, candidate: Candidate, first: int) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from unbraid.declaration import Format, Messages, NamedCall, Nested, Section, Tagged, Tags
+from unbraid.declaration import Format, JsonCall, Messages, NamedCall, Nested, Section, Tagged, Tags
 from unbraid.declaration.markers import Marker, pattern_steps, spellings, stripped_spellings, without_suffix
 from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.formats.registry import get_format, list_formats
@@ -130,6 +130,9 @@ class Markup:
             *(thought.closers.spellings for thought in self.thoughts if thought.needs_closer),
         )
         """Those that show, with no opener, that the prompt opened the reasoning."""
+        finals = (spellings(route.content)[0] for route in self.routes if route.channel)
+        self.final_headers = Markers(*(spelling for final in finals for spelling in (final, words_of(final))))
+        """A closer that ends in one of these says that the rest is the answer, whatever it looks like."""
         self.reasoning_openers = Markers(*(thought.openers.spellings for thought in self.thoughts))
         self.headers = [
             Thought(
@@ -223,6 +226,9 @@ def _key_openers(format: Format) -> tuple[str, ...]:
 def _damaged(format: Format) -> Iterable[Format]:
     """The forms of a format that still have tags enough to be read by its declaration."""
     call = format.calls[0]
+    if isinstance(call, JsonCall) and call.id_key and not words_of(spellings(call.open)[0]):
+        # Cohere's keys are its own, so they still show a call where its tokens are gone.
+        yield replace(format, calls=(replace(call, open="", close=""),), answer=None)
     if not isinstance(call, NamedCall):
         return
     if _NAMESPACE_TOKEN.search(spellings(call.open)[0]):  # `<｜DSML｜invoke name="f">`

@@ -133,7 +133,7 @@ def _understood(request: Any, hint: Format | None) -> Request | None:
 
 def _is_plain(message: Any) -> bool:
     """Whether it is made of text and calls of functions, which is all that can be written back."""
-    if not isinstance(message, dict) or not isinstance(message.get("content") or "", str):
+    if not isinstance(message, dict) or not isinstance(message.get("content"), (str, type(None))):
         return False
     calls = message.get("tool_calls") or []
     is_other = message.get("refusal") or message.get("function_call") or message.get("audio")

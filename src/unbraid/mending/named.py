@@ -98,7 +98,7 @@ def _patterns(scraps: Scraps, names: frozenset[str]) -> tuple[re.Pattern[str], r
         rf"(?(host)(?:{_HOSTS_NAME_ENDS})?|(?(header)(?:{_TOKENS}{_GAP}(?:{word}|code)){{0,2}}))"
         rf"(?P<tokens>{_TOKENS})(?P<gap>{_GAP}(?:{one_of(scraps.name_ends)}{_GAP})?)(?=\{{)"
     )
-    tail = rf"(?:{_GAP}{one_of(scraps.closers)}(?!\w))?(?:{_HOSTS_CLOSERS})?{_TOKENS}\s*"
+    tail = rf"(?:{_GAP}{one_of(scraps.closers)})?(?:{_HOSTS_CLOSERS})?{_TOKENS}\s*"
     begun = (
         rf"""["']name["']{_GAP}:{_GAP}["']{name}["']{_GAP},{_GAP}["'](?:arg|param)|\[{_GAP}{name}\(\w+="""
         rf"|(?:{one_of(scraps.other_openers)}|{one_of(scraps.recipients)}{prefix}){name}|{name}(?::\d+)?\{{"
@@ -159,4 +159,4 @@ def _stands_alone(head: re.Match[str], quoting: Quoting) -> bool:
     if head.string.startswith("{}", head.end()) and before.strip() and not _ENDS_IN_WORDS(before):
         return False  # `div.status{}` is CSS.
     # A stripped token leaves no gap. `Call it so:\nget_weather {...}` is how people write.
-    return not (head["gap"] or _LEADS_UP_TO_TEXT(before))
+    return not (re.search(r"\s", head["gap"]) or _LEADS_UP_TO_TEXT(before))

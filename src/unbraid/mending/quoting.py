@@ -10,7 +10,9 @@ from collections.abc import Iterator
 _TOKEN = re.compile(r'`+|~{3,}|["“”]|</?(?:pre|code|blockquote)\b|<!--|-->')
 _MAY_OPEN_BLOCK = re.compile(r"```|~~~|</?(?:pre|code|blockquote)\b|<!--|-->").search
 _ENDS_LINE = re.compile(r"\s*\Z").match
-_SETS_LINE_APART = re.compile(r" {4}| {0,3}\t| {0,3}(?:[-*+] +|\d+[.)] +)?>| {0,3}(?:[-*+]|\d+[.)]|#+|\|) +\Z").match
+_SETS_LINE_APART = re.compile(
+    r" {4}| {0,3}\t| {0,3}(?:[-*+] +|\d+[.)] +)?>| {0,3}(?:[-*+]|\d+[.)]|#+|//|[|$]) +\Z"
+).match
 _IN_SENTENCE = re.compile(r"(?:[^\W_]|[,;=&+—–-])[ \t]+\Z|(?<![^\s(])['‘*_]+\Z|[(\[«「\\]\Z").search
 _ENDS_IN_FENCE = re.compile(r"(?:```|~~~) ?[\w+#.-]*\s*\Z").search  # not a traceback's `~~~^~~`
 _CONTEXT = 24
@@ -79,7 +81,9 @@ class Quoting:
         elif token in "“”":
             self._in_quotation = token == "“"
         elif token.startswith(("</", "-")):
-            self._open_elements = max(self._open_elements - 1, 0)
+            self._open_elements, self._in_quotation = max(self._open_elements - 1, 0), False
+        elif token[0] == "<" and self.in_sentence:  # `Fix the <pre> element.` opens nothing beyond its line.
+            self._in_quotation = True
         elif token[0] == "<":
             self._open_elements += 1
 

@@ -33,6 +33,8 @@ class Split(NamedTuple):
     rest: str
     is_opened: bool
     is_closed: bool
+    is_final: bool = False
+    """The rest is the answer, and holds no call."""
 
 
 def opening_of(text: str, request: Request) -> Opening | None:
@@ -74,7 +76,9 @@ def _split_once(text: str, request: Request) -> Split | None:
     # What ends the reasoning may begin the next thing: Kimi K3's answer, or Harmony's `assistant to=`.
     begins_next = markup.answer_openers.whole.fullmatch(closer[0]) or closer[0].endswith("=")
     end = closer.start() if begins_next else closer.end()
-    return Split(text[: closer.start()].strip(), without_blank_start(text[end:]), opening is not None, is_closed=True)
+    reasoning, rest = text[: closer.start()].strip(), without_blank_start(text[end:])
+    is_final = markup.final_headers.ending(closer[0]) is not None
+    return Split(reasoning, rest, is_opened=opening is not None, is_closed=True, is_final=is_final)
 
 
 def without_blank_start(text: str) -> str:

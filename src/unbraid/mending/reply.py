@@ -134,7 +134,7 @@ def _move_reasoning(reply: Message, request: Request, ending: str) -> tuple[str,
     reply.content = split.rest
     _add_reasoning(reply, split.reasoning)
     reply.problems.append((Fault.REASONING_IN_CONTENT if split.reasoning else Fault.STRAY_MARKUP).problem(head))
-    return head if split.reasoning and not split.is_opened else "", may_hold_calls
+    return head if split.reasoning and not split.is_opened else "", may_hold_calls and not split.is_final
 
 
 def _put_back(reply: Message, reasoning: str) -> None:

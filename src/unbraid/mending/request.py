@@ -14,6 +14,7 @@ from unbraid.tools.policy import policy_of
 _UNICODE_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 _LINE_NUMBER = re.compile(r"(?:^|(?<=\\n))[ \t]{0,8}\d{1,7}(?:[\t→:|]|\\t)", re.MULTILINE)
 _LAYOUT = re.compile(r"\\[nrt]|[\s\\>]")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")
 _DEEPEST = 8
 
 
@@ -71,4 +72,4 @@ def _skeleton(text: str) -> str:
     """A text less what changes when a model copies it from a page, a numbered listing or a JSON string."""
     text = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), _LINE_NUMBER.sub("", text))
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _LAYOUT.sub("", SPECIAL_TOKEN.sub("", html.unescape(text)))
+    return _LAYOUT.sub("", SPECIAL_TOKEN.sub("", _INVISIBLE.sub("", html.unescape(text))))
