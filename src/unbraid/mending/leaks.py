@@ -7,7 +7,7 @@ text. It is all or none: running a later call without an earlier one could do ha
 import json
 import os
 import re
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
