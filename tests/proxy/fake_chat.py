@@ -16,8 +16,13 @@ class FakeChat(FakeUpstream):
         super().__init__()
         self.chat = message("Hello.")
         self.chat_bytes = []
+        self.capabilities = None
+        self.app.router.add_post("/api/show", self._show)
         self.app.router.add_post("/v1/chat/completions", self._chat)
         self.app.router.add_get("/v1/models/{id:.+}", self._card)
+
+    async def _show(self, _):
+        return web.json_response({"capabilities": self.capabilities}, status=200 if self.capabilities else 404)
 
     async def _card(self, request):
         return web.json_response(next(card for card in self.cards if card["id"] == request.match_info["id"]))

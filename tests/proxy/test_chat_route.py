@@ -15,6 +15,7 @@ from tests.proxy.fake_chat import FakeChat
 from tests.proxy.fake_upstream import DIE, HANG, event, refusal
 from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, named, wait_until
 from unbraid.cli.serve import command
+from unbraid.proxy.protocols.history import PICTURE_NOTE
 
 WEATHER = ("get_weather", {"city": "Zürich"})
 LEAK = message(f"<think>\nHm.\n</think>\n\nOne moment.{hermes_call()}")
@@ -207,7 +208,10 @@ def test_what_an_endpoint_refuses_is_left_out(mender, upstream, caplog, name, st
         "image_url",
     ]
     assert [each for each in watched if each in first and each not in second] == [name, *also_lost]
-    assert ("[A picture was left out" in second, "chat route refused" in caplog.text) == (name == "image_url", True)
+    assert ("[A picture was left out" in second, "the upstream's chat route" in caplog.text) == (
+        name == "image_url",
+        True,
+    )
 
 
 def test_a_refusal_in_a_streams_first_event_is_one_too(mender, upstream):
@@ -331,3 +335,10 @@ def test_a_picture_is_left_out_only_if_the_upstream_cannot_take_it(proxy, upstre
     proxy.complete(messages=SHOWING)
     assert "See\n[A picture was left out here" in upstream.body["prompt"]
     assert caplog.text.count("a picture was left out") == 1
+
+
+@pytest.mark.parametrize("capabilities", [["completion"], ["completion", "vision"]])
+def test_ollama_is_asked_whether_its_model_sees(mender, upstream, capabilities):
+    upstream.capabilities = capabilities
+    messages.reply(mender, messages=[{"role": "user", "content": [IMAGE_BLOCK]}])
+    assert upstream.body["messages"][0]["content"] == ([PICTURE] if "vision" in capabilities else PICTURE_NOTE)

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import aiohttp
@@ -15,8 +15,8 @@ from prometheus_client import Counter
 
 from unbraid.declaration import Format
 from unbraid.mending import Fault, Habits, Mender
-from unbraid.proxy.chat_route.translation import PICTURES, RENAMED_LIMIT, after_refusal, without
-from unbraid.proxy.errors import UpstreamError, broken_upstream, reported_error
+from unbraid.proxy.chat_route.translation import PICTURES, RENAMED_LIMIT, after_refusal, has_pictures, without
+from unbraid.proxy.errors import ApiError, UpstreamError, broken_upstream, reported_error
 from unbraid.proxy.metrics import CountingWitness, Metrics, NoticeLog
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
@@ -34,6 +34,10 @@ _logger = logging.getLogger("unbraid.proxy")
 
 class NoPicturesError(Exception):
     """The chat route cannot take a request's pictures."""
+
+
+class _OllamaModel(Struct):
+    capabilities: list[str]
 
 
 class _FaultWitness(CountingWitness):
@@ -166,8 +170,14 @@ class ChatEndpoint:
         With `needs_pictures`, this raises `NoPicturesError` rather than leave those out.
         """
         sent = {"max_tokens": self.settings.max_tokens, **chat} if self.settings.max_tokens else chat
+        names = [PICTURES] if has_pictures(chat) and await self._would_drop_pictures(url, chat["model"]) else []
         left_out: list[str] = []
         while True:
+            if needs_pictures and PICTURES in names:
+                self.notices.add(_refusal_notice(PICTURES))
+                raise NoPicturesError
+            sent = without(sent, names)
+            left_out += [name for name in names if name != RENAMED_LIMIT]
             with ExitStack() as unless_taken:
                 answer = await self.post(url, json.dumps(sent).encode(), chat, format, reply_id)
                 unless_taken.callback(answer.close)
@@ -179,11 +189,13 @@ class ChatEndpoint:
             names = after_refusal(sent, error)
             if not names:
                 raise error
-            if needs_pictures and PICTURES in names:
-                self.notices.add(_refusal_notice(PICTURES))
-                raise NoPicturesError
-            sent = without(sent, names)
-            left_out += [name for name in names if name != RENAMED_LIMIT]
+
+    async def _would_drop_pictures(self, url: str, model: str) -> bool:
+        """Ollama does not refuse one for a model that cannot see. It reads `[img-0]`, and makes something up."""
+        shown = None
+        with suppress(ApiError):  # A gateway may fail in any way at a route that it does not know.
+            shown = await self._upstream.look_up(f"{url.removesuffix('/v1')}/api/show", _OllamaModel, {"model": model})
+        return shown is not None and "vision" not in shown.capabilities
 
     async def _whole(self, response: aiohttp.ClientResponse) -> WholeAnswer:
         async with response:
@@ -212,7 +224,7 @@ def _is_error(event: bytes) -> bool:
 
 def _refusal_notice(name: str) -> str:
     if name == PICTURES:
-        return "a picture was left out, as the upstream's chat route refused it; the model was told so"
+        return "a picture was left out, as the upstream's chat route cannot take it; the model was told so"
     return f"the upstream's chat route refused a request, and took it without `{name}`"
 
 

@@ -137,6 +137,10 @@ def _settings(request: Request) -> JsonObject:
     return {name: value for name, value in optional.items() if value} | begun | request.options
 
 
+def has_pictures(chat: JsonObject) -> bool:
+    return any(isinstance(message["content"], list) for message in chat["messages"])
+
+
 def after_refusal(chat: JsonObject, error: UpstreamError) -> list[str]:
     """What to leave out of a request that was refused: what the error names, or else the least that may help."""
     cause = f"{error.param} {error.message[:_CAUSE_CHARACTERS]}"
@@ -152,8 +156,7 @@ def after_refusal(chat: JsonObject, error: UpstreamError) -> list[str]:
         return []
     if is_refusal and "--tool-call-parser" in cause and "tools" in chat and chat.get("tool_choice") != "none":
         return ["tool_choice"]
-    has_pictures = any(isinstance(message["content"], list) for message in chat["messages"])
-    pictures = [PICTURES] if has_pictures and error.status in _REFUSALS_OF_PICTURES else []
+    pictures = [PICTURES] if has_pictures(chat) and error.status in _REFUSALS_OF_PICTURES else []
     if not is_refusal or (pictures and _ABOUT_PICTURES.search(cause)):
         return pictures
     settings = [name for name in _SETTINGS if name in chat]
