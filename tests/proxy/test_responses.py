@@ -4,7 +4,7 @@ import json
 
 import openai
 import pytest
-from openai.types.responses import Response, ResponseStreamEvent
+from openai.types.responses import CompactedResponse, Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from tests.proxy.fake_upstream import DIE, DONE, answer, event, piece, pieces
@@ -242,6 +242,17 @@ def test_a_summary_replaces_the_conversation_but_not_its_settings(proxy, upstrea
     for earlier, retained in (([], [rule]), (items, [rule, ASKED])):
         request = read(input=[*earlier, item, ASKED], tools=FUNCTIONS)
         assert (request.messages, request.tools) == ([*retained, summary, ASKED], TOOLS[1:])
+
+
+def test_the_routes_that_compact_and_count(proxy, upstream):
+    client = proxy.openai().responses
+    upstream.script = "It rained."
+    compacted = client.compact(model="any", input=[ASKED, {"role": "assistant", "content": "Rain. " * 100}])
+    CompactedResponse.model_validate(compacted.to_dict())
+    client.create(model="any", input=[*compacted.output, ASKED])
+    assert ["It rained." in upstream.body["prompt"], "Rain. " in upstream.body["prompt"]] == [True, False]
+    counts = [client.input_tokens.count(model="any", input=items).input_tokens for items in ([ASKED], [ASKED] * 9)]
+    assert 0 < counts[0] < counts[1]
 
 
 def test_half_a_summary_is_an_error(proxy, upstream):

@@ -352,7 +352,7 @@ def _since_last_summary(items: list[JsonObject]) -> list[tuple[JsonObject, str]]
             continue
         summary = checked(decode_body(content.encode()), _Summary, f"{where}.encrypted_content")
         before = placed[:position]
-        # Codex sends its instructions again, in their latest form. Other clients send only what they were given.
+        # Instructions that the client sends again are the later ones, and must not stand twice.
         has_instructions = any(each.get("role") in INSTRUCTION_ROLES and "content" in each for each, _ in before)
         kept = [(each, where) for each in summary.kept if "role" not in each or not has_instructions]
         retained = [(each, at) for each, at in before if _outlasts_summary(each)]
