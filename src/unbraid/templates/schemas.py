@@ -18,7 +18,8 @@ Render = Callable[[JsonObject], str | None]
 _UNIONS = ("anyOf", "oneOf")
 _DEFINITIONS = ("$defs", "definitions")
 # Each reference is written out wherever it is used, which nested ones make exponential.
-_MOST_EXPANSIONS = 200
+_MOST_GROWTH = 8
+_LEAST_ROOM = 8192
 _words_in = re.compile(r"\w+", re.ASCII).findall
 
 
@@ -94,7 +95,7 @@ class _Flattening:
 
     def __init__(self, root: JsonObject) -> None:
         self._root = root
-        self._expansions = 0
+        self._room = _LEAST_ROOM + _MOST_GROWTH * len(json.dumps(root))
 
     def flat(self, schema: Any, within: tuple[str, ...] = ("#",)) -> JsonObject:
         if not isinstance(schema, dict):
@@ -124,11 +125,11 @@ class _Flattening:
         target: Any = self._root if reference.startswith("#") else None
         for step in reference.split("/")[1:]:
             target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-        self._expansions += 1
         if not isinstance(target, dict):
             return {"$ref": reference}
-        if reference in within or self._expansions > _MOST_EXPANSIONS:
+        if reference in within or self._room < 0:
             return {"type": target.get("type", "object"), "description": f"Another {reference.rpartition('/')[2]}."}
+        self._room -= len(json.dumps(target))
         return self.flat(target, (*within, reference))
 
 
