@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-from msgspec import Struct
-
 from unbraid.declaration import Arguments, Json, Nested, PythonCall, Quoted, Tagged
-from unbraid.grammar.markers import Markers
+from unbraid.grammar.markers import Markers, Surroundings
 from unbraid.grammar.raw_values import raw_values
-from unbraid.grammar.rules.expressions import Expression, choice, sequence
+from unbraid.grammar.rules.expressions import Expression, choice, sequence, text_without
 from unbraid.grammar.rules.grammar import Grammar
-from unbraid.grammar.schema.quoting import Quoting, unescaped_string
+from unbraid.grammar.schema.quoting import Nesting, Quoting, unescaped_string
 from unbraid.grammar.schema.shapes import Conjunction, Shape
 from unbraid.grammar.schema.strings import is_free_or_listed, string
 from unbraid.grammar.schema.values import (
@@ -29,14 +27,6 @@ ArgumentsOf = Callable[[Shape], Expression]
 _ENDS_A_BARE_KEY = ':,{}[]<"\n'
 
 
-class Surroundings(Struct, frozen=True):
-    """The markup outside a call's arguments, which the parser can take for the end of a raw value."""
-
-    openers: list[str]
-    closers: list[str]
-    message_ends: list[str]
-
-
 def arguments_in(
     syntax: Arguments, grammar: Grammar, markers: Markers, around: Surroundings, *, escaped_names: bool
 ) -> ArgumentsOf:
@@ -44,7 +34,7 @@ def arguments_in(
         case Json():
             return json_values(grammar).shaped
         case Tagged():
-            return TaggedArguments(syntax, grammar, markers, around.message_ends, escaped_names).object
+            return TaggedArguments(syntax, grammar, markers, around, escaped_names).object
         case Nested():
             return _NestedValues(syntax, grammar, markers, around).object
         case Quoted():
@@ -70,8 +60,10 @@ def keyword_arguments(syntax: PythonCall, grammar: Grammar, markers: Markers, ar
 
 class _QuotedValues(BracketedValues):
     def __init__(self, syntax: Quoted, grammar: Grammar, markers: Markers, around: Surroundings) -> None:
-        # After a call's opener, the parser would take the string's end for a quote in an example.
-        text = Quoting(syntax.quote, syntax.quote).without([syntax.quote, *around.openers])
+        # A string may show a whole call, with its quote tokens.
+        openers = text_without(around.openers).excludes
+        nesting = None if around.is_strict else Nesting(openers, tuple(around.closers))
+        text = Quoting(syntax.quote, syntax.quote, nesting=nesting).without([syntax.quote, *openers])
         super().__init__(grammar, (text,), python_words=True)
         self._bare_name = markers.bare_name(_ENDS_A_BARE_KEY + "'")
 

@@ -13,12 +13,13 @@ from unbraid.declaration import (
     Label,
     NamedCall,
     PythonCall,
+    Tagged,
     spellings,
     written,
 )
 from unbraid.declaration.properties import has_bare_calls, is_bare
-from unbraid.grammar.arguments import ArgumentsOf, Surroundings, arguments_in, keyword_arguments
-from unbraid.grammar.markers import Markers, triggers
+from unbraid.grammar.arguments import ArgumentsOf, arguments_in, keyword_arguments
+from unbraid.grammar.markers import Markers, Surroundings, triggers
 from unbraid.grammar.rules.characters import ALPHANUMERIC, DIGIT
 from unbraid.grammar.rules.expressions import (
     NEVER,
@@ -37,6 +38,7 @@ from unbraid.grammar.schema.shapes import Conjunction
 from unbraid.grammar.schema.values import COLON, comma, space
 from unbraid.grammar.tagged import attribute
 from unbraid.grammar.tools import Tool, outline
+from unbraid.tools.policy import ToolPolicy
 
 _LONGEST_TRIGGER = 128
 _NUMBER = automaton(repeat(DIGIT, 1, 6))
@@ -54,6 +56,17 @@ def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
         found += triggers(syntax.open)
         if is_bare(format, syntax):
             found += [trigger[:_LONGEST_TRIGGER] for name in names for trigger in _bare_triggers(syntax, name)]
+    return found
+
+
+def call_beginnings(format: Format, names: Iterable[str]) -> list[str]:
+    """`call_triggers`, but from the call's first character on. That of a bare object lies before its trigger."""
+    found = [trigger for trigger in call_triggers(format, names) if not trigger.startswith('"')]
+    for syntax in format.calls:
+        if isinstance(syntax, JsonCall) and is_bare(format, syntax):
+            key = '"' if syntax.name_key is None else _json(syntax.name_key)
+            heads = ("{", "{ ", '{"type": "function", ')
+            found += [bracket + head + key for bracket in ("", "[") for head in heads]
     return found
 
 
@@ -75,12 +88,13 @@ class Calls:
     """The calls that a policy allows."""
 
     def __init__(
-        self, grammar: Grammar, markers: Markers, format: Format, tools: Iterable[Tool], parallel: bool
+        self, grammar: Grammar, markers: Markers, format: Format, tools: Iterable[Tool], policy: ToolPolicy
     ) -> None:
         self._grammar = grammar
         self._markers = markers
         self._format = format
-        self._parallel = parallel
+        self._parallel = policy.parallel
+        self._is_strict = policy.required
         # Syntaxes that differ only in their markers share their arguments' rules.
         self._notations: dict[Hashable, ArgumentsOf] = {}
         for syntax in format.calls:
@@ -116,49 +130,53 @@ class Calls:
 
     def _arguments_of(self, syntax: CallSyntax) -> ArgumentsOf:
         if isinstance(syntax, PythonCall):
-            return keyword_arguments(syntax, self._grammar, self._markers, _surroundings(self._format, syntax))
+            return keyword_arguments(syntax, self._grammar, self._markers, self._around(syntax))
         return arguments_in(
             Json() if isinstance(syntax, JsonCall) else syntax.arguments,
             self._grammar,
             self._markers,
-            _surroundings(self._format, syntax),
+            self._around(syntax),
             escaped_names=isinstance(syntax, NamedCall) and syntax.escaped_names,
         )
 
-    def block(self, syntaxes: Iterable[CallSyntax], names: tuple[str, ...]) -> Expression:
-        """One call, or as many as the format writes in one wrapper."""
+    def block(self, syntaxes: Iterable[CallSyntax], names: tuple[str, ...], then: Expression = "") -> Expression:
+        """One call, or as many as the format writes in one wrapper, and `then`.
+
+        That stands in the closer's own rule. Otherwise xgrammar tries each token that runs past the closer anew.
+        """
         markers = self._markers
         section = self._format.section
-        calls = self._grammar.named("calls", choice(*(self._delimited(syntax, names) for syntax in syntaxes)))
+        delimited = (self._delimited(syntax, names, "" if section else then) for syntax in syntaxes)
+        calls = self._grammar.named("calls", choice(*delimited))
         if section is None:
             return calls
         inside = calls if section.each else self._several(calls, markers.gap)
-        return self._grammar.named(
-            "section", markers.spaced(markers.first(section.open), inside, markers.first(section.close))
-        )
+        closer = sequence(markers.first(section.close), then)
+        return self._grammar.named("section", markers.spaced(markers.first(section.open), inside, closer))
 
     def _several(self, one: Expression, separator: Expression) -> Expression:
         return sequence(one, repeat(after_any(separator, one))) if self._parallel else one
 
-    def _delimited(self, syntax: CallSyntax, names: tuple[str, ...]) -> Expression:
+    def _delimited(self, syntax: CallSyntax, names: tuple[str, ...], then: Expression) -> Expression:
         markers = self._markers
         layouts = space(self._grammar)
         call = self._grammar.named("call", self._call(syntax, names))
         if isinstance(syntax, BodyCall):
-            return call
+            return sequence(call, then)
+        closer = markers.first(syntax.close)
+        ending = after_any(markers.gap, closer, then) if closer else then
         if isinstance(syntax, NamedCall):
-            opened = sequence(markers.first(syntax.open, exact_end=True), call)
-            return markers.spaced(opened, markers.first(syntax.close))
+            return sequence(markers.first(syntax.open, exact_end=True), call, ending)
         calls = call
         if syntax.separator is not None:
             mark = syntax.separator.strip()
             calls = self._several(call, sequence(mark, layouts) if mark else syntax.separator)
         if syntax.brackets is not None:
-            closer = after_any(layouts, markers.first(syntax.brackets.close))
-            calls = sequence(markers.first(syntax.brackets.open), layouts, calls, closer)
+            bracket = after_any(layouts, markers.first(syntax.brackets.close))
+            calls = sequence(markers.first(syntax.brackets.open), layouts, calls, bracket)
             if isinstance(syntax, JsonCall) and not is_bare(self._format, syntax):
                 calls = choice(calls, call)  # Some checkpoints write a single call without the list.
-        return markers.spaced(markers.any(syntax.open or ""), calls, markers.first(syntax.close))
+        return sequence(markers.spaced(markers.any(syntax.open or ""), calls), ending)
 
     def _call(self, syntax: CallSyntax, names: tuple[str, ...]) -> Expression:
         """What all tools' calls have in common is written once, or xgrammar would compile it for each."""
@@ -173,7 +191,7 @@ class Calls:
                 spell = attribute if syntax.escaped_names else str
                 name_end = self._markers.first(syntax.name_end, exact_start=True)
                 middle = self._grammar.named("name-end", sequence(_label(syntax.label), name_end))
-                gap = self._markers.gap
+                gap = "" if isinstance(syntax.arguments, Tagged) else self._markers.gap  # Each key brings its own.
                 named = (sequence(spell(name), middle, after_any(gap, rule)) for name, rule in arguments.items())
                 return sequence(spell(syntax.name_prefix), choice(*named))
             case BodyCall():
@@ -199,16 +217,21 @@ class Calls:
             members = sequence(_json(syntax.id_key), COLON, '"', _NUMBER, '"', commas, members)
         return sequence("{", layouts, members, after_any(layouts, "}"))
 
-
-def _surroundings(format: Format, syntax: CallSyntax) -> Surroundings:
-    section = format.section
-    layout = format.messages
-    delimited = [call for call in format.calls if not isinstance(call, BodyCall)]
-    return Surroundings(
-        openers=triggers(*(call.open for call in delimited), section.open if section else ()),
-        closers=triggers(() if isinstance(syntax, BodyCall) else syntax.close, section.close if section else ()),
-        message_ends=triggers(layout.end, layout.start) if layout else [],
-    )
+    def _around(self, syntax: CallSyntax) -> Surroundings:
+        section = self._format.section
+        layout = self._format.messages
+        delimited = [call for call in self._format.calls if not isinstance(call, BodyCall)]
+        closer = "" if isinstance(syntax, BodyCall) else syntax.close
+        ends = [closer] if written(closer).strip() else spellings(layout.end if layout else ())
+        return Surroundings(
+            openers=triggers(*(call.open for call in delimited), section.open if section else ()),
+            closers=triggers(closer, section.close if section else ()),
+            message_ends=triggers(layout.end, layout.start) if layout else [],
+            after_arguments=[
+                (written(end).removesuffix(written(end).lstrip()), self._markers.literal(end)) for end in ends
+            ],
+            is_strict=self._is_strict,
+        )
 
 
 def _notation(syntax: CallSyntax) -> Hashable:

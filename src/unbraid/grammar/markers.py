@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec import Struct
+
 from unbraid.declaration import Format, Marker, spellings
 from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
@@ -15,6 +17,18 @@ _SPECIAL = re.compile("</?[|｜]")
 _UNMISTAKABLE_BYTES = 12
 _UNUSUAL_GAPS = ("\t", "\r", "\n", "  ", " \t", " \r", " \n")
 _JOINT = re.compile(r"(?<=>)\s*(?=<)")
+
+
+class Surroundings(Struct, frozen=True):
+    """The markup outside a call's arguments, which the parser can take for the end of a raw value."""
+
+    openers: list[str]
+    closers: list[str]
+    message_ends: list[str]
+    after_arguments: list[tuple[str, str]]
+    """What may follow the last argument: the layout, and the tag."""
+    is_strict: bool
+    """The model has to be led to a whole call, even where its text could have gone on as a value's."""
 
 
 class Markers:
@@ -52,6 +66,11 @@ class Markers:
         for joint, piece in zip(joints, others, strict=True):
             parts += [choice(joint, "", " ", "\n"), self.exactly(piece)]
         return sequence(*parts)
+
+    def literal(self, marker: Marker) -> str:
+        """The first tag of the spelling that is written, with the suffix that the prompt shows."""
+        tag = _JOINT.split(next(iter(spellings(marker)), "").strip())[0]
+        return tag.replace(SUFFIX, self._suffix if isinstance(self._suffix, str) else "")
 
     def any(self, marker: Marker) -> Expression:
         return choice(*map(self.first, spellings(marker)))

@@ -2,9 +2,21 @@
 
 import re
 
+from msgspec.structs import replace
+
 from unbraid.declaration import Messages, spellings, written
 from unbraid.grammar.markers import triggers
-from unbraid.grammar.rules.expressions import NEVER, Expression, choice, optional, repeat, sequence, text_without
+from unbraid.grammar.prose import ANY_TEXT, FENCE_LINE, Places, Prose
+from unbraid.grammar.rules.expressions import (
+    NEVER,
+    Expression,
+    after_any,
+    choice,
+    optional,
+    repeat,
+    sequence,
+    text_without,
+)
 from unbraid.grammar.rules.remainder import remainder
 from unbraid.grammar.turn import TurnGrammar
 
@@ -16,7 +28,9 @@ class RoutedGrammar(TurnGrammar):
         start = self.start
         opener = self.markers.first(layout.start)
         prose = sequence(self._header(spellings(layout.content)), text_without(_markup(layout)))
-        whole = self._messages(layout, self.grammar.named("content", prose) if self.allows_prose else NEVER)
+        if self.allows_prose:
+            return self._free_output(layout)
+        whole = self._messages(layout)
         if not start.unfinished:
             return whole if start.in_header else sequence(optional(opener), whole)
         if start.answering and remainder(self.grammar, whole, start.unfinished) is NEVER:
@@ -25,23 +39,58 @@ class RoutedGrammar(TurnGrammar):
             return sequence(self.markers.blank, self.markers.first(layout.end), opener, whole)
         return self.continuation(whole, start.unfinished)
 
-    def _messages(self, layout: Messages, content: Expression) -> Expression:
+    def _messages(self, layout: Messages) -> Expression:
+        """Reasoning, and then the calls or the JSON answer."""
         markers = self.markers
-        named = self.grammar.named
         opener = markers.first(layout.start)
-        end = markers.first(layout.end)
         reasoning = sequence(self._header(spellings(layout.reasoning)), text_without([*_markup(layout), *self.stops]))
-        call = named("message", self._call(layout))
-        call_end = choice(end, markers.exactly(layout.call_end or written(layout.end)))
+        call = self.grammar.named("message", self._call(layout))
         final = next((header for header in spellings(layout.content) if header != layout.preamble), layout.preamble)
         json = sequence(markers.exactly(final), self.json_answer(triggers(layout.start, layout.end)))
+        thoughts = self.grammar.named("thoughts", repeat(sequence(reasoning, markers.first(layout.end), opener)))
+        call_end = choice(markers.first(layout.end), markers.exactly(layout.call_end or written(layout.end)))
+        more = repeat(sequence(call_end, opener, thoughts, call)) if self.policy.parallel else ""
+        return sequence(thoughts, choice(sequence(call, more), json), optional(markers.any(layout.end)), self.ending)
 
-        thoughts = named("thoughts", repeat(sequence(reasoning, end, opener)))
-        before = named("before", sequence(repeat(sequence(thoughts, content, end, opener)), thoughts))
-        more = repeat(sequence(call_end, opener, before, call)) if self.policy.parallel else ""
-        last_words = optional(call_end, opener, thoughts, content)
-        closing = sequence(optional(markers.any(layout.end)), self.ending)
-        return sequence(before, choice(sequence(call, more, last_words), content, json), closing)
+    def _free_output(self, layout: Messages) -> Expression:
+        """Messages of any kind, in any order."""
+        grammar = self.grammar
+        markers = self.markers
+        start = self.start
+        markup = _markup(layout)
+        run = text_without([*markup, FENCE_LINE])
+        # A header in a body is a call only if it ends the output.
+        places = Places(triggers(layout.start, layout.end), unsure_markers=triggers(layout.body, layout.channel))
+        prose = Prose(grammar, run, places)
+        thought = Prose(grammar, run, replace(places, minds_stray_fences=False)).whole
+        opener = markers.first(layout.start)
+        end = markers.any(layout.end)
+        joint = grammar.named("joint", sequence(end, after_any(markers.gap, opener)))
+        closing = sequence(optional(end), self.ending)
+        texts = choice(
+            sequence(self._header(spellings(layout.reasoning)), thought),
+            sequence(self._header(spellings(layout.content)), prose.whole),
+        )
+        text = grammar.named("text", texts)
+        call = grammar.named("message", self._call(layout))
+        if self.policy.parallel:
+            later = repeat(sequence(joint, choice(text, call)))
+            whole = sequence(choice(text, call), later, closing)
+        else:
+            later = repeat(sequence(joint, text))
+            whole = sequence(optional(text, later, joint), choice(text, call), later, closing)
+            later = sequence(later, optional(joint, call, later))
+        if start.in_fence:
+            return ANY_TEXT
+        if start.in_quote:
+            return sequence(prose.after_quote, later, closing)
+        if start.unfinished:
+            return self.continuation(whole, start.unfinished)
+        # An answer with no header. Where a header begins with the tool's name, it would let any name through.
+        headless = text_without([*markup, *triggers(layout.recipient)])
+        if not start.in_header:
+            return choice(sequence(optional(opener), whole), sequence(headless, closing))
+        return choice(whole, sequence(headless, closing) if layout.recipient else NEVER)
 
     def _call(self, layout: Messages) -> Expression:
         """Headers share what stands on each side of the name, or xgrammar would compile it for every tool."""

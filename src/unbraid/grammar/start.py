@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from unbraid.declaration import BodyCall, Format, Marker, Messages, Tags, written
+from unbraid.declaration import BodyCall, Format, Marker, Messages, Tags, spellings, written
 from unbraid.declaration.properties import has_bare_calls
 from unbraid.grammar.markers import suffix_in, triggers
+from unbraid.grammar.prose import ends_in_fence, ends_in_quote
 from unbraid.parser import PromptState
 
 
@@ -17,6 +18,10 @@ class Start(Struct, frozen=True):
     """The prompt has closed the reasoning, or begun a message's body."""
     in_wrapper: bool = False
     """The prompt has opened the format's wrapper around the answer."""
+    in_fence: bool = False
+    """The prompt has begun the answer, and may have left a code fence open."""
+    in_quote: bool = False
+    """The prompt has begun the answer, and a marker on its last line may be a quotation."""
     in_header: bool = False
     """The prompt has opened a message."""
     unfinished: str = ""
@@ -43,7 +48,10 @@ def start_of(format: Format, prompt: str) -> Start:
         return Start(suffix, answering=answering, unfinished=turn, in_call=in_call)
     wrapper = format.answer
     in_wrapper = wrapper is not None and _last(turn, wrapper.open) > _last(turn, wrapper.close)
-    return Start(suffix, answering=answering, in_wrapper=in_wrapper)
+    begun = turn[max((_last(turn, pair.close) for pair in format.reasoning), default=0) if answering else 0 :]
+    return Start(
+        suffix, answering=answering, in_wrapper=in_wrapper, in_fence=ends_in_fence(begun), in_quote=ends_in_quote(begun)
+    )
 
 
 def _in_messages(layout: Messages, suffix: str | None, prompt: str, turn: str) -> Start:
@@ -53,7 +61,15 @@ def _in_messages(layout: Messages, suffix: str | None, prompt: str, turn: str) -
         return Start(suffix, in_header=opened)
     # A header can begin with a space, which the turn leaves out.
     message = prompt[len(before) :] if opened else turn
-    return Start(suffix, answering=_last(turn, layout.body) >= 0, in_header=True, unfinished=message)
+    begun = next((message.partition(header)[2] for header in spellings(layout.content) if header in message), "")
+    return Start(
+        suffix,
+        answering=_last(turn, layout.body) >= 0,
+        in_fence=ends_in_fence(begun),
+        in_quote=ends_in_quote(begun),
+        in_header=True,
+        unfinished=message,
+    )
 
 
 def _last_block(format: Format, turn: str) -> int:

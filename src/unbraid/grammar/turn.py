@@ -41,7 +41,7 @@ class TurnGrammar(ABC):
         """Otherwise only layout may stand around the calls, so a model that would rather talk calls at once."""
         self.grammar = Grammar()
         self.markers = Markers(self.grammar, self.format, self.start.suffix)
-        self.calls = Calls(self.grammar, self.markers, self.format, demands.tools, self.policy.parallel)
+        self.calls = Calls(self.grammar, self.markers, self.format, demands.tools, self.policy)
         # An engine stops at tokens that xgrammar may not know as stop tokens, and takes for text.
         self.stops = triggers(self.format.stop)
         self.ending = sequence(self.markers.blank, repeat(self.markers.any(self.format.stop), 0, 2))

@@ -71,7 +71,7 @@ def test_auto_allows_any_answer_but_no_invalid_call(format):
     answer = 'Use ```py\nprint([1])\n``` or {"name": "Ann"}, as a < b. ' * 30
     assert tag.accepts(format.render(message(content=answer, reasoning=thought(format))))
     assert not tag.accepts(format.render(message(("book", {"title": "x"}))))
-    assert not tag.accepts(format.render(message(("book", {"title": "x", "seats": "many"}), content="Here: ")))
+    assert not tag.accepts(format.render(message(("book", {"title": "x", "seats": "many"}), content="Here:\n")))
 
 
 def test_no_other_spelling_lets_an_invalid_call_pass_for_text(format):
@@ -101,7 +101,7 @@ def test_one_call_when_parallel_calls_are_off(format, tool_choice):
     assert tag.accepts(one)
     assert not tag.accepts(format.render(message(SHORT, NOTE)))
     assert not tag.accepts(one + one)
-    assert not tag.accepts(one + "And " + one)
+    assert not tag.accepts(one + "And:\n" + one)
 
 
 def test_a_named_function_is_called_once(format):

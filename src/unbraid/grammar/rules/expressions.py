@@ -1,6 +1,7 @@
 """What a rule is made of. The functions that make an expression also simplify it."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -89,6 +90,20 @@ def choice(*options: Expression) -> Expression:
     if len(flat) > 1:
         return Choice(tuple(flat))
     return next(iter(flat), NEVER)
+
+
+def one_of_texts(texts: Iterable[str]) -> Expression:
+    """`choice`, with shared beginnings written once: xgrammar makes a mask for each character that is written."""
+    groups: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts):
+        groups.setdefault(text[:1], []).append(text)
+    options = []
+    for group in groups.values():
+        shared = "".join(
+            column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*group, strict=False))
+        )
+        options.append(sequence(shared, one_of_texts(text[len(shared) :] for text in group)) if group[1:] else shared)
+    return choice(*options)
 
 
 def after_any(layouts: Expression, *parts: Expression) -> Expression:

@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, CONTROL, HEX_DIGIT, Characters, none_of, one_of
+from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, ASCII, CONTROL, HEX_DIGIT, Characters, none_of, one_of
 from unbraid.grammar.rules.expressions import (
+    NEVER,
     Expression,
     Text,
     automaton,
     by_first_character,
     choice,
+    one_of_texts,
     optional,
     repeat,
     sequence,
@@ -26,6 +28,21 @@ _WHITESPACE = " \t\r\n"
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"), ("\b", "\\b"), ("\f", "\\f"))
 _AFTER_A_LITERAL = " \n,:}]"
 _WORD_ENDS = " \n,;"
+_DEEPEST_COUNTED = 4
+
+
+class Nesting(Struct, frozen=True, cache_hash=True):
+    """Tags in raw text. Between an opener and the closer that balances it, nothing ends the text for certain."""
+
+    openers: tuple[str, ...]
+    closers: tuple[str, ...]
+    ends: tuple[tuple[str, str], ...] = ()
+    """If there are any, a closer that balances nothing is text too, unless it begins one of these.
+
+    Each is the closer with the layout after it, and the markup that follows.
+    """
+    strict: tuple[Expression, Expression] | None = None
+    """The only opener and closer that may stand, if they have to balance. Then the text has one end."""
 
 
 class Quoting(Struct, frozen=True, cache_hash=True):
@@ -43,8 +60,8 @@ class Quoting(Struct, frozen=True, cache_hash=True):
     """What else may stand in text that no pattern governs. Like an escape, each begins with a barred character."""
     endings: tuple[Expression, ...] = ()
     """What may stand only at the end."""
-    pair: tuple[Expression, Expression] | None = None
-    """An opener and a closer which `markup` bars, but which may stand where they balance each other."""
+    nesting: Nesting | None = None
+    """`markup` has its tags, which may stand all the same."""
     codes: tuple[str, ...] = ()
     """What may stand before the two hexadecimal digits of any character's code."""
     followers: Characters | None = None
@@ -108,21 +125,72 @@ class Quoting(Struct, frozen=True, cache_hash=True):
             if not self.markup:
                 one = choice(self.plain(), *self.escapes_for(ANY))
                 return self.closed(grammar, sequence(repeat(one), self._ending()))
+            if self.nesting is not None and self.nesting.strict is None:
+                tags = self._outermost_tags(grammar, self.nesting, skipped=0)
+                return sequence(
+                    self._run(self.markup), choice(self.close, *(sequence(tag, self.close) for tag in tags))
+                )
             return sequence(self._text(grammar), automaton(self._ending()), self.close)
 
         return grammar.lazy("rest", self, build)
 
     def _text(self, grammar: Grammar) -> Expression:
-        escapes = by_first_character(self.escapes_for(ANY))
-        run = Text((*self.barred, *self.markup), tuple(escapes.items()))
-        if self.pair is None:
+        run = self._run(self.markup)
+        if self.nesting is None or self.nesting.strict is None:
             return run if self.followers is None else grammar.named("text", run, sequence(self.close, self.followers))
-        opener, closer = self.pair
+        opener, closer = self.nesting.strict
 
-        def build() -> Expression:
-            return sequence(run, repeat(sequence(opener, self._text(grammar), closer, run)))
+        def balanced() -> Expression:
+            return sequence(run, repeat(sequence(grammar.named("example", opener), self._text(grammar), closer, run)))
 
-        return grammar.lazy("nest", self, build)
+        return grammar.lazy("nest", self, balanced)
+
+    def _run(self, excludes: Iterable[str]) -> Text:
+        return Text((*self.barred, *excludes), tuple(by_first_character(self.escapes_for(ANY)).items()))
+
+    def _outside(self, grammar: Grammar, nesting: Nesting) -> Expression:
+        return sequence(self._run(self.markup), choice("", *self._outermost_tags(grammar, nesting, skipped=0)))
+
+    def _nested(self, grammar: Grammar, nesting: Nesting, depth: int) -> Expression:
+        """The rest of a text in which `depth` openers are not closed. It may end so: `grep '<arg_value>'`.
+
+        The depth is counted in the rules' names. Recursion would leave the engines a stack for each lone opener.
+        """
+
+        def at(depth: int) -> Expression:
+            return self._nested(grammar, nesting, min(depth, _DEEPEST_COUNTED))
+
+        def inside() -> Expression:
+            tags = text_without([*nesting.openers, *nesting.closers]).excludes
+            opened = sequence(grammar.named("opener", one_of_texts(nesting.openers)), at(depth + 1))
+            outward = choice(at(depth - 1), at(depth) if depth == _DEEPEST_COUNTED else NEVER)
+            closed = sequence(grammar.named("closer", one_of_texts(nesting.closers)), outward)
+            inner = replace(self, barred="".join(set(self.barred) & set(dict(self.escapes))))
+            return sequence(inner._run(tags), choice("", opened, closed))
+
+        return grammar.lazy(
+            "nest",
+            (self.barred, self.markup, nesting, depth),
+            inside if depth else lambda: self._outside(grammar, nesting),
+        )
+
+    def _outermost_tags(self, grammar: Grammar, nesting: Nesting, skipped: int) -> list[Expression]:
+        """An opener or a lone closer, less its first `skipped` characters, and the rest of the text."""
+        deeper = self._nested(grammar, nesting, 1)
+        opened = sequence(one_of_texts(opener[skipped:] for opener in nesting.openers), deeper)
+        if not nesting.ends:
+            return [opened]
+        (closer,) = nesting.closers
+
+        def after_lone_closer() -> Expression:
+            # Free text cannot be told how it must not begin. So it bars the ends' tails wherever they stand, and
+            # the openers, and a rule beside it lets them pass where no closer is before them.
+            tails = [end.removeprefix(closer) + markup for end, markup in nesting.ends]
+            tags = [*nesting.openers, *(markup for _, markup in nesting.ends)]
+            passed = automaton(_not_after([end[len(closer) // 2 :] for end, _ in nesting.ends]), one_of_texts(tags))
+            return sequence(self._run(text_without([*tails, *nesting.openers]).excludes), optional(passed, deeper))
+
+        return [opened, sequence(closer[skipped:], grammar.lazy("lone", (self.barred, nesting), after_lone_closer))]
 
     def rest_after_markup_start(self, grammar: Grammar) -> Expression:
         """`rest`, after a character that may have begun markup.
@@ -135,12 +203,27 @@ class Quoting(Struct, frozen=True, cache_hash=True):
             word_ends = [character for character in _WORD_ENDS if character not in used][:2]
             word = text_without([*self.barred, *word_ends, *(text[1:] for text in self.markup)])
             onward = (sequence(end, self.rest(grammar)) for end in (*word_ends, *self.escapes_for(ANY)))
-            return sequence(word, choice(*onward, self.close))
+            plain = sequence(word, choice(*onward, self.close))
+            if self.nesting is None or self.nesting.strict is not None:
+                return plain
+            # The character before a tag's tail completes no other, and `/para` is the tail of no opener.
+            before = optional(word, ASCII - one_of([*self.barred, "/", *(text[-1] for text in self.markup)]))
+            tags = choice(*self._outermost_tags(grammar, self.nesting, skipped=1))
+            return choice(plain, sequence(before, tags, self.close))
 
         return grammar.lazy("word", self, build)
 
     def _ending(self) -> Expression:
         return optional(choice(*self.endings))
+
+
+def _not_after(texts: list[str]) -> Expression:
+    """The shortest stretches that show a text to end in none of `texts`."""
+    if "" in texts:
+        return NEVER
+    lasts = sorted({text[-1] for text in texts})
+    longer = (sequence(_not_after([text[:-1] for text in texts if text[-1] == last]), last) for last in lasts)
+    return choice(none_of(lasts), *longer)
 
 
 def _overlap(closer: str) -> str:
