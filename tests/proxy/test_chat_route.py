@@ -141,6 +141,18 @@ def test_responses_and_messages_are_translated(mender, upstream, stream):
     assert reply["stop_reason"] == "tool_use"
 
 
+@pytest.mark.parametrize(
+    ("sent", "blocks"),
+    [
+        (message(f"\n\n{hermes_call()}", reasoning="Hm."), [("thinking", "Hm."), ("tool_use", WEATHER[1])]),
+        (message("  a \n\n\n b\n"), [("text", "  a \n\n\n b\n")]),
+    ],
+)
+def test_whitespace_is_no_block_before_a_call_and_is_kept_elsewhere(mender, upstream, stream, sent, blocks):
+    upstream.chat = sent
+    assert messages.outline(messages.reply(mender, stream, tools=messages.FUNCTIONS)) == blocks
+
+
 def test_an_agents_history_as_any_template_takes_it(mender, upstream):
     calls = [{"type": "tool_use", "id": id, "name": "get_time", "input": {}} for id in "ab"]
     results = [

@@ -134,6 +134,8 @@ class ChatReply:
         self._invisible = sent.invisible
         self._decoder = EventDecoder()
         self._unfinished = {index: _Calls() for index in range(request.n)}
+        self._blanks = [""] * request.n
+        """Whitespace waits, since before a call it is markup, and alone it would be a block with nothing in it."""
         self._has_choices = False
         self._usage: JsonObject | None = None
         self._timings: JsonObject | None = None
@@ -198,7 +200,10 @@ class ChatReply:
             self._has_choices = True
             reasoning, content = (text.replace(self._invisible, "") for text in delta.texts())
             events: list[Event] = [Reasoning(reasoning)] if reasoning else []
-            events += [Content(content)] if content else []
+            if words := content.rstrip():
+                events.append(Content(self._blanks[index] + words))
+                self._blanks[index] = ""
+            self._blanks[index] += content[len(words) :]
             if events:
                 self._writer.add(index, events, None)
             for piece in delta.tool_calls or ():
@@ -217,14 +222,15 @@ class ChatReply:
         return Ending(word if word in ("stop", "content_filter") else "length")
 
     def _finish(self, index: int, ending: Ending) -> None:
-        events: list[Event] = []
+        calls = self._unfinished.pop(index).all
+        events: list[Event] = [Content(self._blanks[index])] if self._blanks[index] and not calls else []
         count = 0
         is_cut = ending.reason != "stop"
-        for call in self._unfinished.pop(index).all:
+        for call in calls:
             arguments = self._without_invisible("".join(call.pieces)).strip() or ("" if is_cut else "{}")
             if not (call.name and _is_object(arguments)):
                 # As from a parser: a broken call is text, so that the user sees it. A cut shows in the finish reason.
-                events += [] if is_cut else [Content(f"{call.name}({arguments})")]
+                events += [] if is_cut else [Content(f"{self._blanks[index]}{call.name}({arguments})")]
             elif self._allows(call.name, arguments, count):
                 events += [CallStart(count, self._unique(call.id), call.name), CallArguments(count, arguments)]
                 events.append(CallEnd(count))
