@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.doctor import probes
-from unbraid.doctor.findings import Cure, Finding, Observation, Verdict, in_format, quoted
+from unbraid.doctor.findings import Cure, Finding, Observation, Verdict, in_format, quoted, spelled
 from unbraid.doctor.probes import Probe
 from unbraid.doctor.replies import Wire
 from unbraid.mending import Fault
@@ -347,4 +347,4 @@ def _streamed_and_whole(replies: Replies, repeats: list[Observation]) -> Outcome
 def _shown(part: Any) -> str:
     if isinstance(part, str):
         return quoted(part)
-    return quoted(" ".join(f"{name}({arguments})" for name, arguments in part), 200) if part else "no call"
+    return quoted(spelled(part), 200) if part else "no call"

@@ -173,7 +173,7 @@ class Observation:
             return self.out_of_tokens()
         if not self.calls:
             return Finding("model", f"the model made no call: {quoted(self.reply.content or self.reply.reasoning)}")
-        given = " ".join(f"{call.name}({call.arguments})" for call in self.reply.calls)
+        given = spelled(self.calls)
         if problem := self.problem(Fault.WRONG_TYPE, Fault.MARKUP_IN_NAME):
             return Finding("model", f"{problem.message}: {quoted(given, 200)}", Cure.MEND, can_mend=True)
         if len(self.calls) != len(self.probe.wanted) > 0:
@@ -197,6 +197,10 @@ def quoted(text: str, limit: int = _QUOTED_CHARACTERS) -> str:
     text = text.strip()
     shown = text[:limit].replace("\n", "\\n")
     return f"`{shown}`{'...' if len(text) > limit else ''}" if text else "nothing"
+
+
+def spelled(calls: list[tuple[str, Any]]) -> str:
+    return " ".join(f"{name}({json.dumps(arguments, ensure_ascii=False)})" for name, arguments in calls)
 
 
 def in_format(*formats: Format | None) -> str:

@@ -152,7 +152,9 @@ def _is_lost(raw: RawOutput, chat: Observation) -> bool:
         return False
     if failure := chat.without_reply():
         return failure.verdict == "server"
-    if chat.reply.is_cut or not _is_left_of(raw, chat):
+    # The parser reads `functions.get_weather` as the tool that it means. A server may pass on what the model wrote.
+    has_other_names = not {name for name, _ in chat.calls} <= {name for name, _ in raw.calls}
+    if chat.reply.is_cut or has_other_names or not _is_left_of(raw, chat):
         return False
     counts = [(raw.counts.tokens(kind), chat.reply.tokens(kind)) for kind in ("prompt", "completion")]
     # One route may count the first or the last token, and the other not.
