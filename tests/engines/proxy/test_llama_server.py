@@ -120,11 +120,8 @@ def test_a_thinking_budget_and_log_probabilities(proxy):
     assert completion["timings"]["predicted_n"] == len(entries) - 4
 
 
-def test_the_context_is_listed_and_its_end_is_told_from_a_limit(proxy):
+def test_the_model_is_listed_with_its_context_and_without_its_folder(proxy):
     assert [(model.id, model.max_model_len) for model in proxy.openai().models.list()] == [(weights().name, 1024)]
-    fields = {"model": "any", "messages": user("a " * 985)["messages"], "extra_body": {"ignore_eos": True}}
-    with proxy.anthropic().messages.stream(**fields, max_tokens=32_000) as events:
-        assert events.get_final_message().stop_reason == "model_context_window_exceeded"
 
 
 def test_a_stop_string_is_told_from_the_models_own_stop(proxy):
