@@ -24,16 +24,26 @@ NOTE = "the owl flies at noon"
 FORBIDDEN = "a spoiled call has run"
 _PADDING = "Read the file. " * 50
 _ASKS_FOR_SUMMARY = r"(?i)create a \w+ summary"
-_ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[3]
 _SET_FLAGS = 0x8914
 _UP = 1
 
 
+def without_network(module, *arguments):
+    """The command that runs a module in a network namespace. The module must `bring_loopback_up`."""
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    return ["unshare", *as_root, "--net", sys.executable, "-m", module, *arguments]
+
+
+def bring_loopback_up():
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
 class Stage:
     def __init__(self, *flags):
-        as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-        command = ["unshare", *as_root, "--net", sys.executable, "-m", __name__, *flags]
-        self._process = subprocess.Popen(command, cwd=_ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        command = without_network(__name__, *flags)
+        self._process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __enter__(self):
         return self
@@ -107,8 +117,7 @@ def _play(upstream, port, log, client, mishaps, streamed):
 
 
 def _main(flags):
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    bring_loopback_up()
     upstream = FakeUpstream()
     upstream.pose_as_llama_server((FOLDER / "qwen3.jinja").read_text(encoding="utf-8"))
     with background_servers() as listen, tempfile.TemporaryDirectory() as folder:
