@@ -6,8 +6,8 @@ import re
 import pytest
 from hypothesis import given, strategies
 
-from unbraid.grammar.rules.ebnf import regex
 from unbraid.grammar.rules.expressions import NEVER
+from unbraid.grammar.rules.printers import regex
 from unbraid.grammar.schema.patterns import check_pattern, strings_with
 
 TEXTS = ["".join(text) for length in range(4) for text in itertools.product('ab1-"\\\n é', repeat=length)]

@@ -2,13 +2,13 @@
 
 It is derived from the same declaration that drives the parser. It is plain data, and no engine is imported.
 
-    tools, start                what may be called, and where the prompt leaves the model
-    turn, marked, routed        a whole output: reasoning, text and calls
-    calls, arguments, markers   the declaration's syntaxes, in the order in which `Format.render` writes them
-    tagged, raw_values          arguments whose values are raw text
-    answer                      the frame around an answer that xgrammar's own reading of a schema constrains
-    schema/                     a JSON Schema as expressions
-    rules/                      expressions, and their text for each engine
+    tools, start     what may be called, and where the prompt leaves the model
+    turn, prose      a whole output: reasoning, text and calls, and where a marker in text is a quotation
+    calls, markers   the declaration's markup, in the order in which `Format.render` writes it
+    arguments        each syntax of values
+    answer           the frame around an answer that xgrammar's own reading of a schema constrains
+    schema/          a JSON Schema as expressions
+    rules/           expressions, and their text for each engine
 """
 
 import functools
@@ -18,14 +18,10 @@ from typing import Any
 
 from unbraid.declaration import BodyCall, Format, NamedCall, Nested
 from unbraid.formats.registry import get_format
-from unbraid.grammar.marked import MarkedGrammar
-from unbraid.grammar.routed import RoutedGrammar
-from unbraid.grammar.rules.ebnf import EbnfPrinter
-from unbraid.grammar.rules.gbnf import GbnfPrinter
-from unbraid.grammar.rules.printer import Printer
+from unbraid.grammar.rules.printers import EbnfPrinter, GbnfPrinter, Printer
 from unbraid.grammar.start import start_of
 from unbraid.grammar.tools import as_json, tools_of
-from unbraid.grammar.turn import Demands
+from unbraid.grammar.turn import Demands, MarkedGrammar, RoutedGrammar
 from unbraid.tools.definitions import as_sequence
 from unbraid.tools.policy import ToolPolicy, policy_of
 

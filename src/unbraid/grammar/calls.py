@@ -18,10 +18,11 @@ from unbraid.declaration import (
     written,
 )
 from unbraid.declaration.properties import has_bare_calls, is_bare
-from unbraid.grammar.arguments import ArgumentsOf, arguments_in, keyword_arguments
+from unbraid.grammar.arguments import ArgumentsOf, arguments_in, attribute, keyword_arguments
 from unbraid.grammar.markers import Markers, Surroundings, triggers
-from unbraid.grammar.rules.characters import ALPHANUMERIC, DIGIT
 from unbraid.grammar.rules.expressions import (
+    ALPHANUMERIC,
+    DIGIT,
     NEVER,
     Expression,
     after_any,
@@ -32,11 +33,9 @@ from unbraid.grammar.rules.expressions import (
     sequence,
 )
 from unbraid.grammar.rules.grammar import Grammar
-from unbraid.grammar.schema.building import rules_for
 from unbraid.grammar.schema.quoting import JSON_STRING
 from unbraid.grammar.schema.shapes import Conjunction
-from unbraid.grammar.schema.values import COLON, comma, space
-from unbraid.grammar.tagged import attribute
+from unbraid.grammar.schema.values import COLON, comma, rules_for, space
 from unbraid.grammar.tools import Tool, outline
 from unbraid.tools.policy import ToolPolicy
 

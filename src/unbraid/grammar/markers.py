@@ -7,8 +7,16 @@ from msgspec import Struct
 from unbraid.declaration import Format, Marker, spellings
 from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
-from unbraid.grammar.rules.characters import ALPHANUMERIC, one_of
-from unbraid.grammar.rules.expressions import Expression, after_any, choice, optional, repeat, sequence
+from unbraid.grammar.rules.expressions import (
+    ALPHANUMERIC,
+    Expression,
+    after_any,
+    choice,
+    one_of,
+    optional,
+    repeat,
+    sequence,
+)
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import Quoting
 

@@ -11,13 +11,17 @@ import re
 
 from msgspec import Struct
 
-from unbraid.grammar.rules.characters import ANY, DIGIT, between, none_of, one_of
 from unbraid.grammar.rules.expressions import (
+    ANY,
+    DIGIT,
     NEVER,
     Expression,
     Text,
     automaton,
+    between,
     choice,
+    none_of,
+    one_of,
     one_of_texts,
     optional,
     repeat,

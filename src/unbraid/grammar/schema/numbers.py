@@ -6,8 +6,17 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from unbraid.grammar.rules.characters import DIGIT, between, one_of
-from unbraid.grammar.rules.expressions import NEVER, Expression, choice, optional, repeat, sequence
+from unbraid.grammar.rules.expressions import (
+    DIGIT,
+    NEVER,
+    Expression,
+    between,
+    choice,
+    one_of,
+    optional,
+    repeat,
+    sequence,
+)
 from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.shapes import Shape
 

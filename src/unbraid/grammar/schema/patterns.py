@@ -7,15 +7,22 @@ refuses lookarounds, which generated schemas are full of. Whatever cannot be kep
 import re
 from collections.abc import Iterator
 
-from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, DIGIT, Characters, between, in_ranges, none_of, one_of
 from unbraid.grammar.rules.expressions import (
+    ALPHANUMERIC,
+    ANY,
+    DIGIT,
     NEVER,
+    Characters,
     Choice,
     Expression,
     Reference,
     Repeat,
     Sequence,
+    between,
     choice,
+    in_ranges,
+    none_of,
+    one_of,
     repeat,
     sequence,
 )

@@ -7,14 +7,21 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from unbraid.grammar.rules.characters import ALPHANUMERIC, ANY, ASCII, CONTROL, HEX_DIGIT, Characters, none_of, one_of
 from unbraid.grammar.rules.expressions import (
+    ALPHANUMERIC,
+    ANY,
+    ASCII,
+    CONTROL,
+    HEX_DIGIT,
     NEVER,
+    Characters,
     Expression,
     Text,
     automaton,
     by_first_character,
     choice,
+    none_of,
+    one_of,
     one_of_texts,
     optional,
     repeat,
@@ -41,8 +48,6 @@ class Nesting(Struct, frozen=True, cache_hash=True):
 
     Each is the closer with the layout after it, and the markup that follows.
     """
-    strict: tuple[Expression, Expression] | None = None
-    """The only opener and closer that may stand, if they have to balance. Then the text has one end."""
 
 
 class Quoting(Struct, frozen=True, cache_hash=True):
@@ -60,8 +65,10 @@ class Quoting(Struct, frozen=True, cache_hash=True):
     """What else may stand in text that no pattern governs. Like an escape, each begins with a barred character."""
     endings: tuple[Expression, ...] = ()
     """What may stand only at the end."""
+    pair: tuple[Expression, Expression] | None = None
+    """An opener and a closer which `markup` bars, but which may stand where they balance each other."""
     nesting: Nesting | None = None
-    """`markup` has its tags, which may stand all the same."""
+    """Tags which `markup` bars, but which may stand even where they do not balance."""
     codes: tuple[str, ...] = ()
     """What may stand before the two hexadecimal digits of any character's code."""
     followers: Characters | None = None
@@ -125,72 +132,27 @@ class Quoting(Struct, frozen=True, cache_hash=True):
             if not self.markup:
                 one = choice(self.plain(), *self.escapes_for(ANY))
                 return self.closed(grammar, sequence(repeat(one), self._ending()))
-            if self.nesting is not None and self.nesting.strict is None:
-                tags = self._outermost_tags(grammar, self.nesting, skipped=0)
-                return sequence(
-                    self._run(self.markup), choice(self.close, *(sequence(tag, self.close) for tag in tags))
-                )
-            return sequence(self._text(grammar), automaton(self._ending()), self.close)
+            if self.nesting is None:
+                return sequence(self._text(grammar), automaton(self._ending()), self.close)
+            tags = _Tags(grammar, self, self.nesting).outermost(skipped=0)
+            return sequence(self.run(self.markup), choice(self.close, *(sequence(tag, self.close) for tag in tags)))
 
         return grammar.lazy("rest", self, build)
 
     def _text(self, grammar: Grammar) -> Expression:
-        run = self._run(self.markup)
-        if self.nesting is None or self.nesting.strict is None:
+        run = self.run(self.markup)
+        if self.pair is None:
             return run if self.followers is None else grammar.named("text", run, sequence(self.close, self.followers))
-        opener, closer = self.nesting.strict
+        opener, closer = self.pair
 
-        def balanced() -> Expression:
+        def build() -> Expression:
             return sequence(run, repeat(sequence(grammar.named("example", opener), self._text(grammar), closer, run)))
 
-        return grammar.lazy("nest", self, balanced)
+        return grammar.lazy("nest", self, build)
 
-    def _run(self, excludes: Iterable[str]) -> Text:
+    def run(self, excludes: Iterable[str]) -> Text:
+        """Text with this quoting's escapes, and none of `excludes`."""
         return Text((*self.barred, *excludes), tuple(by_first_character(self.escapes_for(ANY)).items()))
-
-    def _outside(self, grammar: Grammar, nesting: Nesting) -> Expression:
-        return sequence(self._run(self.markup), choice("", *self._outermost_tags(grammar, nesting, skipped=0)))
-
-    def _nested(self, grammar: Grammar, nesting: Nesting, depth: int) -> Expression:
-        """The rest of a text in which `depth` openers are not closed. It may end so: `grep '<arg_value>'`.
-
-        The depth is counted in the rules' names. Recursion would leave the engines a stack for each lone opener.
-        """
-
-        def at(depth: int) -> Expression:
-            return self._nested(grammar, nesting, min(depth, _DEEPEST_COUNTED))
-
-        def inside() -> Expression:
-            tags = text_without([*nesting.openers, *nesting.closers]).excludes
-            opened = sequence(grammar.named("opener", one_of_texts(nesting.openers)), at(depth + 1))
-            outward = choice(at(depth - 1), at(depth) if depth == _DEEPEST_COUNTED else NEVER)
-            closed = sequence(grammar.named("closer", one_of_texts(nesting.closers)), outward)
-            inner = replace(self, barred="".join(set(self.barred) & set(dict(self.escapes))))
-            return sequence(inner._run(tags), choice("", opened, closed))
-
-        return grammar.lazy(
-            "nest",
-            (self.barred, self.markup, nesting, depth),
-            inside if depth else lambda: self._outside(grammar, nesting),
-        )
-
-    def _outermost_tags(self, grammar: Grammar, nesting: Nesting, skipped: int) -> list[Expression]:
-        """An opener or a lone closer, less its first `skipped` characters, and the rest of the text."""
-        deeper = self._nested(grammar, nesting, 1)
-        opened = sequence(one_of_texts(opener[skipped:] for opener in nesting.openers), deeper)
-        if not nesting.ends:
-            return [opened]
-        (closer,) = nesting.closers
-
-        def after_lone_closer() -> Expression:
-            # Free text cannot be told how it must not begin. So it bars the ends' tails wherever they stand, and
-            # the openers, and a rule beside it lets them pass where no closer is before them.
-            tails = [end.removeprefix(closer) + markup for end, markup in nesting.ends]
-            tags = [*nesting.openers, *(markup for _, markup in nesting.ends)]
-            passed = automaton(_not_after([end[len(closer) // 2 :] for end, _ in nesting.ends]), one_of_texts(tags))
-            return sequence(self._run(text_without([*tails, *nesting.openers]).excludes), optional(passed, deeper))
-
-        return [opened, sequence(closer[skipped:], grammar.lazy("lone", (self.barred, nesting), after_lone_closer))]
 
     def rest_after_markup_start(self, grammar: Grammar) -> Expression:
         """`rest`, after a character that may have begun markup.
@@ -204,17 +166,62 @@ class Quoting(Struct, frozen=True, cache_hash=True):
             word = text_without([*self.barred, *word_ends, *(text[1:] for text in self.markup)])
             onward = (sequence(end, self.rest(grammar)) for end in (*word_ends, *self.escapes_for(ANY)))
             plain = sequence(word, choice(*onward, self.close))
-            if self.nesting is None or self.nesting.strict is not None:
+            if self.nesting is None:
                 return plain
             # The character before a tag's tail completes no other, and `/para` is the tail of no opener.
             before = optional(word, ASCII - one_of([*self.barred, "/", *(text[-1] for text in self.markup)]))
-            tags = choice(*self._outermost_tags(grammar, self.nesting, skipped=1))
+            tags = choice(*_Tags(grammar, self, self.nesting).outermost(skipped=1))
             return choice(plain, sequence(before, tags, self.close))
 
         return grammar.lazy("word", self, build)
 
     def _ending(self) -> Expression:
         return optional(choice(*self.endings))
+
+
+class _Tags(Struct, frozen=True):
+    """Raw text from its first tag on. It may end with openers left: `grep '<arg_value>' src`."""
+
+    grammar: Grammar
+    quoting: Quoting
+    nesting: Nesting
+
+    def outermost(self, skipped: int) -> list[Expression]:
+        """An opener or a lone closer, less its first `skipped` characters, and the rest of the text."""
+        opened = sequence(one_of_texts(opener[skipped:] for opener in self.nesting.openers), self._at(1))
+        if not self.nesting.ends:
+            return [opened]
+        lone = self.grammar.lazy("lone", (self.quoting.barred, self.nesting), self._after_lone_closer)
+        return [opened, sequence(self.nesting.closers[0][skipped:], lone)]
+
+    def _at(self, depth: int) -> Expression:
+        """Each depth has a rule. Recursion would leave the engines a stack for each opener that is never closed."""
+        depth = min(depth, _DEEPEST_COUNTED)
+        key = self.quoting.barred, self.quoting.markup, self.nesting, depth
+        return self.grammar.lazy("nest", key, lambda: self._inside(depth) if depth else self._outside())
+
+    def _outside(self) -> Expression:
+        return sequence(self.quoting.run(self.quoting.markup), choice("", *self.outermost(skipped=0)))
+
+    def _inside(self, depth: int) -> Expression:
+        openers, closers = self.nesting.openers, self.nesting.closers
+        opened = sequence(self.grammar.named("opener", one_of_texts(openers)), self._at(depth + 1))
+        outward = choice(self._at(depth - 1), self._at(depth) if depth == _DEEPEST_COUNTED else NEVER)
+        closed = sequence(self.grammar.named("closer", one_of_texts(closers)), outward)
+        escaped = "".join(character for character in self.quoting.barred if character in dict(self.quoting.escapes))
+        run = replace(self.quoting, barred=escaped).run(text_without([*openers, *closers]).excludes)
+        return sequence(run, choice("", opened, closed))
+
+    def _after_lone_closer(self) -> Expression:
+        """Free text cannot be told how it must not begin, so it bars the ends' tails and the openers everywhere.
+
+        A rule beside it lets them pass where no closer stands before them.
+        """
+        openers, (closer,), ends = self.nesting.openers, self.nesting.closers, self.nesting.ends
+        tails = [end.removeprefix(closer) + markup for end, markup in ends]
+        tags = one_of_texts([*openers, *(markup for _, markup in ends)])
+        passed = automaton(_not_after([end[len(closer) // 2 :] for end, _ in ends]), tags)
+        return sequence(self.quoting.run(text_without([*tails, *openers]).excludes), optional(passed, self._at(1)))
 
 
 def _not_after(texts: list[str]) -> Expression:

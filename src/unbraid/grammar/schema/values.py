@@ -2,7 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 
 from unbraid.grammar.rules.expressions import (
     NEVER,
@@ -14,14 +15,20 @@ from unbraid.grammar.rules.expressions import (
     repeat,
     sequence,
 )
-from unbraid.grammar.rules.grammar import Grammar
-from unbraid.grammar.schema.members import Members
-from unbraid.grammar.schema.names import other_name
+from unbraid.grammar.rules.grammar import Grammar, TooCostlyError
+from unbraid.grammar.schema.document import Document
 from unbraid.grammar.schema.numbers import number
 from unbraid.grammar.schema.quoting import JSON_STRING, Quoting, python_string
 from unbraid.grammar.schema.shapes import Conjunction, Shape
-from unbraid.grammar.schema.strings import string
-from unbraid.grammar.schema.unions import members_of_any
+from unbraid.grammar.schema.strings import other_name, string
+
+_MOST_REMEMBERED = 6
+_LONGEST_DETOUR = 3
+
+_MOST_STEPS = 20_000
+
+_Kinds = tuple[tuple["Members", int], ...]
+"""The kinds that are still possible, each with the members that it remembers as written."""
 
 Guard = Callable[[Quoting], Quoting]
 """Keeps the markup around a value out of its strings."""
@@ -30,6 +37,154 @@ COLON = choice(":", ": ")
 
 _WORDS = {"boolean": (True, False), "null": (None,)}
 _DEEPEST_INDENT = 32
+
+
+class Members:
+    """The members of an object: in any order, each at most once, and none that is required left out.
+
+    xgrammar's schema styles offer either the schema's order or no check for required keys. A fixed order loses
+    arguments, because a model that writes a later one first cannot go back. Remembering which members were written
+    takes a rule for each subset, so a large object remembers less.
+
+    `named` has an expression for each named member, and `other` is one for any member besides.
+
+    What has been `written` is a number with one bit for each member that is remembered.
+    """
+
+    def __init__(
+        self,
+        grammar: Grammar,
+        named: Mapping[str, Expression],
+        required: frozenset[str],
+        other: Expression,
+        separator: Expression,
+        count: tuple[int, int | None],
+    ) -> None:
+        self._grammar = grammar
+        self._separator = separator
+        self._least, self._most = count
+        remembered = [name for name in named if name in required or len(named) <= _MOST_REMEMBERED]
+        bits = {name: 1 << position for position, name in enumerate(remembered)}
+        self.named = list(named.values())
+        self.remembered = [named[name] for name in remembered]
+        self.is_closed = other is NEVER
+        self._required = sum(bits[name] for name in required)
+        self._first = {bit: named[name] for name, bit in bits.items()}
+        self._later = {bit: self.separated(member) for bit, member in self._first.items()}
+        self._forgotten = choice(*(named[name] for name in named if name not in bits))
+        self._any_forgotten = grammar.named("member", self._forgotten)
+        self._other = grammar.named("member", other)
+        self._in_order = _orders(bits) if len(bits) > _MOST_REMEMBERED else None
+        self._rests: dict[int, Expression] = {}
+
+    def whole(self) -> Expression:
+        if self.named:
+            return self._after(0, is_first=True)
+        most = None if self._most is None else self._most - 1
+        more = repeat(self.separated(self._other), max(self._least - 1, 0), most)
+        return choice(NEVER if self._least else "", sequence(self._other, more))
+
+    def rest(self, written: int) -> Expression:
+        if written not in self._rests:
+            rule = self._grammar.lazy("rest", (self, written), lambda: self._after(written, is_first=False))
+            self._rests[written] = rule
+        return self._rests[written]
+
+    def moves(self, written: int) -> list[tuple[Expression, int]]:
+        """Each named member that may come next, and what has been written then."""
+        remembered = [(self._first[bit], written | bit) for bit in self._next(written)]
+        return remembered + [(member, written) for member in options_of(self._forgotten)]
+
+    def may_end(self, written: int, *, is_first: bool) -> bool:
+        has_uncounted = not is_first and not (self._forgotten is NEVER and self.is_closed)
+        return self._is_complete(written) and (written.bit_count() >= self._least or has_uncounted)
+
+    def separated(self, member: Expression) -> Expression:
+        return self._grammar.named("later", after_any(self._separator, member))
+
+    def _is_complete(self, written: int) -> bool:
+        return written & self._required == self._required
+
+    def _after(self, written: int, *, is_first: bool) -> Expression:
+        is_complete = self._is_complete(written)
+        if is_complete or self.is_closed:
+            spelled = self._first if is_first else self._later
+            steps = [sequence(spelled[bit], self.rest(written | bit)) for bit in self._next(written)]
+        else:
+            steps = [self._after_detour(written, is_first)]
+        self._grammar.budget.spend(len(steps))
+        free = choice(self._any_forgotten, self._other) if is_complete else self._any_forgotten
+        if free is not NEVER:
+            free = self._grammar.named("member", free)
+            steps.append(sequence(free if is_first else self.separated(free), self.rest(written)))
+        return choice("" if self.may_end(written, is_first=is_first) else NEVER, *steps)
+
+    def _after_detour(self, written: int, is_first: bool) -> Expression:
+        """A model that has left out a required member must not be able to make up others for ever."""
+        detour = self._grammar.named("detour", repeat(sequence(self._other, self._separator), 0, _LONGEST_DETOUR))
+        steps = (sequence(self._first[bit], self.rest(written | bit)) for bit in self._next(written))
+        return sequence("" if is_first else self._separator, detour, choice(*steps))
+
+    def _next(self, written: int) -> list[int]:
+        if self._most is not None and written.bit_count() >= self._most:
+            return []
+        if self._in_order is not None:
+            return self._in_order[written]
+        return [bit for bit in self._first if not written & bit]
+
+
+def _orders(bits: dict[str, int]) -> dict[int, list[int]]:
+    """What may follow each set, when members come in the schema's order or sorted, as some templates have it."""
+    following: dict[int, list[int]] = defaultdict(list)
+    for order in (bits, sorted(bits), sorted(bits, key=str.lower)):
+        written = 0
+        for name in order:
+            if bits[name] not in following[written]:
+                following[written].append(bits[name])
+            written |= bits[name]
+    return following
+
+
+def members_of_any(grammar: Grammar, objects: list[Members]) -> Expression:
+    """A union of objects as one object, whose members rule out its kinds one by one.
+
+    llama.cpp follows each alternative on its own, down into every value. If 60 kinds began with the same recursive
+    member, it would follow 3,600 inside that, and never come back from the next.
+    """
+    closed = [members for members in objects if members.is_closed]
+    if len(closed) < 2 or _steps_to_merge(closed) > _MOST_STEPS:
+        return choice(*(members.whole() for members in objects))
+    merged = _after(grammar, tuple((members, 0) for members in closed), is_first=True)
+    return choice(merged, *(members.whole() for members in objects if not members.is_closed))
+
+
+def _steps_to_merge(objects: list[Members]) -> int:
+    """There is a rule for each set of the shared members that any kind remembers."""
+    uses = Counter(member for members in objects for member in members.named)
+    shared = {member for members in objects for member in members.remembered if uses[member] > 1}
+    return sum(len(members.named) << len(shared.intersection(members.named)) for members in objects)
+
+
+def _after(grammar: Grammar, kinds: _Kinds, *, is_first: bool) -> Expression:
+    onward = defaultdict(list)
+    for members, written in kinds:
+        grammar.budget.spend(len(members.named))
+        for member, then in members.moves(written):
+            onward[member].append((members, then))
+    separated = kinds[0][0].separated
+    steps = (
+        sequence(member if is_first else separated(member), _rest(grammar, tuple(left)))
+        for member, left in onward.items()
+    )
+    may_end = any(members.may_end(written, is_first=is_first) for members, written in kinds)
+    return choice("" if may_end else NEVER, *steps)
+
+
+def _rest(grammar: Grammar, kinds: _Kinds) -> Expression:
+    if len(kinds) == 1:
+        members, written = kinds[0]
+        return members.rest(written)
+    return grammar.lazy("rest", kinds, lambda: _after(grammar, kinds, is_first=False))
 
 
 def space(grammar: Grammar) -> Expression:
@@ -162,3 +317,19 @@ def json_values(grammar: Grammar, guarded: Guard = lambda quoting: quoting) -> B
 def python_values(grammar: Grammar, guarded: Guard = lambda quoting: quoting) -> BracketedValues:
     """Python's literals. Templates mix them with JSON's, so those are allowed too."""
     return BracketedValues(grammar, tuple(guarded(python_string(quote)) for quote in "\"'"), python_words=True)
+
+
+def rules_for(grammar: Grammar, schema: str, build: Callable[[Conjunction], list[Expression]]) -> list[Expression]:
+    """What `build` makes of a schema, with `NEVER` for whatever no text matches.
+
+    A `ValueError` leaves the grammar as it was. It says what is wrong, as a sentence that lacks its subject.
+    """
+    try:
+        with grammar.attempt():
+            document = Document(json.loads(schema), grammar.budget)
+            built = build(Conjunction(document, document.root))
+    except TooCostlyError as error:
+        raise ValueError(f"is too complex: {error}") from None
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    return [grammar.settled(expression) for expression in built]
