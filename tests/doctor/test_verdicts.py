@@ -108,6 +108,11 @@ def test_a_remedy_is_for_the_server_at_hand(endpoint, owner, line):
     assert line in endpoint.checks()["reasoning"]["remedy"]
 
 
+def test_a_model_that_seldom_reasons_is_not_given_a_parser_that_expects_it(endpoint):
+    endpoint.cards, endpoint.parser = [{"id": "m", "owned_by": "vllm"}], no_parser
+    assert "qwen3" not in endpoint.checks()["reasoning"]["remedy"]
+
+
 def all_reasoning(choice, request):
     choice["message"].update(reasoning_content=choice["message"]["content"], content=None)
 

@@ -227,21 +227,31 @@ _JUDGES = {
 }
 
 
-def _reasoning(replies: Replies) -> Outcome:
-    name, pair = probes.REASONING.name, replies.pairs[probes.REASONING]
+def _misplaced_reasoning(replies: Replies) -> list[tuple[Observation, Finding]]:
     leaks = []
+    # An engine's parser for `<think>` takes an answer that has no tags for reasoning, so it suits only such a model.
+    texts = [seen for seen in replies.answered if seen.reply.content.strip() and not seen.reply.is_cut]
+    always_reasons = all(seen.problem(Fault.REASONING_IN_CONTENT) for seen in texts)
     for seen in replies.answered:
         if seen.problem(Fault.REASONING_IN_CONTENT):
             format = seen.looks_like(seen.reply.content)
             detail = f"reasoning{in_format(format)} is in the answer: {quoted(seen.reply.content)}"
-            leaks.append((seen, Finding("server", detail, Cure.REASONING_PARSER, format, can_mend=True)))
-    for pair_of_replies in replies.pairs.values():
-        for seen, other in permutations(pair_of_replies):
+            finding = Finding(
+                "server", detail, Cure.REASONING_PARSER, format if always_reasons else None, can_mend=True
+            )
+            leaks.append((seen, finding))
+    for pair in replies.pairs.values():
+        for seen, other in permutations(pair):
             text = seen.reply.reasoning.strip()
             if text and text == other.reply.content.strip() and not (seen.reply.content.strip() or seen.reply.is_cut):
                 detail = f"the answer is taken for reasoning: {quoted(text)}"
                 leaks.append((seen, Finding("server", detail, Cure.REASONING_PARSER)))
-    if leaks:
+    return leaks
+
+
+def _reasoning(replies: Replies) -> Outcome:
+    name, pair = probes.REASONING.name, replies.pairs[probes.REASONING]
+    if leaks := _misplaced_reasoning(replies):
         return _worst(name, leaks)
 
     def judge(seen: Observation) -> Finding:
