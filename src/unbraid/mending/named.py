@@ -28,6 +28,8 @@ _TOKENS = rf"(?:{_GAP}(?:{SPECIAL_TOKEN.pattern})){{0,4}}"
 _HOSTS_OPENERS = r'<function[=/]|<tool_call(?: id="[\w-]{1,64}")? name="'
 _HOSTS_NAME_ENDS = r'"(?: id="[\w-]{1,64}")?>|[>=(]'
 _HOSTS_CLOSERS = r"\)?>?\s{0,8}(?:</function>|</tool_call>)"
+_OBJECT = re.compile(r'\{\s*["}]').finditer
+_LONGEST_HEAD = 128
 _BETWEEN_OBJECTS = re.compile(r"[\s;]*")
 _ENDS_SENTENCE = re.compile(rf"(?:\A|[{SENTENCE_ENDS}])[ \t]{{0,3}}\Z").search
 _ENDS_IN_WORDS = re.compile(rf"(?:[A-Z]\w+|\w \w+|[^\0-~])[{SENTENCE_ENDS}]\s*\Z").search
@@ -111,7 +113,7 @@ def named_calls(text: str, names: Iterable[str], markup: Markup) -> list[NamedTe
     if "{" not in text or not (present := frozenset(name for name in names if name in text)):
         return []
     head, tail, _ = _patterns(scraps_of(markup), present)
-    if not tail.fullmatch(text, text.rfind("}") + 1):
+    if not tail.fullmatch(text, text.rfind("}") + 1) or not _has_name_before_object(text, present):
         return []
     found = next((each for each, quoting in placed(head, text) if _stands_alone(each, quoting)), None)
     calls = []
@@ -122,6 +124,15 @@ def named_calls(text: str, names: Iterable[str], markup: Markup) -> list[NamedTe
             return calls
         found = head.match(text, after.end())
     return []
+
+
+def _has_name_before_object(text: str, names: frozenset[str]) -> bool:
+    """A quick look, which spares an answer that only ends in a brace the search for a call's head."""
+    return any(
+        name in text[max(at.start() - _LONGEST_HEAD - len(name), 0) : at.start()]
+        for at in _OBJECT(text)
+        for name in names
+    )
 
 
 def object_calls(text: str) -> list[NamedText]:
