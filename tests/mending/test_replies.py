@@ -265,6 +265,11 @@ def test_a_call_with_no_marker_to_a_tool_that_takes_any_keys():
     assert calls_of(mended(f"run{LS}", [{"name": "run", "parameters": {"type": "object"}}])) == [RUN]
 
 
+@pytest.mark.parametrize("format", ["glm47", "hy_v3"])
+def test_a_hundred_calls(format):
+    assert calls_of(unbraid.mend({"content": render(format, *[RUN] * 100)}, tools=TOOLS)) == [RUN] * 100
+
+
 def test_leaked_calls_beside_parsed_ones():
     reply = mended(message(render("hermes", RUN, STATUS), ("run", '{"command":"ls"}')))
     assert (outcome(reply), codes_of(reply)) == (("", "", [RUN, STATUS]), ["duplicate_call", "call_in_content"])

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from unbraid.declaration import Format
 from unbraid.declaration.markers import written
 from unbraid.formats.registry import get_format
 from unbraid.mending.arguments import fits
-from unbraid.mending.markup import Dialect, Markers
+from unbraid.mending.markup import Dialect, Markers, known_markup
 from unbraid.mending.quoting import Quoting, placed
 from unbraid.mending.request import Request
 from unbraid.reading import Reading, read
 
 BEGINS_BARE_CALL = re.compile(r"\s*(?:```\w*\s*)?(?:\[\s*)?(?:\{|(?<=[\[\s])[\w.-]+\()").match
 
+_FEWEST_READINGS = 3
+_MOST_OPENERS_READ = 4096
 _PROSE_GOES_ON = re.compile(r"""[ \t]+[^\W_]+\b(?![<{(\[:])|[.,;:!?)'’"”*]|[ \t]*(?:\n\n|\Z)""").match
 
 
@@ -50,6 +53,12 @@ def used_markers(text: str, markers: Markers) -> Iterator[re.Match[str]]:
             yield found
 
 
+def worth_reading(dialects: Iterable[Dialect], text: str, request: Request) -> Iterator[Dialect]:
+    """A dozen formats share `<tool_call>`. Where a model has written it in a loop, only the commonest read the text."""
+    openers = sum(1 for _ in request.markup.call_openers.whole.finditer(text))
+    return islice(dialects, max(_FEWEST_READINGS, _MOST_OPENERS_READ // (openers + 1)))
+
+
 def best_of(candidates: list[Candidate], text: str, request: Request) -> tuple[Candidate, list[Candidate]]:
     """The best reading, and those as good that give other calls. Earlier candidates win ties."""
     leftovers: dict[str, int] = {}
@@ -80,18 +89,16 @@ def guess(
     format: str | Format | None = None,
 ) -> Guess | None:
     """The format of a model's raw output, or `None` if it holds no markup. `format` is a hint, which wins ties."""
-    request = Request(tools, format=format)
-    return _guess(text, request, finish_reason, request.markup.dialects)
+    return _guess(text, Request(tools, format=format), finish_reason)
 
 
 def foreign_format(text: str, own: str | Format, *, tools: Iterable[Any] | None = None) -> Format | None:
     """The other format whose calls or reasoning stand, unquoted, in an answer that the format `own` left."""
-    request = Request(format=own)
-    markup = request.markup
+    markup = known_markup(own)
     if not markup.tags.whole.search(text) and not BEGINS_BARE_CALL(text):
         return None
     request = Request(tools, format=own)
-    found = _guess(text, request, "stop", markup.dialects)
+    found = _guess(text, request, "stop")
     if found is None or found.format == get_format(own):
         return None
     reading = read(text, found.format, tools=request.tools, prompt=found.prompt)
@@ -102,16 +109,20 @@ def foreign_format(text: str, own: str | Format, *, tools: Iterable[Any] | None 
     return found.format if reading.message.reasoning and is_opened else None
 
 
-def _guess(text: str, request: Request, finish_reason: str, dialects: list[Dialect]) -> Guess | None:
-    has_tags = request.markup.tags.whole.search(text)
+def _guess(text: str, request: Request, finish_reason: str) -> Guess | None:
+    has_tags, has_brackets = request.markup.tags.whole.search(text), "{" in text or "[" in text
+    possible = (
+        dialect
+        for dialect in request.markup.dialects
+        if not dialect.is_damaged
+        if (has_brackets and dialect.has_bare_calls) or (has_tags and dialect.tags.whole.search(text))
+    )
     candidates = []
-    for dialect in dialects:
-        may_be_bare = dialect.has_bare_calls and ("{" in text or "[" in text)
-        if not dialect.is_damaged and (may_be_bare or (has_tags and dialect.tags.whole.search(text))):
-            prompt = _prompt_for(text, dialect.format)
-            reading = read(text, dialect.format, tools=request.tools, prompt=prompt, finish_reason=finish_reason)
-            if reading.message.content != text or reading.message.problems:
-                candidates.append(Candidate(dialect, reading, prompt))
+    for dialect in worth_reading(possible, text, request):
+        prompt = _prompt_for(text, dialect.format)
+        reading = read(text, dialect.format, tools=request.tools, prompt=prompt, finish_reason=finish_reason)
+        if reading.message.content != text or reading.message.problems:
+            candidates.append(Candidate(dialect, reading, prompt))
     if not candidates:
         return None
     best, rivals = best_of(candidates, text, request)

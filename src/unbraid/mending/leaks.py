@@ -16,7 +16,7 @@ from unbraid.declaration.markers import spellings
 from unbraid.events import Problem
 from unbraid.mending.arguments import fitted, has_only_declared_keys
 from unbraid.mending.faults import Fault
-from unbraid.mending.guessing import BEGINS_BARE_CALL, Candidate, best_of, is_mention, used_markers
+from unbraid.mending.guessing import BEGINS_BARE_CALL, Candidate, best_of, is_mention, used_markers, worth_reading
 from unbraid.mending.markup import Dialect
 from unbraid.mending.named import named_calls, object_calls, unmarked_beginnings
 from unbraid.mending.quoting import Quoting, placed
@@ -64,14 +64,19 @@ def readings_of(text: str, request: Request, finish_reason: str) -> list[Candida
     markup = request.markup
     is_marked = next(used_markers(text, markup.call_markup), None) or markup.answer_openers.whole.match(text.lstrip())
     is_bare = BEGINS_BARE_CALL(text) and any(name in text for name in request.definitions)
+    if not (is_marked or is_bare):
+        return []
+    possible = (
+        dialect
+        for dialect in markup.dialects
+        if (is_bare and dialect.has_bare_calls) or (is_marked and dialect.own_markup.whole.search(text))
+    )
+    tools = request.tools or None  # With none the parser would see no call, and there would be none to report.
     candidates = []
-    for dialect in markup.dialects if is_marked or is_bare else ():
-        if (is_bare and dialect.has_bare_calls) or (is_marked and dialect.own_markup.whole.search(text)):
-            format = dialect.format
-            # With no tools the parser would see no call, and there would be none to report.
-            tools, splits = request.tools or None, format.messages is not None
-            reading = read(text, format, tools=tools, finish_reason=finish_reason, split_reasoning=splits)
-            candidates.append(Candidate(dialect, reading))
+    for dialect in worth_reading(possible, text, request):
+        splits = dialect.format.messages is not None
+        reading = read(text, dialect.format, tools=tools, finish_reason=finish_reason, split_reasoning=splits)
+        candidates.append(Candidate(dialect, reading))
     return candidates
 
 
