@@ -1,8 +1,9 @@
 """A message together with where each of its parts stood, and with how well the output kept to its format."""
 
 import functools
+import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from unbraid.parser import SpanKind, Trace, TracingParser
 from unbraid.tools.definitions import parameters_of
 
 _DEFAULT_LIMITS = Limits()
+_KEYWORDS_FOR_ONE_ARGUMENT = ("properties", "patternProperties", "additionalProperties", "$defs", "definitions")
 
 
 class Span(Struct):
@@ -26,6 +28,17 @@ class Span(Struct):
     end: int
     call: int | None = None
     problems: list[Problem] = []
+
+
+class Fault(Struct, frozen=True):
+    """One reason why an output is not well formed. `call` is a position in the message's `tool_calls`.
+
+    `code` is `cut`, `left_open`, `repeated_marker` or `misfit`, or else that of a problem.
+    """
+
+    code: str
+    message: str
+    call: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,17 +53,50 @@ class Reading:
     _has_repeats: bool = field(repr=False)
     _schemas: list[Any] = field(repr=False)
 
-    @functools.cached_property
+    @property
     def well_formed(self) -> bool:
-        """Not cut, nothing left open, no problem, no repeated marker, and every call fits its schema."""
-        if self.cut or self.left_open or self.message.problems or self._has_repeats:
-            return False
-        if not any(self._schemas):
-            return True
-        from unbraid.tools.validation import fits  # Judging a call costs more than reading it, so it waits until here.
+        """It has no `faults`."""
+        return not self.faults
 
-        calls = zip(self._schemas, self.message.tool_calls, strict=True)
-        return all(fits(schema, call.arguments) for schema, call in calls)
+    @functools.cached_property
+    def faults(self) -> list[Fault]:
+        """Each way in which the output departs from its format, or from its tools' schemas."""
+        return [*self._faults_of_form(), *self._misfits()]
+
+    def _faults_of_form(self) -> Iterator[Fault]:
+        message = self.message
+        if self.cut:
+            yield Fault("cut", "the output did not stop by itself")
+        if self.left_open:
+            yield Fault("left_open", f"the output ends without the closer of its {self.left_open}")
+        for span in self.spans:
+            yield from (Fault(problem.code or problem.kind, problem.message, span.call) for problem in span.problems)
+        if not self.spans:
+            yield from (Fault(problem.code or problem.kind, problem.message) for problem in message.problems)
+        if self._has_repeats:
+            yield Fault("repeated_marker", "a marker is repeated")
+
+    def _misfits(self) -> Iterator[Fault]:
+        for position, (schema, call) in enumerate(zip(self._schemas, self.message.tool_calls, strict=True)):
+            if schema and (cause := _misfit(schema, call.arguments)):
+                yield Fault("misfit", f"the call of {call.name} does not fit its schema: {cause}", position)
+
+
+def _misfit(schema: Any, arguments: str) -> str | None:
+    from unbraid.tools.validation import fits  # Its library is slow to import, and most readings are never judged.
+
+    if fits(schema, arguments):
+        return None
+    given = json.loads(arguments)
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    if missing := [str(name) for name in required if str(name) not in given]:
+        return f"it lacks {', '.join(missing)}"
+    for_one = {keyword: value for keyword, value in schema.items() if keyword in _KEYWORDS_FOR_ONE_ARGUMENT}
+    for name, value in given.items():
+        if not fits(for_one, json.dumps({name: value})):
+            is_declared = name in (schema.get("properties") or ())
+            return f"the value of {name} is not allowed" if is_declared else "it has an argument that is not declared"
+    return "its arguments are not allowed together"
 
 
 def read(
