@@ -126,7 +126,7 @@ def test_characters_that_are_split_over_tokens(kind, text):
     codec = unbraid.Codec(tokenizer, "hermes")
     assert read(codec, encode(tokenizer, text)).message.content == text
     cut = encode(tokenizer, "a🌊")[:-1]
-    assert read(codec, cut + encode(tokenizer, "<think>")).message.content == tokenizer.decode(cut)
+    assert read(codec, cut + encode(tokenizer, "<|im_end|>")).message.content == tokenizer.decode(cut)
 
 
 @given(st.lists(st.integers(0, 299), max_size=80))
@@ -174,10 +174,9 @@ def test_containers(codec, container):
     [
         ([-100], ValueError, "-100 is not a token id"),
         ([[1, 2], [3, 4]], ValueError, "batch of 2, where one row is expected"),
-        (numpy.ones((1, 3), int), ValueError, "batch of 1"),
-        ([numpy.ones(3, int)], ValueError, "batch of 1"),
+        (numpy.ones((2, 3), int), ValueError, "batch of 2"),
         ([1.0], TypeError, "token ids"),
-        ({"input_ids": [1]}, TypeError, "token ids, not dict"),
+        ({"ids": [1]}, TypeError, "token ids, not dict"),
         (b"Hi", TypeError, "token ids, not bytes"),
     ],
     ids=str,
@@ -186,6 +185,12 @@ def test_what_is_no_row_of_ids(codec, ids, error, words):
     for use in (codec.read, codec.parser().feed, lambda prompt: codec.read([], prompt=prompt)):
         with pytest.raises(error, match=words):
             use(ids)
+
+
+@pytest.mark.parametrize("as_batch", [lambda ids: [ids], numpy.atleast_2d, lambda ids: {"input_ids": [ids]}])
+def test_a_batch_of_one_is_a_row(codec, as_batch):
+    ids, prompt = encode(HERMES, "Hm</think>Hi"), encode(HERMES, "<think>")
+    assert codec.read(as_batch(ids), prompt=as_batch(prompt)).message == unbraid.Message("Hi", "Hm")
 
 
 def test_a_codec_can_be_pickled(codec):

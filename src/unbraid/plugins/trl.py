@@ -1,15 +1,18 @@
-"""unbraid as a tokenizer's `parse_response`, with which TRL's trainers read a policy's calls."""
+"""For TRL's trainers: unbraid as the `parse_response` with which they read a policy's calls, and a format reward."""
 
 import functools
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from unbraid.declaration import Format
 from unbraid.message import Message
 from unbraid.parser import parse
 from unbraid.tokens.codec import Codec
+from unbraid.tokens.ids import as_ids
+from unbraid.tools.definitions import as_sequence
 
-__all__ = ["use_unbraid"]
+__all__ = ["FormatReward", "use_unbraid"]
 
 _Tokenizer = TypeVar("_Tokenizer")
 
@@ -25,6 +28,55 @@ def use_unbraid(tokenizer: _Tokenizer, format: str | Format | None = None) -> _T
     return tokenizer
 
 
+class FormatReward:
+    """A reward function for `GRPOTrainer`: the share of a rollout's turns that are well formed.
+
+    The trainer does not pass its `tools` or its `chat_template_kwargs` to a reward function, so give the same here.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        tools: Iterable[Any] | None = None,
+        *,
+        format: str | Format | None = None,
+        chat_template_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        self.__name__ = "format_reward"  # The trainer logs it under this name.
+        self._codec = Codec(tokenizer, format)
+        self._tools = as_sequence(tools)
+        self._variables = chat_template_kwargs or {}
+
+    def __call__(
+        self,
+        *,
+        completion_ids: Sequence[Any],
+        prompts: Sequence[Any] | None = None,
+        completions: Sequence[Any] | None = None,
+        **columns: Any,
+    ) -> list[float]:
+        unknown = [None] * len(completion_ids)
+        rollouts = zip(completion_ids, prompts or unknown, completions or unknown, strict=True)
+        return [self._score(*rollout) for rollout in rollouts]
+
+    def _score(self, ids: Any, prompt: Any, completion: Any) -> float:
+        if not isinstance(prompt, str):
+            # Only where the prompt leaves the model matters here, so pictures are left out.
+            messages = [_text_only(message) for message in prompt or [{"role": "user", "content": "Hello."}]]
+            prompt = self._codec.render(messages, self._tools, **self._variables)
+        if isinstance(completion, str):  # Without a conversation, the trainer runs no tools.
+            return float(self._codec.read(ids, prompt=prompt, tools=self._tools).well_formed)
+        readings = self._codec.read_turns(ids, prompt=prompt, tools=self._tools, messages=completion)
+        return sum(reading.well_formed for reading in readings) / len(readings)
+
+
+def _text_only(message: dict[str, Any]) -> dict[str, Any]:
+    if message["role"] == "tool" or not isinstance(message.get("content"), list):
+        return message
+    parts = [part for part in message["content"] if part.get("type") == "text"]
+    return {**message, "content": parts or [{"type": "text", "text": ""}]}
+
+
 class _Hook:
     def __init__(self, tokenizer: Any, format: Format) -> None:
         self._tokenizer = tokenizer
@@ -38,15 +90,19 @@ class _Hook:
     def _codec(self) -> Codec:
         return Codec(self._tokenizer, self._format)
 
-    def parse_response(self, response: Any, *, prefix: Any = None, tools: Any = None) -> Any:
+    def parse_response(self, response: Any, schema: Any = None, *, prefix: Any = None, tools: Any = None) -> Any:
+        if schema:  # A caller who brings a response template wants it used.
+            return type(self._tokenizer).parse_response(self._tokenizer, response, schema, prefix=prefix, tools=tools)
         if _is_batch(response):
-            prefixes = prefix if _is_batch(prefix) else [prefix] * len(response)
+            prefixes = list(prefix) if _is_batch(prefix) else [prefix]
+            prefixes *= len(response) if len(prefixes) == 1 else 1
             rows = zip(response, prefixes, strict=True)
             return [self.parse_response(row, prefix=prompt, tools=tools) for row, prompt in rows]
         if not isinstance(response, str):
             return _as_dict(self._codec.read(response, prompt=prefix, tools=tools).message)
-        prompt = "" if prefix is None else prefix if isinstance(prefix, str) else self._tokenizer.decode(prefix)
-        return _as_dict(parse(response, self._format, prompt=prompt, tools=tools))
+        if prefix is not None and not isinstance(prefix, str):
+            prefix = self._tokenizer.decode(as_ids(prefix, "prefix"))
+        return _as_dict(parse(response, self._format, prompt=prefix or "", tools=tools))
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> Any:
         """A checkpoint must not claim to have a response template."""

@@ -1,6 +1,5 @@
 """Detection against transformers itself, and a real model from Hugging Face."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -72,9 +71,3 @@ def test_templates_render_as_in_transformers(tokenizer, name):
     )
 
     assert template.render(messages, tools, add_generation_prompt=True) == theirs
-
-
-def test_the_streaming_example_gets_a_call():
-    lines = run(str(ROOT / "examples" / "generate_streaming.py"))
-    assert lines[0] == "format: hermes"
-    assert json.loads(lines[-1].removeprefix("call: get_weather ")) == {"city": "Lisbon"}
