@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable
 
 from unbraid import CallArguments, CallEnd, CallStart, Content, Event, Message, Problem, Reading, Reasoning, collect
+from unbraid.formats.registry import get_format
 from unbraid.parser import TracingParser
-from unbraid.reading import reading_of
+from unbraid.reading import prose_of, reading_of
 
 _SEEN_LATE = ("left_over", "unbalanced_value", "no_call")
 
@@ -104,7 +105,8 @@ def read_in_pieces(pieces: Iterable[str], format: str, finish_reason: str = "sto
     pieces = list(pieces)
     parser = TracingParser(format, **options)
     message = collect([event for piece in pieces for event in parser.feed(piece)] + parser.finish(finish_reason))
-    return reading_of(message, parser.trace("".join(pieces), message), finish_reason != "stop")
+    prose = prose_of(message, get_format(format), **options)
+    return reading_of(message, parser.trace("".join(pieces), message), prose, cut=finish_reason != "stop")
 
 
 def layout_of(reading: Reading) -> tuple[object, ...]:

@@ -2,15 +2,19 @@
 
 import functools
 import json
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from unbraid.declaration import Format
+from unbraid.declaration.markers import any_of, stripped_spellings
+from unbraid.declaration.properties import markup_of
 from unbraid.events import Problem
+from unbraid.formats.registry import get_format
 from unbraid.limits import Limits
 from unbraid.message import Message
 from unbraid.parser import SpanKind, Trace, TracingParser
@@ -18,6 +22,17 @@ from unbraid.tools.definitions import parameters_of
 
 _DEFAULT_LIMITS = Limits()
 _KEYWORDS_FOR_ONE_ARGUMENT = ("properties", "patternProperties", "additionalProperties", "$defs", "definitions")
+
+_TAG = re.compile(r"<[^<>\n]+[>=]|\[/?[A-Z_]{3,}\]")
+_CONTROL_TOKEN = r"<[|｜][^<>\s]{1,64}>|<[^<>\s]{1,64}[|｜]>"
+# A format declares only what its model writes. These are what the other roles write, in any family.
+_OTHER_ROLE = r"<start_of_turn>|\[/?(?:INST|SYSTEM_PROMPT)\]|\]~b\]|<seed:bos>"
+_RESULT = r"(?i:</?(?:\w+:)?(?:tool|function)_(?:response|result|output)s?(?::[\w.-]+)?>|\[/?TOOL_RESULTS\])"
+_FENCE = re.compile(r"\s*(?:(`{3,})[^`]*$|(~{3,}))")
+_INLINE_CODE = re.compile(r"(?<!`)(`{1,2})[^`\n]+\1")
+_EXAMPLE_LINE = re.compile(r"^(?: {4}|\t|>).*", re.MULTILINE)
+_BEFORE_A_MENTION = re.compile(r"""(?:[\w,:] |["'“‘(*])\Z""")
+_AFTER_A_MENTION = re.compile(r"""["'”’)*.,;:!?]| \w""")
 
 
 class Span(Struct):
@@ -33,12 +48,20 @@ class Span(Struct):
 class Fault(Struct, frozen=True):
     """One reason why an output is not well formed. `call` is a position in the message's `tool_calls`.
 
-    `code` is `cut`, `left_open`, `repeated_marker` or `misfit`, or else that of a problem.
+    `code` is `cut`, `left_open`, `empty`, `repeated_marker`, `stray_marker` or `misfit`, or else that of a problem.
     """
 
     code: str
     message: str
     call: int | None = None
+
+
+class Prose(Struct, frozen=True):
+    """The answer and the reasoning as the parser saw them: a marker that was spelled in plain tokens is none here."""
+
+    format: Format
+    answer: str
+    reasoning: str
 
 
 @dataclass(frozen=True)
@@ -52,6 +75,7 @@ class Reading:
     left_open: Literal["reasoning", "call"] | None
     _has_repeats: bool = field(repr=False)
     _schemas: list[Any] = field(repr=False)
+    _prose: Prose = field(repr=False)
 
     @property
     def well_formed(self) -> bool:
@@ -75,6 +99,17 @@ class Reading:
             yield from (Fault(problem.code or problem.kind, problem.message) for problem in message.problems)
         if self._has_repeats:
             yield Fault("repeated_marker", "a marker is repeated")
+        if not (message.content.strip() or message.tool_calls):
+            yield Fault("empty", "the output has neither an answer nor a call")
+        markers = _markers_of(self._prose.format)
+        strays = {
+            "reasoning": _first_stray(markers.of_turns, self._prose.reasoning),
+            "answer": _first_stray(markers.of_others, self._prose.answer)
+            or _first_stray_of_calls(markers.own, self._prose.answer),
+        }
+        for part, marker in strays.items():
+            if marker:
+                yield Fault("stray_marker", f"{marker} stands in the {part}, neither quoted nor in a sentence")
 
     def _misfits(self) -> Iterator[Fault]:
         for position, (schema, call) in enumerate(zip(self._schemas, self.message.tool_calls, strict=True)):
@@ -97,6 +132,63 @@ def _misfit(schema: Any, arguments: str) -> str | None:
             is_declared = name in (schema.get("properties") or ())
             return f"the value of {name} is not allowed" if is_declared else "it has an argument that is not declared"
     return "its arguments are not allowed together"
+
+
+class _Markers(NamedTuple):
+    own: re.Pattern[str]
+    """Those of the model's calls and reasoning."""
+    of_turns: re.Pattern[str]
+    of_others: re.Pattern[str]
+    """Those of turns, and of results."""
+
+
+@functools.lru_cache(maxsize=64)
+def _markers_of(format: Format) -> _Markers:
+    declared = [marker for marker in stripped_spellings(format.stop, format.turn) if re.search(r"[<\[\]]", marker)]
+    of_reasoning = stripped_spellings(*(marker for tags in format.reasoning for marker in (tags.open, tags.close)))
+    tags = {tag for markup in markup_of(format) for tag in _TAG.findall(markup)}
+    own = any_of(tags.union(marker for marker in of_reasoning if " " not in marker))
+    of_turns = f"{any_of(declared)}|{_OTHER_ROLE}|(?!{own})(?:{_CONTROL_TOKEN})"
+    return _Markers(re.compile(own), re.compile(of_turns), re.compile(f"{of_turns}|{_RESULT}"))
+
+
+def _first_stray(markers: re.Pattern[str], text: str) -> str | None:
+    """Each must be in code, or stand as a word does: `A turn ends with <|im_end|>.`"""
+    prose = _without_code(text) if markers.search(text) else ""
+    return next((found[0] for found in markers.finditer(prose) if not _is_mention(found, found)), None)
+
+
+def _first_stray_of_calls(markers: re.Pattern[str], text: str) -> str | None:
+    """A sentence, a block quote or an indented block may hold a whole example: `Write <think>so</think> first.`"""
+    prose = _EXAMPLE_LINE.sub("", _without_code(text)) if markers.search(text) else ""
+    for paragraph in prose.split("\n\n"):
+        if (found := list(markers.finditer(paragraph))) and not _is_mention(found[0], found[-1]):
+            return found[-1][0]
+    return None
+
+
+def _is_mention(first: re.Match[str], last: re.Match[str]) -> bool:
+    before = first.string[max(first.start() - 3, 0) : first.start()]
+    return bool(_BEFORE_A_MENTION.search(before) and _AFTER_A_MENTION.match(last.string, last.end()))
+
+
+def _without_code(text: str) -> str:
+    return _INLINE_CODE.sub("code", "\n".join(_lines_outside_fences(text)))
+
+
+def _lines_outside_fences(text: str) -> Iterator[str]:
+    """A fence that never closes quotes nothing."""
+    fence, inside = "", []
+    for line in text.split("\n"):
+        if fence:
+            inside.append(line)
+            if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+                fence, inside = "", []
+        elif opened := _FENCE.match(line):
+            fence, inside = opened[1] or opened[2], [line]
+        else:
+            yield line
+    yield from inside
 
 
 def read(
@@ -122,10 +214,25 @@ def read(
         limits=limits,
     )
     message = parser.read_rest(text, finish_reason)
-    return reading_of(message, parser.trace(text, message), finish_reason != "stop")
+    prose = prose_of(
+        message, get_format(format), split_reasoning=split_reasoning, constrained_answer=constrained_answer
+    )
+    return reading_of(message, parser.trace(text, message), prose, cut=finish_reason != "stop")
 
 
-def reading_of(message: Message, trace: Trace, cut: bool, token_starts: Sequence[int] | None = None) -> Reading:
+def prose_of(message: Message, format: Format, **options: Any) -> Prose:
+    """`options` are those with which the message was parsed."""
+    answer = "" if options.get("constrained_answer") else message.content  # Its strings may hold anything.
+    if options.get("split_reasoning", True):
+        return Prose(format, answer, message.reasoning)
+    closers = any_of(stripped_spellings(*(tags.close for tags in format.reasoning)))
+    *reasoning, answer = re.split(closers, answer, maxsplit=1)
+    return Prose(format, answer, "".join(reasoning))
+
+
+def reading_of(
+    message: Message, trace: Trace, prose: Prose, *, cut: bool, token_starts: Sequence[int] | None = None
+) -> Reading:
     """With the offset at which each token starts, the spans count tokens."""
     spans = [Span(*tile) for tile in trace.tiles]
     calls = [span for span in spans if span.kind == "call"]
@@ -137,7 +244,7 @@ def reading_of(message: Message, trace: Trace, cut: bool, token_starts: Sequence
         spans = _in_tokens(spans, token_starts)
     tools = [trace.offer.by_name().get(call.name) for call in message.tool_calls]
     schemas = [None if tool is None else parameters_of(tool) for tool in tools]
-    return Reading(message, spans, cut, trace.left_open, trace.has_repeats, schemas)
+    return Reading(message, spans, cut, trace.left_open, trace.has_repeats, schemas, prose)
 
 
 def _place_problems(spans: list[Span], calls: list[Span], problems: Iterable[tuple[Problem, int]]) -> None:

@@ -31,7 +31,10 @@ def test_a_calls_span_with_the_wrappers_gives_that_call(format, data):
     text = unbraid.get_format(format).render(message)
     reading = unbraid.read(text, format, tools=tools)
     check_spans(text, reading)
-    assert reading.well_formed or (reading.left_open == "reasoning" and not (message.content or message.tool_calls))
+    allowed = (
+        {"stray_marker"} if message.content.strip() or message.tool_calls else {"empty", "left_open", "stray_marker"}
+    )
+    assert {fault.code for fault in reading.faults} <= allowed
     calls = [span for span in reading.spans if span.kind == "call"]
     for span, call in zip(calls, calls_of(message), strict=True):
         alone = text[: calls[0].start] + text[span.start : span.end] + text[calls[-1].end :]

@@ -5,7 +5,7 @@ from typing import Any, Final
 from unbraid.declaration import Format
 from unbraid.events import Event, Problem
 from unbraid.parser import PromptState, TracingParser
-from unbraid.reading import Reading, reading_of
+from unbraid.reading import Reading, prose_of, reading_of
 from unbraid.tokens.decoder import Decoder
 from unbraid.tokens.ids import as_ids, as_row
 from unbraid.tokens.masking import STAND_IN, Mask
@@ -106,6 +106,7 @@ def read_whole(format: Format, output: TokenText, ids: list[int], finish_reason:
         text = recovery.finish(text, reason)
     message = parser.read_rest(text, reason)
     trace = parser.trace(text, message)
+    prose = prose_of(message, format, **options)
     if recovery is not None:
         for slip, slip_end in recovery.slips:
             message.problems.append(problem_of(slip, len(message.tool_calls) - 1))
@@ -114,4 +115,4 @@ def read_whole(format: Format, output: TokenText, ids: list[int], finish_reason:
     if output.unknown_id is not None:
         message.problems.append(_unknown_token(output.unknown_id))
         trace.problem_ends.append(starts[ids.index(output.unknown_id)] + 1)
-    return reading_of(message, trace, reason != "stop", starts)
+    return reading_of(message, trace, prose, cut=reason != "stop", token_starts=starts)

@@ -7,17 +7,20 @@ import os
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from datasets import Dataset
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from trl import GRPOConfig, GRPOTrainer
+from transformers import AutoTokenizer, ProcessorMixin
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
+import unbraid
 from tests.engines.rigs.model_folder import GRANITE
+from tests.engines.training.tiny import tiny_model
 from tests.support import render
 from tests.test_docs import ROOT, blocks
-from unbraid.plugins.trl import use_unbraid
+from unbraid.plugins.trl import FormatReward, use_unbraid
 
 CALL = render("hermes", ("double", {"number": 21}))
 
@@ -36,9 +39,10 @@ def test_parse_response_takes_what_transformers_documents(tokenizer):
         *tokenizer.parse_response([CALL], prefix=["Hi"]),
         copy.deepcopy(tokenizer).parse_response(ids, prefix=[]),
         pickle.loads(pickle.dumps(tokenizer)).parse_response(ids, prefix=[]),
+        ProcessorMixin.parse_response(SimpleNamespace(tokenizer=tokenizer), ids, prefix=[]),
     ]
     functions = [(reply["content"], reply["tool_calls"][0]["function"]) for reply in replies]
-    assert functions == [("", {"name": "double", "arguments": {"number": 21}})] * 7
+    assert functions == [("", {"name": "double", "arguments": {"number": 21}})] * 8
 
 
 def test_a_checkpoint_is_left_as_it_was(tokenizer, tmp_path):
@@ -59,13 +63,11 @@ def test_one_grpo_step(tokenizer, tmp_path):
         called.append(number)
         return 2 * number
 
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    policy = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", vocab_size=len(tokenizer), **sizes))
+    policy = tiny_model(len(tokenizer))
     before = policy.lm_head.weight.detach().clone()
 
     # Random weights would never call a tool, so the first turn of every other rollout is scripted.
-    scripts = itertools.cycle([CALL, "No."])
+    scripts = itertools.cycle([CALL, "No.</tool_call>"])
 
     def generate(input_ids, **options):
         prompts = tokenizer.batch_decode(input_ids)
@@ -88,12 +90,32 @@ def test_one_grpo_step(tokenizer, tmp_path):
     )
     prompts = Dataset.from_list([{"prompt": [{"role": "user", "content": "Double 21."}]}] * 2)
 
-    def reward(completions, **_):
-        return [float(completion[-1]["content"] == "It is 42.") for completion in completions]
-
-    GRPOTrainer(policy, reward, config, prompts, processing_class=tokenizer, tools=[double]).train()
+    reward = FormatReward(tokenizer, [double])
+    trainer = GRPOTrainer(policy, reward, config, prompts, processing_class=tokenizer, tools=[double])
+    trainer.train()
     assert called == [21]
+    # The rollout of two turns scores 1, and the other 0.
+    assert trainer.state.log_history[-1]["rewards/format_reward/mean"] == 0.5
     assert not torch.equal(policy.lm_head.weight.detach(), before)
+
+
+def test_one_sft_step_learns_only_what_the_model_writes(tokenizer, tmp_path):
+    call = {"type": "function", "function": {"name": "double", "arguments": {"number": 21}}}
+    messages = [
+        {"role": "user", "content": "Double 21.<|end_of_text|>"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": 42},
+        {"role": "assistant", "content": "It is 42."},
+    ]
+    sample = unbraid.Codec(tokenizer).training_sample(messages)
+    model = tiny_model(len(tokenizer))
+    before = model.lm_head.weight.detach().clone()
+    config = SFTConfig(tmp_path, max_steps=1, use_cpu=True, bf16=False, report_to="none", save_strategy="no")
+    trainer = SFTTrainer(model, config, train_dataset=Dataset.from_list([sample]), processing_class=tokenizer)
+    (labels,) = next(iter(trainer.get_train_dataloader()))["labels"]
+    assert tokenizer.decode(labels[labels != -100]) == f"{CALL}<|end_of_text|>It is 42.<|end_of_text|>"
+    trainer.train()
+    assert not torch.equal(model.lm_head.weight.detach(), before)
 
 
 IN_VERL = f"""
@@ -103,7 +125,7 @@ from verl.experimental.agent_loop.tool_parser import ToolParser
 from verl.tools.schemas import OpenAIFunctionToolSchema
 
 tokenizer = AutoTokenizer.from_pretrained({GRANITE!r})
-tokenizer.chat_template = tokenizer.chat_template + "{{{{ '<think>' if add_generation_prompt }}}}"
+tokenizer.chat_template = tokenizer.chat_template + "{{{{ '<think>' if add_generation_prompt and thinking }}}}"
 parser = ToolParser.get_tool_parser("unbraid", tokenizer)
 schema = {{"type": "object", "properties": {{"number": {{"type": "integer"}}}}}}
 function = {{"name": "double", "description": "", "parameters": schema}}
@@ -116,7 +138,7 @@ for before in ({CALL!r} + " Yes.</think>Wait.", "Wait."):
 
 
 def test_verl_finds_the_parser_through_its_entry_point():
-    environment = os.environ | {"PYTHONPATH": os.path.join(sys.prefix, "verl")}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([os.path.join(sys.prefix, "verl"), str(ROOT / "src")])}
     result = subprocess.run(
         [sys.executable, "-c", IN_VERL], env=environment, capture_output=True, text=True, timeout=300
     )
