@@ -12,7 +12,6 @@ import re
 from msgspec import Struct
 
 from unbraid.grammar.rules.expressions import (
-    ANY,
     DIGIT,
     NEVER,
     Expression,
@@ -43,8 +42,6 @@ _WORD_END = none_of(" \t\n")
 _FULL_STOP = one_of(".!?")
 _BLANKS = repeat(one_of(" \t"), 1)
 _FENCED = text_without([FENCE_LINE])
-_STRAY_FENCE = sequence(choice(sequence(none_of("\n"), _FENCE), " ~~~"), ANY_TEXT)
-"""In a line or a list, it may open a fence or close one. Nothing is sure after it."""
 
 _QUOTING_LINE = re.compile(rf"^( {{0,3}}(>|\t)|    )|\S[ \t]+$|[{re.escape(_BEFORE_A_NAME)}]$")
 
@@ -102,19 +99,23 @@ class Prose:
         quotes = choice(_quoted(self._grammar, self._initials, self._mention), sequence("``", self._in_line))
         quoted = named("quoted", quotes)
         line = named("line-start", choice(quoted, *self._blocks()))
-        word_end = _WORD_END - one_of(places.separators)
-        in_sentence = choice(word_end - _FULL_STOP, sequence(choice(DIGIT, ".g", ".e"), "."))
-        goes_on = choice(sequence(" ", between("a", "z")), one_of(",.;"))
+        # Each class of nearly all characters costs xgrammar a pass over the vocabulary, so there is only one.
+        word_end = _WORD_END - _FULL_STOP - one_of(places.separators)
+        # In a line or a list, it may open a fence or close one. Nothing is sure after it.
+        stray_fence = sequence(choice(_FENCE, " ~~~"), ANY_TEXT) if places.minds_stray_fences else NEVER
+        anywhere = choice(sequence(optional(" "), one_of_texts(places.line_markers), self.whole), stray_fence)
+        in_sentence = sequence(_BLANKS, self._mention)
+        goes_on = _any_text_after(sequence(" ", between("a", "z")), one_of(",.;"))
         aside = choice(
             "",
             sequence(choice("\n", *places.line_starts), line),
             sequence(one_of(_BEFORE_A_QUOTE) - self._initials, quoted),
             sequence(one_of(_BEFORE_A_NAME) - self._initials, self._mention),
-            sequence(in_sentence, _BLANKS, self._mention),  # Wrap it in <tool_call> tags.
-            sequence(_FULL_STOP, _BLANKS, self._marker, self._unsure_after(goes_on)),  # See. <tool_call> opens it.
-            sequence(word_end, optional(" "), one_of_texts(places.line_markers), self.whole),  # It removes:<think>
+            sequence(word_end, named("after-word", choice(in_sentence, anywhere))),  # Wrap it in <tool_call> tags.
+            sequence(choice(DIGIT, ".g", ".e"), ".", in_sentence),  # 1. <tool_call>, e.g. <tool_call>
+            sequence(_FULL_STOP, choice(anywhere, sequence(_BLANKS, self._marker, goes_on))),  # See. <tool_call> opens.
+            sequence(one_of(" \t" + places.separators), stray_fence),
             sequence(one_of_texts(places.unsure_markers), ANY_TEXT),
-            _STRAY_FENCE if places.minds_stray_fences else NEVER,
         )
         return choice(line, sequence(self._run, aside))
 
@@ -123,7 +124,7 @@ class Prose:
         # To let any word follow the indentation would cost xgrammar a slow pass over the vocabulary.
         indented = choice(self._mention, sequence("<", self._in_line))
         # In a fence, "```py" closes nothing. Which line then does is not followed.
-        closed = choice(self.after_quote, self._unsure_after(between("`", "z")))
+        closed = choice(self.after_quote, _any_text_after(between("a", "z"), one_of("`")))
         fenced = sequence(_FENCED, choice("", sequence(FENCE_LINE, closed), sequence(" ", _FENCE, ANY_TEXT)))
         return [
             sequence(automaton(choice("    ", sequence(_INDENT, "\t")), repeat(one_of(" \t"))), indented),
@@ -136,10 +137,6 @@ class Prose:
         """A marker that is only named changes nothing. A whole example may hold anything, to any length."""
         example = choice(sequence(optional(" "), one_of("\r\n{[<")), sequence(self._line, self._initials))
         return sequence(self._marker, choice(self.whole, sequence(example, ANY_TEXT)))
-
-    def _unsure_after(self, beginning: Expression) -> Expression:
-        """Any text that begins so. Told that anything may follow, xgrammar leaves its tokens to the line's own mask."""
-        return sequence(self._grammar.named("unsure", automaton(beginning), ANY), ANY_TEXT)
 
 
 def reasoning_text(grammar: Grammar, run: Text, closers: list[str]) -> Expression:
@@ -154,6 +151,11 @@ def reasoning_text(grammar: Grammar, run: Text, closers: list[str]) -> Expressio
 
     whole = grammar.lazy("reasoning", run, build)
     return whole
+
+
+def _any_text_after(first: Expression, second: Expression) -> Expression:
+    """Any text that begins in one of two ways. xgrammar leaves the many tokens past them until a mask needs them."""
+    return sequence(choice(automaton(first), automaton(second)), ANY_TEXT)
 
 
 def _quoted(grammar: Grammar, initials: Expression, marker: Expression) -> Expression:

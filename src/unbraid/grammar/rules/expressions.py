@@ -167,6 +167,15 @@ def one_of_texts(texts: Iterable[str]) -> Expression:
     return choice(*options)
 
 
+def not_after(texts: list[str]) -> Expression:
+    """The shortest stretches that show a text to end in none of `texts`."""
+    if "" in texts:
+        return NEVER
+    lasts = sorted({text[-1] for text in texts})
+    longer = (sequence(not_after([text[:-1] for text in texts if text[-1] == last]), last) for last in lasts)
+    return choice(none_of(lasts), *longer)
+
+
 def after_any(layouts: Expression, *parts: Expression) -> Expression:
     """The same as `sequence`, with the parts written out after each of the layouts.
 

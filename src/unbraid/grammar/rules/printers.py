@@ -244,7 +244,7 @@ def text_without_many(grammar: Grammar, excludes: Iterable[str], heads: Collecti
     if len(moves) <= _MOST_STATES:
         return plain
     alphabet = sorted(set("".join(whole)))
-    onward = automaton(repeat(none_of(moves[""])))
+    onward = automaton(repeat(none_of(moves[""].keys() - {"\n"})))
 
     def state(written: str) -> Expression:
         def build() -> Expression:

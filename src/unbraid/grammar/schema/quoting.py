@@ -21,6 +21,7 @@ from unbraid.grammar.rules.expressions import (
     by_first_character,
     choice,
     none_of,
+    not_after,
     one_of,
     one_of_texts,
     optional,
@@ -36,6 +37,7 @@ _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"), ("\b", 
 _AFTER_A_LITERAL = " \n,:}]"
 _WORD_ENDS = " \n,;"
 _DEEPEST_COUNTED = 4
+_LOOKED_BACK = 3
 
 
 class Nesting(Struct, frozen=True, cache_hash=True):
@@ -165,13 +167,13 @@ class Quoting(Struct, frozen=True, cache_hash=True):
             word_ends = [character for character in _WORD_ENDS if character not in used][:2]
             word = text_without([*self.barred, *word_ends, *(text[1:] for text in self.markup)])
             onward = (sequence(end, self.rest(grammar)) for end in (*word_ends, *self.escapes_for(ANY)))
-            plain = sequence(word, choice(*onward, self.close))
             if self.nesting is None:
-                return plain
-            # The character before a tag's tail completes no other, and `/para` is the tail of no opener.
-            before = optional(word, ASCII - one_of([*self.barred, "/", *(text[-1] for text in self.markup)]))
+                return sequence(word, choice(*onward, self.close))
             tags = choice(*_Tags(grammar, self, self.nesting).outermost(skipped=1))
-            return choice(plain, sequence(before, tags, self.close))
+            tagged = grammar.named("tag", sequence(tags, self.close))
+            # The character before a tag's tail completes no other, and `/para` is the tail of no opener.
+            before = ASCII - one_of([*self.barred, *word_ends, "/", *(text[-1] for text in self.markup)])
+            return choice(tagged, sequence(word, choice(*onward, self.close, sequence(before, tagged))))
 
         return grammar.lazy("word", self, build)
 
@@ -220,17 +222,9 @@ class _Tags(Struct, frozen=True):
         openers, (closer,), ends = self.nesting.openers, self.nesting.closers, self.nesting.ends
         tails = [end.removeprefix(closer) + markup for end, markup in ends]
         tags = one_of_texts([*openers, *(markup for _, markup in ends)])
-        passed = automaton(_not_after([end[len(closer) // 2 :] for end, _ in ends]), tags)
+        passed = automaton(not_after([end[len(closer) - _LOOKED_BACK :] for end, _ in ends]), tags)
+        passed = self.grammar.named("passed", passed, ANY)  # Spares xgrammar working out what follows.
         return sequence(self.quoting.run(text_without([*tails, *openers]).excludes), optional(passed, self._at(1)))
-
-
-def _not_after(texts: list[str]) -> Expression:
-    """The shortest stretches that show a text to end in none of `texts`."""
-    if "" in texts:
-        return NEVER
-    lasts = sorted({text[-1] for text in texts})
-    longer = (sequence(_not_after([text[:-1] for text in texts if text[-1] == last]), last) for last in lasts)
-    return choice(none_of(lasts), *longer)
 
 
 def _overlap(closer: str) -> str:
