@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import MappingProxyType
 
 import pytest
@@ -229,3 +230,11 @@ def test_misuse():
 
 def test_only_nested_tags_have_a_note():
     assert [name for name in unbraid.list_formats() if constraint_note(name)] == ["minimax_m3"]
+
+
+def test_the_manuals_example_gives_both_grammars():
+    page = (Path(__file__).parents[2] / "docs" / "grammar.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.partition("```python\n")[2].partition("```")[0], names)
+    assert "get_weather" in names["tag"]["format"]["grammar"]
+    assert names["text"].startswith("root ::= ")
