@@ -17,8 +17,8 @@ INTRODUCTION = """\
 <!-- Written by `make docs` (scripts/formats_page.py) from the declarations in src/unbraid/formats/. -->
 
 unbraid reads {formats} formats under {names} names, which include the parser names of vLLM and SGLang. Search this
-page for your model or for the name that you use today, or let [`unbraid detect MODEL`](detection.md) choose. For a
-model that is not here, [write a format file](adding-a-format.md).
+page for your model or for the name that you use today, or let [`unbraid detect MODEL`](your-own-model.md) choose. For a
+model that is not here, [write a format file](your-own-model.md).
 
 The formats have not all had the same checks:
 

@@ -29,7 +29,7 @@ def test_every_name_that_the_engines_use_is_known(group):
 
 def test_no_name_is_given_twice():
     names = [name for format in ALL for name in (format.name, *format.aliases)]
-    assert len(names) == len(set(names)) and len(ALL) == 52
+    assert len(names) == len(set(names)) and len(ALL) == 62
 
 
 @pytest.mark.parametrize("name", ALL_FORMATS)
@@ -110,6 +110,9 @@ def test_another_package_registers_formats(tmp_path):
         *(("qwen3.5", "qwen3_coder"), ("qwen3-coder", "qwen3_coder"), ("glm-4.7", "glm47")),
         *(("deepseek3", "deepseek_v31"), ("cogito", "deepseek_v3"), ("ministral", "mistral")),
         *(("function_gemma", "functiongemma"), ("json_tools", "hermes"), ("muse_spark", "muse")),
+        *(("ornith", "qwen3_coder"), ("nemotron-3.5-nano", "qwen3_coder"), ("gemma4-no-thinking", "gemma4")),
+        *(("glm-ocr", "glm47"), ("laguna", "glm47"), ("poolside-v1", "glm47")),
+        *(("glimmer", "muse"), ("cohere", "cohere_command4")),
     ],
 )
 def test_the_names_of_ollama_and_mlx_lm(alias, name):

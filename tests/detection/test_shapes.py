@@ -48,7 +48,7 @@ DRAFTED = {
     "lines of JSON in a section": chat_template(JSON_CALL, "\n", "<calls>\n", "\n</calls>"),
     "wrapped calls in a section": chat_template(f"@@one@@{JSON_CALL}@@done@@", "", "@@all@@", "@@done_all@@"),
     "plain words": chat_template("Action: {{ f.name }}\nAction Input: " + ARGUMENTS),
-    "a name, then JSON": chat_template("<function={{ f.name }}>" + ARGUMENTS + "</function>", ""),
+    "a name, then JSON": chat_template("<invoke={{ f.name }}>" + ARGUMENTS + "</invoke>", ""),
     "a counter after the name": chat_template("<do>{{ f.name }}#{{ loop.index }}<with>" + ARGUMENTS + "</do>"),
     "an id after the name": chat_template("<do>{{ f.name }}<id>{{ c.id }}<with>" + ARGUMENTS + "</do>"),
     "attributes": chat_template(
@@ -180,6 +180,7 @@ class FormatAsTemplate(ChatTemplate):
 
 @pytest.mark.parametrize("format", ALL, ids=lambda format: format.name)
 def test_every_built_in_format_is_found_in_its_own_rendering(format):
-    # qwen4 writes what qwen3_coder writes, and differs only in what it makes of a model's mistakes.
-    expected = unbraid.get_format("qwen3_coder") if format.name == "qwen4" else format
+    # These write what their twins write, and differ only in what it makes of a model's mistakes.
+    twin = {"qwen4": "qwen3_coder", "qwen25_coder": "hermes"}.get(format.name)
+    expected = unbraid.get_format(twin) if twin else format
     assert unbraid.detect(FormatAsTemplate(format)) == expected

@@ -1,8 +1,11 @@
 """The vocabulary in which a format is declared. Everything here is frozen data made of literal markers.
 
 A marker is a string, or a tuple of spellings of which the first is the one written. Whitespace in a marker is layout:
-it is written as declared, and on reading it may be longer or absent. `{suffix}` stands for a checkpoint's optional
-`:word`, and is written as nothing.
+it is written as declared, and on reading it may be longer or absent. There are four placeholders:
+
+    {suffix}             a checkpoint's optional `:word`, which is written as nothing
+    {id}                 an id that the model makes up before a call's name, which is dropped
+    {space}, {newline}   whitespace that has to be there, and is part of the marker
 """
 
 from unbraid.declaration.format import Format

@@ -7,14 +7,23 @@ Marker = str | tuple[str, ...]
 
 WHITESPACE = " \t\r\n"
 SUFFIX = "{suffix}"
+ID = "{id}"
 
-# Both are bounded so that a marker's beginning, which a parser has to hold and look at again, is bounded too.
+# These are bounded so that a marker's beginning, which a parser has to hold and look at again, is bounded too.
 _LONGEST_GAP = 32
 GAP_PATTERN = f"[{WHITESPACE}]{{0,{_LONGEST_GAP}}}"
 SUFFIX_PATTERN = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
 
-_STEP = re.compile(r"(?P<suffix>\{suffix\})|(?P<gap>(?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|.", re.DOTALL)
-_VARYING_STEPS: dict[str | None, str] = {"suffix": SUFFIX_PATTERN, "gap": GAP_PATTERN}
+
+# Each placeholder's pattern, and how it is written.
+_PLACEHOLDERS = {
+    SUFFIX: (SUFFIX_PATTERN, ""),
+    ID: (rf"[\w-]{{0,{_LONGEST_GAP}}}", "0"),
+    "{space}": (re.escape(" "), " "),
+    "{newline}": (re.escape("\n"), "\n"),
+}
+PLACEHOLDER = re.compile(f"({'|'.join(map(re.escape, _PLACEHOLDERS))})")
+_STEP = re.compile(rf"{PLACEHOLDER.pattern}|(?P<gap>(?<=\S)\s+(?=\S)|(?<=[>`])(?=<))|.", re.DOTALL)
 
 
 def spellings(marker: Marker) -> tuple[str, ...]:
@@ -39,17 +48,24 @@ def written(marker: Marker) -> str:
 
 
 def without_suffix(spelling: str) -> str:
-    return spelling.replace(SUFFIX, "")
+    """A spelling with no placeholder left in it."""
+    return PLACEHOLDER.sub(lambda found: _PLACEHOLDERS[found[0]][1], spelling) if "{" in spelling else spelling
 
 
 def pattern_steps(spelling: str) -> list[str]:
     """A pattern for each step of a spelling. Whitespace inside it, and the gap between two tags, may vary."""
-    return [_VARYING_STEPS.get(step.lastgroup) or re.escape(step[0]) for step in _STEP.finditer(spelling)]
+    return [_pattern_of(step) for step in _STEP.finditer(spelling)]
+
+
+def _pattern_of(step: re.Match[str]) -> str:
+    if step["gap"] is not None:
+        return GAP_PATTERN
+    return _PLACEHOLDERS[step[0]][0] if step[1] else re.escape(step[0])
 
 
 def longest_match(spelling: str) -> int:
     """The most characters that a spelling can take."""
-    return sum(_LONGEST_GAP if step.lastgroup else 1 for step in _STEP.finditer(spelling))
+    return sum(_LONGEST_GAP if step.lastindex else 1 for step in _STEP.finditer(spelling))
 
 
 def any_of(options: Iterable[str]) -> str:

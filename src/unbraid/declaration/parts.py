@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from unbraid.declaration.markers import Marker, may_be_absent, spellings, stripped_spellings, without_suffix
+from unbraid.declaration.markers import Marker, may_be_absent, spellings, stripped_spellings, without_suffix, written
 
 _LONGEST_MARKER = 128
 
@@ -43,7 +43,7 @@ class Tags(Part, frozen=True):
 class Answer(Tags, frozen=True):
     """A wrapper around the answer. An answer without it is read all the same.
 
-    If the first spelling of both markers is blank, the wrapper is read but never written.
+    If the first spelling of both markers is blank, the wrapper is read but never written. It may have no closer.
     """
 
     always: bool = False
@@ -53,8 +53,8 @@ class Answer(Tags, frozen=True):
 
     def __post_init__(self) -> None:
         self._require()
-        if not (stripped_spellings(self.open) and stripped_spellings(self.close)):
-            self._require("open", "close")
+        if not stripped_spellings(self.open):
+            self._require("open")
 
 
 class Section(Tags, frozen=True):
@@ -246,3 +246,8 @@ class Messages(Part, frozen=True, kw_only=True):
         for field in ("reasoning", "content", "call", "hidden"):
             if not all(header.endswith(spellings(self.body)) for header in spellings(getattr(self, field))):
                 raise ValueError(f"each header in `{field}` must end with a `body` marker")
+
+    @property
+    def names_tools(self) -> bool:
+        """Whether each call is a message of its own. Otherwise one message holds them all."""
+        return "{name}" in written(self.call)

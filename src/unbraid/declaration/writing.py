@@ -51,11 +51,12 @@ def _messages(format: Format, layout: Messages, message: Message) -> str:
     if message.reasoning:
         parts.append((written(layout.reasoning) + message.reasoning, end))
     if message.content:
-        header = (message.tool_calls and layout.preamble) or written(layout.content)
+        header = written((message.tool_calls and layout.preamble) or layout.content)
         parts.append((header + message.content, end))
-    for call in message.tool_calls:
-        header = written(layout.call).replace("{name}", call.name)
-        parts.append((header + _calls(format, [call]), layout.call_end or end))
+    groups = [[call] for call in message.tool_calls] if layout.names_tools else [list(message.tool_calls)]
+    for calls in filter(None, groups):
+        header = written(layout.call).replace("{name}", calls[0].name)
+        parts.append((header + _calls(format, calls), layout.call_end or end))
     return "".join(text + closer + layout.start for text, closer in parts[:-1]) + (parts[-1][0] if parts else "")
 
 

@@ -191,7 +191,9 @@ class _Examination:
     def _distance(self, format: Format) -> int:
         """How many characters, whitespace aside, the format itself would write otherwise."""
         distance = 0
-        for reply in (probes.ONE_CALL, probes.PLAIN_ANSWER):
+        for reply in (probes.ONE_CALL, probes.TWO_CALLS, probes.PLAIN_ANSWER):
+            if reply.about not in self._basic:
+                continue
             ours = packed(format.render(reply.message()))
             theirs = packed(self._turn.body(self._basic[reply.about]))
             blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()

@@ -64,8 +64,10 @@ def read_back(format: Format, transcript: Transcript, transcriber: Transcriber) 
 
 def finds_calls(format: Format, transcript: Transcript, output: str) -> bool:
     """A quick first test, which does not mind what else is in the output."""
-    message = parse(output, format, tools=transcript.reply.tools())
-    return [call.name for call in message.tool_calls] == [name for name, _ in transcript.reply.calls]
+    names = [name for name, _ in transcript.reply.calls]
+    # Functionary's prompt ends with the first call's opener.
+    messages = (parse(output, format, tools=transcript.reply.tools(), prompt=text) for text in ("", transcript.prompt))
+    return any([call.name for call in message.tool_calls] == names for message in messages)
 
 
 def count(readings: Iterable[ReadBack], *outcomes: Outcome) -> int:

@@ -45,6 +45,7 @@ class Transcriber:
     def __init__(self, template: ChatTemplate) -> None:
         self.template = template
         self.ids_name_the_tool = False
+        self._epilogue = ""
         # Reasoning is switched on, because some templates show their markers only then.
         self._thinking: bool | None = True
         if self._render(PLAIN_ANSWER) is None:
@@ -55,6 +56,11 @@ class Transcriber:
             )
 
         call = self._render(ONE_CALL) or ""
+        # Command R's template ends every conversation with a turn of instructions.
+        epilogue = shared_end(answer, call)
+        if len(epilogue) > _MAX_MARKER_CHARACTERS and epilogue in self._question(self._thinking):
+            self._epilogue = epilogue
+            answer, call = answer.replace(epilogue, ""), call.replace(epilogue, "")
         self.ids_name_the_tool = VALUE in call and NAME not in call and self.call_id(NAME, 0) in call
         self.user_end = self._question(self._thinking, add_generation_prompt=False)
         self.prompt = self._question(self._thinking, add_generation_prompt=True)
@@ -138,11 +144,10 @@ class Transcriber:
             variables.update(dict.fromkeys(THINKING_SWITCHES, thinking))
         return self.template.attempt(variables)
 
-    @staticmethod
-    def _after_question(rendered: str | TemplateError) -> str | None:
+    def _after_question(self, rendered: str | TemplateError) -> str | None:
         if isinstance(rendered, TemplateError):
             return None
-        text = rendered.rpartition(_QUESTION)[2].replace(_FILLER, "")
+        text = rendered.rpartition(_QUESTION)[2].replace(_FILLER, "").replace(self._epilogue, "")
         if len(text) > _MAX_TURN_CHARACTERS:
             raise RunawayTemplateError(f"the chat template writes {len(text):,} characters for one short reply")
         return text
@@ -180,6 +185,9 @@ class TurnShape(Struct, frozen=True):
         has_both = transcript.reply.content and transcript.reply.calls
         if has_both and self.marker and not self.has_messages and any(joint in output for joint in new_turns):
             return None
+        for stop in self.stop:  # DeepSeek's distilled models get an empty turn after their calls.
+            if self.marker and transcript.output.endswith(stop + self.marker + stop):
+                transcript = replace(transcript, output=transcript.output.removesuffix(self.marker + stop))
         if self.reasoning and not transcript.reply.reasoning:
             prompt, opener, _ = transcript.prompt.rpartition(written(self.reasoning.open).strip())
             if opener and written(self.reasoning.close).strip() not in transcript.text[len(prompt) :]:

@@ -10,7 +10,7 @@ _PAIRS = Tagged(("<arg_key>", r"\n<arg_key>"), ("</arg_key><arg_value>", r"</arg
 
 GLM47 = Format(
     name="glm47",
-    aliases=("flint", "glm", "glm-4.7", "glm45", "ling3", "poolside_v1", "spark25"),
+    aliases=("flint", "glm", "glm-4.7", "glm-ocr", "glm45", "laguna", "ling3", "poolside-v1", "poolside_v1", "spark25"),
     models="GLM-4.5 to 5.3, Laguna, Ling 3, Spark 2.5, Flint",
     verified=("fixtures", "template"),
     calls=(NamedCall("<tool_call>", "", _PAIRS, ("</tool_call>", r"\n</tool_call>")),),

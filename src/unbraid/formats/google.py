@@ -4,6 +4,7 @@ from unbraid.declaration import Format, NamedCall, Quoted, Tags
 
 GEMMA4 = Format(
     name="gemma4",
+    aliases=("gemma4-no-thinking",),
     models="Gemma 4, DiffusionGemma",
     verified=("fixtures", "template"),
     calls=(NamedCall(("<|tool_call>call:", "<|tool_call>:", "<|tool_call>"), "", Quoted('<|"|>'), "<tool_call|>"),),

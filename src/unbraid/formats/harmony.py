@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from unbraid.declaration import BodyCall, Format, Json, JsonCall, Messages, Section, Tagged
+from unbraid.declaration import BodyCall, Format, Json, JsonCall, Messages, NamedCall, Section, Tagged
 from unbraid.formats._shared import invoke
 
 _HARMONY = Messages(
@@ -46,7 +46,7 @@ BEAM = Format(
 
 MUSE = Format(
     name="muse",
-    aliases=("muse_glimmer", "muse_spark", "musespark"),
+    aliases=("glimmer", "muse_glimmer", "muse_spark", "musespark"),
     models="Muse Spark, Muse Glimmer",
     verified=("template",),
     calls=(invoke("atem:"),),
@@ -90,4 +90,42 @@ INKLING = Format(
     stop=("<|content_model_end_sampling|>",),
 )
 
-FORMATS = (OPENAI, BEAM, MUSE, INKLING)
+# Its tokenizer puts a space after each special token.
+LLM_JP = replace(
+    OPENAI,
+    name="llm_jp",
+    aliases=(),
+    models="LLM-jp 4.1",
+    verified=(),
+    messages=replace(
+        _HARMONY,
+        start="<|start|> assistant",
+        body=("<|message|>{space}", "<|message|>"),
+        reasoning="<|channel|> analysis<|message|>{space}",
+        content=("<|channel|> final<|message|>{space}", "<|channel|> commentary<|message|>{space}"),
+        preamble="<|channel|> commentary<|message|>{space}",
+        call=(
+            "<|channel|> commentary to=functions.{name} <|constrain|> json<|message|>{space}",
+            " to=functions.{name}<|channel|> commentary <|constrain|> json<|message|>{space}",
+        ),
+        call_end="",
+    ),
+)
+
+SOLAR_OPEN = Format(
+    name="solar_open",
+    models="Solar Open 100B",
+    calls=(NamedCall("<|tool_call:begin|>{id}<|tool_call:name|>", "<|tool_call:args|>", Json(), "<|tool_call:end|>"),),
+    keeps_space=True,
+    messages=Messages(
+        start="<|begin|>assistant",
+        end=("<|end|>", "<|calls|>", "<|flush|>"),
+        body=("<|think|>", "<|content|>", "<|tool_calls|>"),
+        reasoning="<|think|>",
+        content="<|content|>",
+        call="<|tool_calls|>",
+    ),
+    stop=("<|flush|>", "<|calls|>", "<|endoftext|>"),
+)
+
+FORMATS = (OPENAI, BEAM, MUSE, INKLING, LLM_JP, SOLAR_OPEN)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from unbraid.declaration import Format, JsonCall, PythonCall
+from unbraid.declaration import Answer, Format, Json, JsonCall, NamedCall, PythonCall
 from unbraid.formats._shared import CHATML_STOP, HERMES_CALL, LIST, TIGHT_THINK
 
 _STOP = ("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "<|eom|>")
@@ -66,4 +66,22 @@ OLMO3 = Format(
     stop=CHATML_STOP,
 )
 
-FORMATS = (LLAMA3_JSON, PYTHONIC, XLAM, LFM2, OLMO3)
+FUNCTIONARY_V31 = Format(
+    name="functionary_v31",
+    models="Functionary 3.1, Llama 3.1 prompted for `<function=`",
+    calls=(NamedCall("<function=", ">", Json(), "</function>"),),
+    keeps_space=True,
+    stop=_STOP,
+)
+
+# The prompt ends with the first `>>>`. An answer is addressed to `all`, as a call is to its tool.
+FUNCTIONARY_V32 = Format(
+    name="functionary_v32",
+    models="Functionary 3.2",
+    calls=(NamedCall(">>>", "\n", Json()),),
+    keeps_space=True,
+    answer=Answer(">>>all{newline}", ""),
+    stop=_STOP,
+)
+
+FORMATS = (LLAMA3_JSON, PYTHONIC, XLAM, LFM2, OLMO3, FUNCTIONARY_V31, FUNCTIONARY_V32)

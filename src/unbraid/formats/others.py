@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from unbraid.declaration import Format, Json, JsonCall, NamedCall, Section, Tagged, Tags
+from unbraid.declaration import Answer, Format, Json, JsonCall, NamedCall, Section, Tagged, Tags
 from unbraid.formats._shared import CHATML_STOP, LIST, THINK, attribute_end, attribute_open, invoke
 
 APERTUS = Format(
@@ -114,4 +114,37 @@ STEP3 = Format(
     reasoning=(Tags("<think>\n", "\n</think>\n"),),
 )
 
-FORMATS = (APERTUS, DOTS, ERGO, INTERNLM, MINICPM5, PHI4_MINI_JSON, PLAMO3, STEP3)
+FIREFUNCTION_V2 = replace(PHI4_MINI_JSON, name="firefunction_v2", models="FireFunction v2", stop=("<|eot_id|>",))
+
+# Each part of a reply is a turn of its own, and what follows `assistant` in its header says which.
+# So `<|im_end|>` alone must not stop the model.
+_NEXT_TURN = "<|im_end|>\n<|im_start|>assistant"
+
+HYPERCLOVAX = Format(
+    name="hyperclovax",
+    aliases=("hcx",),
+    models="HyperCLOVA X SEED Think 14B",
+    calls=(JsonCall("-> tool/function_call\n", separator=", ", brackets=LIST),),
+    before_calls="\n",
+    reasoning=(Tags("/think{newline}", _NEXT_TURN),),
+    reasons_once=True,
+    answer=Answer(("", "<|im_start|>assistant{newline}"), ("", "<|im_end|>", _NEXT_TURN + "{space}")),
+    stop=("<|im_end|><|endofturn|>", "<|im_end|><|stop|>", "<|endofturn|>", "<|stop|>"),
+    turn=("<|im_start|>assistant",),
+)
+
+NEMOTRON_NANO_V2 = Format(
+    name="nemotron_nano_v2",
+    aliases=("nemotron_deci",),
+    models="Nemotron Nano v2",
+    calls=(JsonCall("<TOOLCALL>", "</TOOLCALL>", separator=", ", brackets=LIST),),
+    before_calls="\n",
+    reasoning=(THINK,),
+    stop=("<SPECIAL_12>",),
+    turn=("<SPECIAL_11>Assistant",),
+)
+
+FORMATS = (
+    *(APERTUS, DOTS, ERGO, INTERNLM, MINICPM5, PHI4_MINI_JSON, PLAMO3, STEP3),
+    *(FIREFUNCTION_V2, HYPERCLOVAX, NEMOTRON_NANO_V2),
+)

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from unbraid.declaration import Format, NamedCall, Section, Tagged, Tags
-from unbraid.formats._shared import CHATML_STOP, HERMES_CALL, THINK, TIGHT_THINK
+from unbraid.declaration import Format, JsonCall, NamedCall, Section, Tagged, Tags
+from unbraid.formats._shared import CHATML_STOP, HERMES_CALL, LIST, THINK, TIGHT_THINK
 
 HERMES = Format(
     name="hermes",
@@ -33,7 +33,7 @@ QWEN3_CODER = Format(
     name="qwen3_coder",
     aliases=(
         *("granite_thinking_parser", "granite_toolcall_parser", "nanbeige", "nemotron-3-nano", "nemotron_3"),
-        *("nemotron_v3", "qwen3-coder", "qwen3.5", "qwen3_xml", "step3p5", "step5"),
+        *("nemotron-3.5-nano", "nemotron_v3", "ornith", "qwen3-coder", "qwen3.5", "qwen3_xml", "step3p5", "step5"),
     ),
     models="Qwen3-Coder, Qwen3.5 to 3.8, Nemotron 3, Granite 4.2, Step-3.5 to 5, Nanbeige",
     verified=("fixtures", "template"),
@@ -85,4 +85,16 @@ SEED_OSS = replace(
     turn=("<seed:bos>assistant",),
 )
 
-FORMATS = (HERMES, QWEN3_CODER, QWEN4, ZAYA, MIMO, SEED_OSS)
+# Its template teaches `<tool_call>`, but it was not trained on that, and copies the tags around the list of tools.
+QWEN25_CODER = replace(
+    HERMES,
+    name="qwen25_coder",
+    aliases=("qwen2_5_coder",),
+    models="Qwen2.5-Coder",
+    verified=(),
+    calls=(HERMES_CALL, JsonCall("<tools>\n", "\n</tools>", separator=", ", brackets=LIST)),
+    reasoning=(),
+    stop=CHATML_STOP,
+)
+
+FORMATS = (HERMES, QWEN3_CODER, QWEN4, ZAYA, MIMO, SEED_OSS, QWEN25_CODER)

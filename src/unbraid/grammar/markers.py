@@ -5,12 +5,13 @@ import re
 from msgspec import Struct
 
 from unbraid.declaration import Format, Marker, spellings
-from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
+from unbraid.declaration.markers import ID, PLACEHOLDER, SUFFIX, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.grammar.rules.expressions import (
     ALPHANUMERIC,
     Expression,
     after_any,
+    automaton,
     choice,
     one_of,
     optional,
@@ -21,6 +22,8 @@ from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import Quoting
 
 _ANY_SUFFIX = optional(":", repeat(ALPHANUMERIC | one_of("_.-"), 1, 31))
+_ANY_ID = automaton(repeat(ALPHANUMERIC | one_of("_-"), 1, 32))
+_SPACE_AFTER_A_TOKEN = re.compile(r"(?<=\|>) (?=\w)")
 _SPECIAL = re.compile("</?[|｜]")
 _UNMISTAKABLE_BYTES = 12
 _UNUSUAL_GAPS = ("\t", "\r", "\n", "  ", " \t", " \r", " \n")
@@ -84,8 +87,10 @@ class Markers:
         return choice(*map(self.first, spellings(marker)))
 
     def exactly(self, text: str) -> Expression:
-        first, *others = text.split(SUFFIX)
-        return sequence(first, *(sequence(self._suffix, other) for other in others))
+        placeholders = {SUFFIX: self._suffix, ID: _ANY_ID, "{space}": optional(" ")}
+        return sequence(
+            *(placeholders[piece] if piece in placeholders else _literal(piece) for piece in PLACEHOLDER.split(text))
+        )
 
     def spaced(self, *parts: Expression) -> Expression:
         """The parts that are not empty, with a gap between each two."""
@@ -93,12 +98,18 @@ class Markers:
         return sequence(*present[:1], *(after_any(self.gap, part) for part in present[1:]))
 
 
+def _literal(text: str) -> Expression:
+    """LLM-jp's tokenizer puts a space after a special token, where the model may have written one too, or none."""
+    first, *others = _SPACE_AFTER_A_TOKEN.split(without_suffix(text))
+    return sequence(first, *(after_any(choice("", " ", "  "), other) for other in others))
+
+
 def triggers(*markers: Marker) -> list[str]:
     """Strings of which any text holds one if the parser would find one of the markers in it."""
     found = []
     for marker in markers:
         for spelling in spellings(marker):
-            tag = _JOINT.split(spelling.strip())[0]
+            tag = _JOINT.split(spelling.strip())[0].partition(ID)[0]
             for text in (without_suffix(tag), tag.partition(SUFFIX)[0] + ":" if SUFFIX in tag else ""):
                 found += _layouts(text)
     return [text for text in found if text]

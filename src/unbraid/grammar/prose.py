@@ -20,6 +20,7 @@ from unbraid.grammar.rules.expressions import (
     between,
     choice,
     none_of,
+    not_after,
     one_of,
     one_of_texts,
     optional,
@@ -72,6 +73,8 @@ class Places(Struct, frozen=True):
     """What may stand between two calls, and so ends no word."""
     unsure_markers: list[str] = []
     """Those that may begin an example wherever they stand."""
+    shows_examples: bool = True
+    """An example differs from a marker that is only named by the markup on its first line. `>>>f` has none."""
     minds_stray_fences: bool = True
     """Reasoning is full of them, and to give up at one would free all of the answer."""
 
@@ -106,9 +109,15 @@ class Prose:
         anywhere = choice(sequence(optional(" "), one_of_texts(places.line_markers), self.whole), stray_fence)
         in_sentence = sequence(_BLANKS, self._mention)
         goes_on = _any_text_after(sequence(" ", between("a", "z")), one_of(",.;"))
+        # The fence after Command R's `Action:` is a call's, unless it is of another language than JSON.
+        heads = [marker.partition(FENCE_LINE)[0] for marker in places.markers if FENCE_LINE in marker]
+        newline = sequence(not_after(heads) if heads else "", "\n")
+        not_json = _any_text_after(none_of("j"), sequence("j", none_of("s")))
+        other_fence = sequence(one_of_texts(heads), FENCE_LINE, not_json)
         aside = choice(
             "",
-            sequence(choice("\n", *places.line_starts), line),
+            sequence(choice(newline, *places.line_starts), line),
+            other_fence,
             sequence(one_of(_BEFORE_A_QUOTE) - self._initials, quoted),
             sequence(one_of(_BEFORE_A_NAME) - self._initials, self._mention),
             sequence(word_end, named("after-word", choice(in_sentence, anywhere))),  # Wrap it in <tool_call> tags.
@@ -117,7 +126,7 @@ class Prose:
             sequence(one_of(" \t" + places.separators), stray_fence),
             sequence(one_of_texts(places.unsure_markers), ANY_TEXT),
         )
-        return choice(line, sequence(self._run, aside))
+        return choice(line, sequence("\n", line) if heads else NEVER, sequence(self._run, aside))
 
     def _blocks(self) -> list[Expression]:
         """What a line's start can open: a block quote, an indented block or a fence."""
@@ -128,7 +137,7 @@ class Prose:
         fenced = sequence(_FENCED, choice("", sequence(FENCE_LINE, closed), sequence(" ", _FENCE, ANY_TEXT)))
         return [
             sequence(automaton(choice("    ", sequence(_INDENT, "\t")), repeat(one_of(" \t"))), indented),
-            sequence(automaton(_INDENT, ">"), self._in_line),
+            NEVER if ">" in self._initials else sequence(automaton(_INDENT, ">"), self._in_line),
             sequence(choice("~~~", _FENCE + "`"), ANY_TEXT),
             sequence(_FENCE, fenced),
         ]
@@ -136,6 +145,8 @@ class Prose:
     def _named_or_shown(self) -> Expression:
         """A marker that is only named changes nothing. A whole example may hold anything, to any length."""
         example = choice(sequence(optional(" "), one_of("\r\n{[<")), sequence(self._line, self._initials))
+        if not self._places.shows_examples:
+            return sequence(self._marker, ANY_TEXT)
         return sequence(self._marker, choice(self.whole, sequence(example, ANY_TEXT)))
 
 

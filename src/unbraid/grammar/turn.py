@@ -11,7 +11,7 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from unbraid.declaration import Format, JsonCall, Messages, Tags, spellings, written
+from unbraid.declaration import Format, JsonCall, Messages, NamedCall, Tags, spellings, written
 from unbraid.declaration.properties import has_bare_calls, is_bare
 from unbraid.grammar.calls import Calls, bare_heads, call_beginnings, call_triggers
 from unbraid.grammar.markers import Markers, triggers
@@ -61,7 +61,10 @@ class TurnGrammar(ABC):
         self.calls = Calls(self.grammar, self.markers, self.format, demands.tools, self.policy)
         # An engine stops at tokens that xgrammar may not know as stop tokens, and takes for text.
         self.stops = triggers(self.format.stop)
-        self.ending = sequence(self.markers.blank, repeat(self.markers.any(self.format.stop), 0, 2))
+        # Of a stop such as `<|im_end|><|stop|>`, the grammar sees the first token only.
+        firsts = [self.markers.literal(stop) for stop in self.format.stop if "><" in stop]
+        stops = choice(repeat(self.markers.any(self.format.stop), 0, 2), *firsts)
+        self.ending = sequence(self.markers.blank, stops)
 
     @abstractmethod
     def output(self) -> Expression: ...
@@ -104,6 +107,7 @@ class MarkedGrammar(TurnGrammar):
             call_beginnings(format, self.policy.offered),
             line_markers=reasoning_openers,
             line_starts=triggers(format.answer.open) if format.answer else [],
+            shows_examples=not any(isinstance(call, NamedCall) and call.name_end == "\n" for call in format.calls),
             separators=";" if has_bare_calls(format) else "",
         )
         return Prose(self.grammar, run, places)
@@ -118,7 +122,7 @@ class MarkedGrammar(TurnGrammar):
         calls = choice(sequence(marked, self._after(marked)), sequence(bare, self.ending))
         answer = self._answer(calls)
         if start.unfinished and start.in_call:
-            return self.continuation(calls, start.unfinished)
+            return self.continuation(answer if self._answer_header() is not NEVER else calls, start.unfinished)
         if start.unfinished and (rest := remainder(self.grammar, answer, start.unfinished)) is not NEVER:
             return rest
         if start.reasoning is not None:
@@ -153,20 +157,26 @@ class MarkedGrammar(TurnGrammar):
 
         def markup() -> Expression:
             thoughts = (sequence(self.markers.any(pair.open), reasoning(pair)) for pair in self.format.reasoning)
-            return choice("", calls, *thoughts, self._lookalike())
+            return choice("", calls, *thoughts, addressed, self._lookalike())
 
         onward = grammar.lazy("markup", self, markup)
         answer = grammar.named("answer", sequence(prose.whole, onward))
+        addressed = sequence(self._answer_header(), answer)
         after = answer if self.policy.parallel else grammar.named("after-call", self._after_only_call())
         calls = choice(self._block(bare=False, then=after), self._block(bare=True, then=after))
         if start.unfinished and start.in_call:
-            return self.continuation(calls, start.unfinished)
+            return self.continuation(choice(calls, addressed), start.unfinished)
         if start.reasoning is not None:
             return reasoning(start.reasoning)
         if start.in_fence:
             return ANY_TEXT
         begun = remainder(grammar, calls, start.unfinished) if start.unfinished else NEVER
         return choice(begun, sequence(prose.after_quote, onward) if start.in_quote else answer)
+
+    def _answer_header(self) -> Expression:
+        """An answer's opener that begins as a call does, and so is no prose: Functionary's `>>>all`."""
+        opener = self.format.answer.open if self.format.answer else ""
+        return self.markers.first(opener) if written(opener).startswith(tuple(self._triggers)) else NEVER
 
     def _lookalike(self) -> Expression:
         """`{"name": "book", "price": 3}` names a tool, and is no call: it has no arguments."""
@@ -311,6 +321,9 @@ class RoutedGrammar(TurnGrammar):
             header = choice(*(sequence(before, name if has_name else "", after) for before, has_name, after in frames))
             return sequence(header, self.calls.block(self.format.calls, (name,)))
 
+        if not layout.names_tools:
+            block = self.calls.block(self.format.calls, self.policy.names)
+            return sequence(exactly(written(layout.call)), repeat(block, 1, None if self.policy.parallel else 1))
         return choice(*map(message, self.policy.names))
 
     def _header(self, headers: tuple[str, ...]) -> Expression:

@@ -1,6 +1,9 @@
 """A model's chat template, ready to render: Jinja source, or a tokenizer that writes prompts in code."""
 
 import functools
+import json
+import re
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +45,8 @@ class ChatTemplate:
         self.special_tokens = dict(special_tokens or {})
         self.origin = origin
         self.added_tokens = added_tokens
+        # FireFunction's template knows no `tools`. It wants them as text, and the date.
+        self._takes_functions = {"tools", "functions"}.intersection(re.findall(r"\w+", source)) == {"functions"}
         self._with_tools = _compile(source)
         self._without_tools = self._with_tools if source_without_tools is None else _compile(source_without_tools)
 
@@ -59,7 +64,16 @@ class ChatTemplate:
 
     def render_within(self, seconds: float, variables: Mapping[str, Any]) -> str:
         """Render with these variables, in at most so much processor time."""
-        defaults = {"bos_token": "", "eos_token": "", "tools": None, "documents": None, "add_generation_prompt": False}
+        defaults: dict[str, Any] = {
+            "bos_token": "",
+            "eos_token": "",
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": False,
+        }
+        if self._takes_functions:
+            functions = json.dumps(variables.get("tools") or [], ensure_ascii=False, indent=2)
+            defaults |= {"functions": functions, "datetime": time.strftime("%b %d %Y")}
         compiled = self._without_tools if variables.get("tools") is None else self._with_tools
         try:
             return sandbox.run(compiled, {**defaults, **self.special_tokens, **variables}, seconds)

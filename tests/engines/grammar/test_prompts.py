@@ -29,7 +29,8 @@ def test_reasoning_that_is_open_closed_or_unopened(format):
     assert unopened.accepts(call) and unopened.accepts(opener + thought + call)
     assert opened.accepts(thought + call) and opened.accepts(opener + thought + call)
     assert closed.accepts(call) and closed.accepts("\n\n" + call)
-    assert not closed.accepts(opener + thought + call)
+    opens_a_turn = any(marker in closer for marker in format.turn)  # HyperCLOVA X reasons in a turn of its own.
+    assert closed.accepts(opener + thought + call) == opens_a_turn
     bare_call = call.replace(written(format.answer.open) + written(format.answer.close), "") if format.answer else call
     assert not opened.accepts("Hm. " + bare_call)
     assert not unopened.accepts(opener + "Hm. " + bare_call)
