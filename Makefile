@@ -8,6 +8,7 @@ CORE := $(VENV)/.core-installed
 DEV := $(VENV)/.dev-installed
 PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 4 --timeout 300
 COMPILED := build/compiled
+COMPILED_TESTS := tests/engine tests/tools tests/fuzz tests/test_api.py tests/test_builds.py tests/test_conformance.py
 
 .PHONY: help demo test lint docs conformance compiled test-compiled test-engines bench fuzz constraints
 
@@ -36,8 +37,8 @@ compiled: $(COMPILED)/built ## Leave a wheel in dist/ whose engine is compiled w
 	@mkdir -p dist
 	cp $(COMPILED)/*.whl dist/
 
-test-compiled: $(DEV) compiled ## Run the tests of `make test` against that wheel, and compare the two builds
-	PYTHONPATH=$(CURDIR)/$(COMPILED)/site EXPECTED_BUILD=compiled $(BIN)/python $(PYTEST) $(ARGS)
+test-compiled: $(DEV) compiled ## Run the tests of compiled code against that wheel, and compare the two builds
+	PYTHONPATH=$(CURDIR)/$(COMPILED)/site EXPECTED_BUILD=compiled $(BIN)/python $(PYTEST) $(COMPILED_TESTS) $(ARGS)
 
 test-engines: ## Test inside vLLM, SGLang and xgrammar, and with real models (downloads several GB)
 	tests/engines/run $(ARGS)

@@ -20,8 +20,7 @@ from benchmarks.families import FAMILIES, Family
 from benchmarks.markup import SYNTAXES, markers, render, tool
 from benchmarks.results import json_option, save
 from benchmarks.timing import interleaved
-from benchmarks.workloads import TOOLS, build, file_write, prose
-from unbraid.engine.scanning.fast_paths import SPEED
+from benchmarks.workloads import TOOLS, file_write, prose
 
 TIMING_NOISE = 1.1
 """Two times that should be equal may differ by this factor."""
@@ -139,29 +138,6 @@ def construction() -> Iterator[Figure]:
     yield _worst("With a tool of 10,000 parameters, against a tool of one", by_schema, "×", TIMING_NOISE)
 
 
-def remembering() -> Iterator[Figure]:
-    """What the figures owe to moves that lanes remember from earlier outputs, and to deltas of single tokens."""
-    for workload, title in (("small_call", "A small call"), ("file_2k", "A 2k file")):
-        ratios = {}
-        for name in FAMILIES:
-            stream = functools.partial(_stream, name, build(name, workload).deltas)
-            timed = interleaved({"usual": stream, "first": functools.partial(_forgetting, stream)}, rounds=15)
-            ratios[name] = timed["first"] / timed["usual"]
-        yield _worst(f"{title} with no move remembered, against its usual cost", ratios, "×")
-    ratios = {}
-    for name in FAMILIES:
-        tokens = build(name, "objects").deltas
-        tens = ["".join(tokens[start : start + 10]) for start in range(0, len(tokens), 10)]
-        timed = interleaved({len(each): functools.partial(_stream, name, each) for each in (tokens, tens)}, rounds=7)
-        ratios[name] = timed[len(tens)] / timed[len(tokens)]
-    yield _worst("200 objects in deltas of ten tokens, against deltas of one", ratios, "×")
-
-
-def _forgetting(task: Callable[[], None]) -> None:
-    SPEED.forget()
-    task()
-
-
 def memory() -> Iterator[Figure]:
     idle = {name: _bytes_held(functools.partial(_after_prose, name, 0), copies=50) for name in unbraid.list_formats()}
     yield _worst("An idle parser with three tools", idle, "bytes", 4095)
@@ -227,7 +203,7 @@ def main(output: Path | None) -> None:
         footprint.long_arguments.append(row := long_argument(format))
         missed = "!" * row.missed
         click.echo(f"{format:13} µs per token: {row.short:.2f} at 2k, {row.long:.2f} at 32k: {row.growth:.2f}x{missed}")
-    for part in (start_up, construction, remembering, memory):
+    for part in (start_up, construction, memory):
         for figure in part():
             footprint.figures.append(figure)
             click.echo(f"{figure.what}: {figure.value:.2f} {figure.unit}{'!' * figure.missed} {figure.detail}")

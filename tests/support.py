@@ -1,12 +1,10 @@
 """Helpers that many tests share."""
 
 import json
-from contextlib import contextmanager
 from pathlib import Path
 
 import unbraid
 from tests.oracles import check_events
-from unbraid.engine.scanning.fast_paths import SPEED
 
 CASES = Path(__file__).parent / "cases"
 ALL_FORMATS = unbraid.list_formats()
@@ -34,15 +32,6 @@ def render(format, *calls, **text):
 def can_reason(format):
     format = unbraid.get_format(format)
     return bool(format.reasoning or format.messages)
-
-
-@contextmanager
-def speed_code_off():
-    SPEED.enabled = False
-    try:
-        yield
-    finally:
-        SPEED.enabled = True
 
 
 def random_cuts(text, rng, longest=9):

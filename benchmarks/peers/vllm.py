@@ -45,7 +45,7 @@ class Peer(Driver):
             tool_choice="auto",
             chat_template_kwargs={"enable_thinking": workload.thinking, "thinking": workload.thinking},
         )
-        self.template_options = dict(self.request.build_chat_params(None, "auto").chat_template_kwargs)
+        self.template_options = dict(self.request.build_chat_params().chat_template_kwargs)
         self.request = self.parser().adjust_request(self.request)
 
         encode = functools.cache(_harmony_encoder() if is_harmony else workload.family.encode)

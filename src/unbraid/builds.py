@@ -8,5 +8,5 @@ Build = Literal["pure Python", "compiled"]
 
 
 def running_build() -> Build:
-    feeder = find_spec("unbraid.engine.scanning.feeder")
+    feeder = find_spec("unbraid.engine.feed")
     return "compiled" if feeder and isinstance(feeder.loader, ExtensionFileLoader) else "pure Python"

@@ -4,20 +4,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final, Literal, NamedTuple, NoReturn
 
 from unbraid.declaration import Format
+from unbraid.engine.compiled import LONGEST_TAIL, CompiledFormat
+from unbraid.engine.feed import Feeder
 from unbraid.engine.output.spans import SpanKind as SpanKind
-from unbraid.engine.output.spans import SpanLog
-from unbraid.engine.output.tiling import tiles
-from unbraid.engine.rules.compiled import CompiledFormat
-from unbraid.engine.rules.message_turn import MessageTurn
-from unbraid.engine.rules.prompt import LONGEST_TAIL
-from unbraid.engine.rules.text_turn import TextTurn
+from unbraid.engine.output.spans import SpanLog, fill_gaps
+from unbraid.engine.rules.messages import MessageTurn
+from unbraid.engine.rules.text import TextTurn
 from unbraid.engine.rules.turn import Options
-from unbraid.engine.scanning.feeder import Feeder
 from unbraid.events import Event
 from unbraid.formats.registry import get_format
 from unbraid.limits import Limits
 from unbraid.message import Message, collect
-from unbraid.tools.offer import Offer
+from unbraid.tools.offered import Tools
 
 _DEFAULT_LIMITS: Final = Limits()
 
@@ -55,10 +53,10 @@ class Parser:
         if not isinstance(limits, Limits):
             raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
         compiled = CompiledFormat.of(get_format(format))
-        kind = TextTurn if compiled.routes is None else MessageTurn
+        kind = TextTurn if compiled.headers is None else MessageTurn
         options = Options(hold, bool(split_reasoning), bool(constrained_answer), limits, self._logs_spans)
-        self._turn = turn = kind(compiled, Offer(tools), options)
-        self._feeder = feeder = Feeder(turn.scan, turn.start(prompt), turn.events, turn.call, turn.first_path)
+        self._turn = turn = kind(compiled, Tools(tools), options)
+        self._feeder = feeder = Feeder(turn.scan, turn.start(prompt), turn.events, turn.call)
         if type(self).feed is _OWN_FEED:  # One call fewer for each token, unless a subclass wants to see them.
             self.feed = feeder.feed  # type: ignore[method-assign]
 
@@ -78,7 +76,7 @@ class Parser:
     def _finish(self, delta: str, reason: str) -> list[Event]:
         if not isinstance(reason, str):
             raise TypeError(f'the finish reason must be a string such as "stop", not {type(reason).__name__}')
-        return self._feeder.feed_last(delta, reason != "stop")
+        return self._feeder.feed_last(delta, cut=reason != "stop")
 
     def __reduce__(self) -> NoReturn:
         # `copy` and `pickle` both ask here. A shallow copy would share the state of the original.
@@ -121,7 +119,7 @@ class Trace(NamedTuple):
     """Where the text of each of the message's problems ends."""
     left_open: Literal["reasoning", "call"] | None
     has_repeats: bool
-    offer: Offer
+    tools: Tools
 
 
 class TracingParser(Parser):
@@ -138,14 +136,14 @@ class TracingParser(Parser):
         log = turn.spans
         assert isinstance(log, SpanLog)
         origin = turn.scan.origin
-        spans = tiles(log, origin, text, message.content)
+        spans = fill_gaps(log, origin, text, message.content)
         last = next((span.kind for span in reversed(spans) if span.kind != "markup"), None)
         left_open: Literal["reasoning", "call"] | None = None
         if log.call_lacks_closer and last in ("call", "broken_call"):
             left_open = "call"
         elif self.in_reasoning or log.reasoning_lacks_closer:
             left_open = "reasoning"
-        return Trace(spans, [end - origin for end in log.problem_ends], left_open, log.has_repeats, turn.call.offer)
+        return Trace(spans, [end - origin for end in log.problem_ends], left_open, log.has_repeats, turn.call.tools)
 
 
 class PromptState:

@@ -242,7 +242,7 @@ def reading_of(
         _place_problems(spans, calls, zip(message.problems, trace.problem_ends, strict=True))
     if token_starts is not None:
         spans = _in_tokens(spans, token_starts)
-    tools = [trace.offer.by_name().get(call.name) for call in message.tool_calls]
+    tools = [trace.tools.by_name().get(call.name) for call in message.tool_calls]
     schemas = [None if tool is None else parameters_of(tool) for tool in tools]
     return Reading(message, spans, cut, trace.left_open, trace.has_repeats, schemas, prose)
 

@@ -79,7 +79,7 @@ def test_text_streams_until_a_second_reading_is_alive_and_again_after_it():
 
     assert sent(opening + '<parameter name="x">1</parameter> a').endswith("1</parameter> a")
     assert sent('<parameter name="path">2</parameter> b') == ""
-    assert "2</parameter> b" in sent(closing.partition("a</")[0])
+    assert "2</parameter> b" in sent(closing.partition("a</")[0] + "a" * 64)
     assert sent("a") == "a"
 
 

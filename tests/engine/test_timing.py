@@ -9,6 +9,7 @@ from tests.support import ALL_FORMATS, can_reason, render, tool
 from unbraid import CallArguments, CallEnd, CallStart, Content, Problem, Reasoning
 
 TOOLS = [tool("f", s="string", n="integer", maybe={"type": ["string", "null"]})]
+LONG = "x" * 65  # Inside a call, so much never waits.
 
 
 def steps(format, *pairs, tools=TOOLS, **options):
@@ -53,30 +54,27 @@ def test_hermes_token_by_token():
         ("<tool_", []),
         ('call>\n{"name": "f', []),
         ('"', [start()]),
-        (', "arguments": {"s": "a', [CallArguments(0, '{"s": "a')]),
+        (', "arguments": {"s": "a', []),
+        (LONG, [CallArguments(0, '{"s": "a' + LONG)]),
         ("b\\", [CallArguments(0, "b")]),
         ("n\\ud83c", [CallArguments(0, "\\n")]),
         ("\\udf0a", [CallArguments(0, "\\ud83c\\udf0a")]),
-        ('"}', [CallArguments(0, '"')]),
-        ("}", []),
-        ("\n</tool_call>\n", [CallArguments(0, "}"), CallEnd(0)]),
+        ('"}}', []),
+        ("\n</tool_call>\n", [CallArguments(0, '"}'), CallEnd(0)]),
         (None, []),
     )
 
 
-def test_a_tagged_string_streams_and_a_number_waits_for_its_closer():
+def test_a_long_tagged_string_streams_and_short_values_come_together():
     steps(
         "qwen3_coder",
         ("<tool_call>\n<function=f>", [start()]),
-        ("\n<parameter=s>\na", [CallArguments(0, '{"s": "a')]),
+        ("\n<parameter=s>\n" + LONG, [CallArguments(0, '{"s": "' + LONG)]),
         ('"\n', [CallArguments(0, '\\"')]),
-        ("b </parameter>", [CallArguments(0, "\\nb ")]),
-        (" c\n</parameter>\n", [CallArguments(0, "</parameter> c")]),
-        ("<parameter=n>\n12", [CallArguments(0, '", "n": ')]),
-        ("\n</parameter>\n<parameter=maybe>\nnul", [CallArguments(0, '12, "maybe": ')]),
-        ("led", [CallArguments(0, '"nulled')]),
+        ("b", [CallArguments(0, "\\nb")]),
+        ("\n</parameter>\n<parameter=n>\n12", []),
         ("\n</parameter>\n</function", []),
-        (">", [CallArguments(0, '"}'), CallEnd(0)]),
+        (">", [CallArguments(0, '", "n": 12}'), CallEnd(0)]),
     )
 
 
@@ -100,8 +98,8 @@ def test_a_python_call_ends_where_nothing_of_it_can_be_left_over():
         ("[1", [Content("[1")]),
         ("]\n[f", [Content("]\n")]),
         ("(s='a", [start(), CallArguments(0, '{"s": "a')]),
-        ("')]", [CallArguments(0, '"')]),
-        (None, [CallArguments(0, "}"), CallEnd(0)]),
+        ("')]", []),
+        (None, [CallArguments(0, '"}'), CallEnd(0)]),
     )
 
 
@@ -147,7 +145,7 @@ def test_a_limit_is_reported_at_once():
 def test_text_and_strings_arrive_as_they_are_written(format):
     text = 'word "quoted" é\\ ' * 5 + "end"
     reasoning = f"R {text}" if can_reason(format) else ""
-    output = render(format, ("f", {"s": f"S {text}"}), content=f"C {text}", reasoning=reasoning)
+    output = render(format, ("f", {"s": f"{LONG} {text}"}), content=f"C {text}", reasoning=reasoning)
     parser = unbraid.Parser(format, tools=TOOLS)
     sent = {Reasoning: "", Content: "", CallArguments: ""}
     checked = 0
@@ -160,4 +158,4 @@ def test_text_and_strings_arrive_as_they_are_written(format):
             assert sum(pieces.count("quoted") for pieces in sent.values()) == checked
     assert checked == (15 if reasoning else 10)
     sent[CallArguments] += "".join(event.text for event in parser.finish() if type(event) is CallArguments)
-    assert json.loads(sent[CallArguments]) == {"s": f"S {text}"}
+    assert json.loads(sent[CallArguments]) == {"s": f"{LONG} {text}"}

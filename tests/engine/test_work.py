@@ -5,12 +5,13 @@ import pytest
 import unbraid
 from benchmarks import degenerate
 from benchmarks.markup import SYNTAXES
-from tests.support import ALL_FORMATS, can_reason, render, speed_code_off, tool
+from tests.support import ALL_FORMATS, can_reason, render, tool
 from unbraid.declaration import written
 from unbraid.parser import TracingParser
 
 TOOLS = [tool("f", s="string")]
 MOST_REVISITS = 16
+LONGEST_MARKER = 64
 WORDS = ["Some", *[" words", ",", " and", " 12", " more", ".\n\n", "Then"] * 200]
 
 
@@ -34,7 +35,7 @@ def revisits_for_each_character(text, format, tools):
     for piece in by_fours(text):
         parser.feed(piece)
     parser.finish()
-    return parser._turn.scan.work().characters_revisited / len(text)
+    return parser._turn.scan.work / len(text)
 
 
 @pytest.mark.parametrize("tools", [None, degenerate.TOOLS], ids=["unknown", "offered"])
@@ -54,43 +55,35 @@ def test_no_draft_begins_inside_a_failed_one(format):
 @pytest.mark.parametrize("format", ["llama3_json", "pythonic"])
 def test_plain_brackets_after_a_call_are_not_tried_as_calls(format):
     text = render(format, ("f", {"s": "x"})) + " So" + " []{}" * 200
-    assert scanner_after([text], format, tools=TOOLS).work().characters_revisited < 10
+    assert scanner_after([text], format, tools=TOOLS).work < 10
 
 
-def test_nothing_between_a_name_and_the_end_of_its_arguments_wakes_the_reader():
-    pieces = ['<tool_call>{"name": "f",', ' "', "arguments", '":', ' {"', "s", '":', ' "a"']
-    assert scanner_after(pieces, "hermes").work().wakes == 1
-
-
-@pytest.mark.parametrize("format", ALL_FORMATS)
-def test_a_string_does_not_wake_the_reader(format):
-    start = render(format, ("f", {"s": "@"})).partition("@")[0]
-    assert scanner_after([start, *[" word", " 12,"] * 500], format, tools=TOOLS).work().wakes <= 3
-
-
-@pytest.mark.parametrize("format", ["hermes", "llama3_json", "qwen3_coder", "gemma4"])
-def test_the_markup_before_the_first_name_does_not_wake_the_reader(format):
-    up_to_name = render(format, ("name", {"s": "x"})).rpartition("name")[0]
-    assert scanner_after(up_to_name + "na", format, tools=[tool("name")]).work().wakes == 0
-
-
-@pytest.mark.parametrize("format", ["hermes", "pythonic", "gemma4"])
-def test_a_list_of_objects_does_not_wake_the_reader(format):
-    text = render(format, ("f", {"rows": [{"id": 12, "name": "x", "on": [1.5]}] * 100}))
-    assert scanner_after(by_fours(text), format, tools=TOOLS).work().wakes < 12
+def test_a_deep_broken_list_is_not_searched_again_at_each_level():
+    text = '<tool_call>{"name": "f", "arguments": {"s": ' + "[" * 60 + "1, " * 3000 + "x" + "]" * 60 + "}}</tool_call>"
+    assert scanner_after([text], "hermes").work <= MOST_REVISITS * len(text)
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS)
-def test_text_that_has_been_sent_is_not_kept(format):
+def test_long_text_and_a_long_string_seldom_resume_the_reader(format):
+    for before in (opening(format, content="@"), render(format, ("f", {"s": "@"})).partition("@")[0]):
+        scan = scanner_after([before, *[" word", " 12,"] * 500], format, tools=TOOLS)
+        assert scan.resumes <= 5
+
+
+def kept(scan):
+    return len(scan._buffer) + sum(map(len, scan._kept))
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_text_that_has_been_sent_is_not_kept_but_a_call_is_until_it_ends(format):
     call = render(format, ("f", {"s": "x" * 500}))
     layout = unbraid.get_format(format).messages
     next_message = written(layout.end) + layout.start + opening(format, content="@") if layout else " "
     for before in (opening(format, content="@"), call + next_message):
-        pieces = [before, *["a `b` <c> {d} [e]", " words\n"] * 200, "end"]
-        # What may have begun a marker when the reader last woke stays until it wakes again.
-        assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept <= 1
-        with speed_code_off():
-            assert scanner_after(pieces, format, tools=TOOLS).work().characters_kept == 0
+        pieces = [before, *["a `b` <c> {d} [e]", " words\n"] * 600, "end"]
+        assert kept(scanner_after(pieces, format, tools=TOOLS)) <= LONGEST_MARKER
+    unfinished = render(format, ("f", {"s": "x" * 5000 + "@"})).partition("@")[0]
+    assert 5000 <= kept(scanner_after([unfinished], format, tools=TOOLS)) <= len(unfinished)
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS)

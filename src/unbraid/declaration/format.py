@@ -36,6 +36,9 @@ class Format(Part, frozen=True, kw_only=True, dict=True):
     """Whitespace between the answer and a call is part of the answer."""
     fenced_calls: bool = False
     """Bare calls in a code fence that ends the output are real, even after other text."""
+    json_without_opener: bool | None = None
+    """A JSON call with no opener is real if it is the whole answer, or if a closer follows it. `None`: where calls open
+    with `<tool_call>`, after which so many models have learned JSON that they write it there in any format."""
     ids: Literal["random", "nine_alphanumerics"] = "random"
 
     reasoning: tuple[Tags, ...] = ()

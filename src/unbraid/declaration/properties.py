@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from unbraid.declaration.format import Format
-from unbraid.declaration.markers import may_be_absent
+from unbraid.declaration.markers import may_be_absent, stripped_spellings
 from unbraid.declaration.parts import BodyCall, CallSyntax
 
 
@@ -19,6 +19,13 @@ def is_bare(format: Format, syntax: CallSyntax) -> bool:
 
 def has_bare_calls(format: Format) -> bool:
     return any(is_bare(format, syntax) for syntax in format.calls)
+
+
+def writes_json_without_opener(format: Format) -> bool:
+    if format.json_without_opener is not None:
+        return format.json_without_opener
+    outermost = format.section.open if format.section else getattr(format.calls[0], "open", "")
+    return stripped_spellings(outermost)[:1] == ("<tool_call>",)
 
 
 def markup_of(format: Format) -> list[str]:

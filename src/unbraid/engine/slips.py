@@ -116,3 +116,18 @@ _KINDS: Final[dict[Fault, ProblemKind]] = {
 
 GUESSES: Final = frozenset({Slip.UNESCAPED_QUOTES, Slip.REPEATED_ARGUMENT, Slip.MISSING_OPENER, Slip.MISSING_SECTION})
 """A reader gets past these by itself, but might be wrong to. The call counts only if its tool accepts it."""
+
+
+class MalformedCall(Exception):
+    """What the model wrote is not a call. The scanner stands at the fault."""
+
+    def __init__(self, fault: Fault, detail: str = "", subject: str = "") -> None:
+        self.fault = fault
+        self.is_limit = fault.kind == "limit"
+        self.detail = detail
+        self.subject = subject
+        """The name or the key that was refused."""
+
+
+class Truncated(Exception):
+    """The output was cut inside a call."""

@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
-from unbraid.tools.json_text import members_of, object_in
-from unbraid.tools.offer import Offer
+from unbraid.tools.json_text import keys_of, members_of, object_in
+from unbraid.tools.offered import Tools
 from unbraid.tools.schema import Schema
 
 WRAPPER_KEYS: Final = ("arguments", "input")
@@ -20,25 +20,25 @@ def without_quotes(word: str) -> str:
     return word[1:-1] if is_quoted else word
 
 
-def tools_named(name: str, offer: Offer) -> list[str]:
+def tools_named(name: str, tools: Tools) -> list[str]:
     """The offered tool whose name this is, in quotes, after `functions.`, or twice over as `f.f`."""
     meant = without_quotes(name).removeprefix(NAMESPACE)
     half = meant[: len(meant) // 2]
-    if meant == f"{half}.{half}" and not offer.has(meant):
+    if meant == f"{half}.{half}" and not tools.has(meant):
         meant = half
-    return [meant] if offer.has(meant) else []
+    return [meant] if tools.has(meant) else []
 
 
-def tools_in_id(id: str, prefix: str, offer: Offer) -> list[str]:
+def tools_in_id(id: str, prefix: str, tools: Tools) -> list[str]:
     """The offered tools that an id such as `functions.f:0` may name, if its punctuation or its name is missing."""
     if prefix and id.startswith(prefix) and re.search(r"[a-zA-Z][0-9]+\Z", id):
         return []  # The punctuation is there, so `functions.add2` names `add2`, and is not the third call of `add`.
     letters = _letters(id)
     rest = letters.removeprefix(_letters(prefix))
-    named = [name for name in offer.by_name() if _is_numbered(rest, name) or _is_numbered(letters, name)]
+    named = [name for name in tools.by_name() if _is_numbered(rest, name) or _is_numbered(letters, name)]
     if named:
         return named
-    return list(offer.by_name()) if _is_bare_id(letters) else []
+    return list(tools.by_name()) if _is_bare_id(letters) else []
 
 
 def _is_numbered(letters: str, name: str) -> bool:
@@ -60,4 +60,4 @@ def unwrapped(arguments: str, schema: Schema) -> str | None:
 
 def has_required_keys(arguments: str, schema: Schema) -> bool:
     required = schema.required()
-    return not required or {key for key, _ in members_of(arguments)}.issuperset(required)
+    return not required or keys_of(arguments).issuperset(required)

@@ -30,6 +30,14 @@ def members_of(container: str) -> list[Member]:
     return members
 
 
+def keys_of(value: str) -> set[str]:
+    """Those of an object. One that is too deep to take apart has none."""
+    try:
+        return set(_decode(value)[0])
+    except RecursionError:
+        return set()
+
+
 def _next_value(container: str, position: int) -> int:
     found = _PUNCTUATION.match(container, position)
     return found.end() if found else position

@@ -86,7 +86,8 @@ class Schema:
 
     def required(self) -> list[str]:
         """The members that a tool's arguments must have, whichever alternative they take."""
-        nodes = self._reachable([self._root], ("allOf",)) if self._nodes else []
+        is_plain = len(self._nodes) == 1 and self._nodes[0] is self._root
+        nodes = self._nodes if is_plain or not self._nodes else self._reachable([self._root], ("allOf",))
         return [key for node in nodes for key in _list(node, "required") if isinstance(key, str)]
 
     def has_one_kind_of_item(self) -> bool:

@@ -1,1 +1,1 @@
-"""What has been sent and what is held back: the two text channels, and the call being read."""
+"""What has been sent and what is held back: the two channels of text, the call being read, and the spans."""

@@ -5,17 +5,15 @@ all of it and the tools accept what it gives. The call is repaired if exactly on
 """
 
 from collections import deque
-from collections.abc import Iterable
 from typing import Final, NamedTuple
 
-from unbraid.engine.output.calls import CallBuilder
-from unbraid.engine.output.channel import Channel
-from unbraid.engine.output.spans import Claim, SpanLog
+from unbraid.engine.output.call import CallBuilder
+from unbraid.engine.output.spans import Span, SpanLog
+from unbraid.engine.output.text import Channel
 from unbraid.engine.repair.rewrites import MASK, BrokenCall, Rewrite, rewrites
-from unbraid.engine.scanning.scanner import NO_CHAR, Broken, Scanner, Steps
-from unbraid.engine.slips import Fault, Slip
-from unbraid.engine.syntax.delimiters import CLOSE, Reader
-from unbraid.engine.syntax.styles import CallStyle
+from unbraid.engine.scanner import NO_CHAR, Scanner, Steps, run_to_end
+from unbraid.engine.slips import Fault, MalformedCall, Slip
+from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
 from unbraid.events import Content, Event
 from unbraid.message import ToolCall, collect
 
@@ -26,7 +24,7 @@ _MOST_READINGS: Final = 24
 class Repaired(NamedTuple):
     calls: list[ToolCall]
     slips: list[Slip]
-    spans: list[Claim]
+    spans: list[Span]
     """Where the calls stood in the rewritten text."""
     length: int
     """Of that text."""
@@ -38,37 +36,39 @@ class Verdict(NamedTuple):
     """A reading ran out of text, so the closer at which the text ends may stand inside a string."""
 
 
-def repair(broken: BrokenCall, first: Iterable[Rewrite] | None = None) -> Verdict:
-    """The one reading of a broken call that the tools accept. `first` takes the place of the rules' first rewrites."""
+def repair(broken: BrokenCall, found: Rewrite | None = None) -> Verdict:
+    """The one reading of a broken call that the tools accept. `found` is what a search proposes, in place of the rules."""
     readings: dict[tuple[tuple[str, str], ...], Repaired] = {}
     needs_more = False
-    waiting = deque((rewrite, broken) for rewrite in (rewrites(broken) if first is None else first))
+    # Each rewrite, with how much of its text the reader had left at the fault.
+    waiting = deque([(found, len(found.text) + 1)] if found else [(each, broken.left()) for each in rewrites(broken)])
     for _ in range(_MOST_READINGS):
         if not waiting:
             break
-        rewrite, before = waiting.popleft()
-        result = _read_whole(rewrite, broken)
+        rewrite, left_before = waiting.popleft()
+        result = read_whole(rewrite, broken)
         if isinstance(result, Repaired):
             if all(broken.tools.accepts(call.name, call.arguments) for call in result.calls):
                 readings.setdefault(tuple([(call.name, call.arguments) for call in result.calls]), result)
         elif result.fault in (Fault.UNCLOSED_STRING, Fault.UNCLOSED_VALUE):
             needs_more = True
-        elif len(result.text) - result.offset < len(before.text) - before.offset:  # It got further.
-            waiting += [(each._replace(slips=rewrite.slips + each.slips), result) for each in rewrites(result)]
+        elif result.left() < left_before:
+            waiting += [(each._replace(slips=rewrite.slips + each.slips), result.left()) for each in rewrites(result)]
     is_certain = len(readings) == 1 and not waiting
     return Verdict(readings.popitem()[1] if is_certain else None, needs_more)
 
 
-def _read_whole(rewrite: Rewrite, broken: BrokenCall) -> Repaired | BrokenCall:
+def read_whole(rewrite: Rewrite, broken: BrokenCall) -> Repaired | BrokenCall:
+    """What the reader makes of all of a rewrite, or else its next fault."""
+    style = broken.style
     scan = Scanner(rewrite.text, ended=True)
     events: list[Event] = []
     content = Channel(Content, [], holds_trailing=False)
     spans = SpanLog(scan, content)
-    call = CallBuilder(broken.format, scan, events, content, broken.tools, None, broken.limits, spans)
-    name = rewrite.name or broken.header_name
+    call = CallBuilder(style.format, scan, events, content, broken.tools, None, broken.limits, spans)
     try:
-        next(_read(rewrite.reader or broken.style.reader, broken.style, call, name), None)
-    except Broken as error:
+        run_to_end(_read(rewrite.reader or style.reader, style.delimiters, call, rewrite.name or broken.header_name))
+    except MalformedCall as error:
         return broken._replace(
             text=rewrite.text, offset=scan.offset, fault=error.fault, subject=error.subject, name=call.name
         )
@@ -77,18 +77,16 @@ def _read_whole(rewrite: Rewrite, broken: BrokenCall) -> Repaired | BrokenCall:
     calls = message.tool_calls
     if rewrite.is_masked:
         calls = [ToolCall(each.id, each.name, each.arguments.replace(MASK, "")) for each in calls]
-    return Repaired(calls, list(dict.fromkeys(slips)), spans.claims, len(rewrite.text))
+    return Repaired(calls, list(dict.fromkeys(slips)), spans.logged, len(rewrite.text))
 
 
-def _read(reader: Reader, style: CallStyle, call: CallBuilder, header_name: str) -> Steps[None]:
-    call.settle()
+def _read(reader: Reader, delimiters: Delimiters, call: CallBuilder, header_name: str) -> Steps[None]:
+    call.begin()
     if header_name:
         call.set_name(header_name)
-    closer_is_due = yield from reader.read(call)
-    if style.closer is not None:
-        # If the closer is missing too, nothing shows that the model had finished.
-        has_closer = (yield from call.scan.expect(style.closer)) is CLOSE if closer_is_due else call.had_closer
-        if not has_closer:
-            raise Broken(Fault.UNFINISHED_CALL)
-    if not call.made or (yield from call.scan.skip_whitespace()) != NO_CHAR:
-        raise Broken(Fault.LEFT_OVER)
+    closer = yield from reader.read(call)
+    # If the closer is missing too, nothing shows that the model had finished.
+    if delimiters.closers and (closer or (yield from call.scan.expect(delimiters.closer))) is not CLOSE:
+        raise MalformedCall(Fault.UNFINISHED_CALL)
+    if not call.made or (yield from call.scan.peek_char()) != NO_CHAR:
+        raise MalformedCall(Fault.LEFT_OVER)

@@ -12,8 +12,8 @@ from json.encoder import encode_basestring
 from typing import Final, NamedTuple
 
 from unbraid.declaration.markers import any_of
+from unbraid.engine.syntax.containers import PYTHON_CONSTANTS, is_json_word
 from unbraid.engine.syntax.delimiters import Delimiters
-from unbraid.engine.syntax.literals import PYTHON_CONSTANTS, is_json_word
 from unbraid.tools.conforming import conformed
 from unbraid.tools.guessing import has_required_keys
 from unbraid.tools.schema import Schema

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator
 from json.encoder import encode_basestring
 from typing import Final, NamedTuple
 
-from unbraid.declaration import Format, JsonCall, NamedCall, Nested, Quoted, Tagged
+from unbraid.declaration import JsonCall, NamedCall, Nested, Tagged
 from unbraid.declaration.markers import WHITESPACE, any_of, stripped_spellings, without_suffix
 from unbraid.engine.repair.loose import loose_readings, with_inner_quotes
+from unbraid.engine.repair.near_misses import key_without_opener, near_miss_length
 from unbraid.engine.slips import Fault, Slip
 from unbraid.engine.syntax.delimiters import Reader
-from unbraid.engine.syntax.near_misses import key_without_opener, near_miss_length
-from unbraid.engine.syntax.styles import CallStyle
-from unbraid.engine.syntax.tags import TagSets
+from unbraid.engine.syntax.style import CallStyle
+from unbraid.engine.syntax.tagged import TaggedValues
 from unbraid.limits import Limits
 from unbraid.tools.guessing import tools_in_id, tools_named, without_quotes
-from unbraid.tools.offer import Offer
+from unbraid.tools.offered import Tools
 from unbraid.tools.schema import Schema
 
 MASK: Final = "\ufdd0"
@@ -45,9 +45,20 @@ class BrokenCall(NamedTuple):
     number: int
     """How many calls have started before it."""
     style: CallStyle
-    format: Format
-    tools: Offer
+    tools: Tools
     limits: Limits
+
+    def left(self) -> int:
+        """How much of the text lies after the fault."""
+        return len(self.text) - self.offset
+
+    def with_text(self, text: str) -> "BrokenCall":
+        """The calls before it in its list were whole, and have been sent. So `, {"name": …}]` is a list of its own."""
+        whole = self._replace(text=text)
+        if not text.lstrip(WHITESPACE).startswith(","):
+            return whole
+        in_brackets = text[: whole.body_end()].rstrip(WHITESPACE).endswith("]")
+        return self._replace(text=text.replace(",", "[" if in_brackets else " ", 1))
 
     def edited(self, slip: Slip, start: int, end: int, insertion: str = "") -> "Rewrite":
         return Rewrite((slip,), self.text[:start] + insertion + self.text[end:])
@@ -118,7 +129,8 @@ def _single_opener(broken: BrokenCall) -> Iterator[Rewrite]:
 
 def _other_syntax(broken: BrokenCall) -> Iterator[Rewrite]:
     """`{"name": "f", "args": {…}}`, or JSON between the markers of tags: `<tool_call>f{"s": "x"}</tool_call>`."""
-    if "{" in broken.text and broken.fault not in (Fault.LEFT_OVER, Fault.MISFIT):
+    is_whole = broken.fault in (Fault.LEFT_OVER, Fault.MISFIT)
+    if "{" in broken.text and not (is_whole or broken.style.quote_token):
         for reader in broken.style.json_readers():
             yield Rewrite((Slip.OTHER_SYNTAX,), broken.text, reader)
 
@@ -135,7 +147,7 @@ def _last_brace(broken: BrokenCall) -> Iterator[Rewrite]:
     """`{"name": "f", "arguments": {"s": "x"}</tool_call>`"""
     style = broken.style
     at = broken.offset
-    is_at_closer = style.closer is not None and at == broken.body_end()
+    is_at_closer = bool(style.delimiters.closers) and at == broken.body_end()
     if style.is_json and is_at_closer and broken.text[:at].rstrip(WHITESPACE).endswith("}"):
         yield broken.edited(Slip.MISSING_BRACE, at, at, "}")._replace(reader=style.json_readers()[0])
 
@@ -151,7 +163,8 @@ def _tags(broken: BrokenCall) -> Iterator[Rewrite]:
 
 
 def _tagged(broken: BrokenCall, syntax: Tagged, name_end: int, schema: Schema) -> Iterator[Rewrite]:
-    tags = TagSets(syntax, broken.style.delimiters)
+    tags = broken.style.values
+    assert isinstance(tags, TaggedValues)
     text = broken.text
     at = broken.offset
     value_closer = any_of(stripped_spellings(syntax.value_close))
@@ -215,25 +228,25 @@ def _surplus_closer(broken: BrokenCall, closer: str, *, may_be_behind: bool) -> 
 
 def _quote_tokens(broken: BrokenCall) -> Iterator[Rewrite]:
     """`call:f(s='x')` where `call:f{s:<|"|>x<|"|>}` was due."""
-    syntax = broken.style.arguments
-    name, name_end = broken.tool() if isinstance(syntax, Quoted) else ("", 0)
+    quote = broken.style.quote_token
+    name, name_end = broken.tool() if quote else ("", 0)
+    if not name:
+        return
     end = broken.body_end()
     body = broken.text[name_end:end].strip(WHITESPACE)
-    if not name or not isinstance(syntax, Quoted) or re.search(any_of(broken.style.delimiters.call_openers), body):
+    if re.search(any_of(broken.style.delimiters.call_openers), body):  # Its closer may be that of an example.
         return
-    quote = syntax.quote.strip(WHITESPACE)
     for arguments in loose_readings(body, quote, broken.tools.schema(name), broken.limits.depth):
         rewrite = broken.edited(Slip.OTHER_SYNTAX, name_end, end, arguments)
-        yield rewrite._replace(reader=broken.style.json_arguments_reader())
+        yield rewrite._replace(reader=broken.style.json_readers()[0])
 
 
 def inner_quotes(broken: BrokenCall) -> tuple[Rewrite, int] | None:
     """Strings that hold quote tokens or a call's markers. The text is the rest of the output; so much is the call."""
-    syntax = broken.style.arguments
     name, name_end = broken.tool()
-    if not name or not isinstance(syntax, Quoted) or MASK in broken.text:
+    if not name or MASK in broken.text:
         return None
-    quote = syntax.quote.strip(WHITESPACE)
+    quote = broken.style.quote_token
     found = with_inner_quotes(broken.text, name_end, quote, broken.style.delimiters, broken.tools.schema(name), MASK)
     return None if found is None else (Rewrite((Slip.UNBALANCED_VALUE,), found[0], is_masked=True), found[1])
 

@@ -12,9 +12,12 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from unbraid.declaration.markers import WHITESPACE, any_of, without_suffix
+from unbraid.engine.repair.near_misses import without_near_miss
 from unbraid.engine.repair.rewrites import MASK, Rewrite, is_stray_text
 from unbraid.engine.slips import Slip
-from unbraid.engine.syntax.value_end import CALL, VALUE, RawValues
+from unbraid.engine.syntax.nested import NestedValues
+from unbraid.engine.syntax.raw_end import RawValues, Tag, words_in
+from unbraid.engine.syntax.tagged import TaggedValues
 from unbraid.limits import Limits
 from unbraid.tools.schema import Schema
 
@@ -26,6 +29,7 @@ _STEPS_FOR_EACH_TAG: Final = 16
 _STEPS_FOR_ANY_OUTPUT: Final = 4096
 _LAST_LINE_END: Final = re.compile(r"(\r?\n)[ \t]*\Z")
 _is_header: Final = re.compile(r"[^\s`]{0,128}(?: [^\s`]{0,128})?\s*").fullmatch
+_ROOM_FOR_SIGNS: Final = 5
 _REACH: Final = 128
 
 
@@ -68,6 +72,7 @@ class TagIndex:
         self.values = values
         self.text = text
         self.start = start
+        self.end = start + len(text)
         self.tags = values.tags_in(text, limits)
         self.starts = [tag.start for tag in self.tags]
         self._steps = _STEPS_FOR_ANY_OUTPUT + _STEPS_FOR_EACH_TAG * len(self.tags)
@@ -75,7 +80,7 @@ class TagIndex:
         """For each position, how many calls' closers from there on have no opener from there on."""
         for position in range(len(self.tags) - 1, -1, -1):
             tag = self.tags[position]
-            change = 0 if tag.level != CALL else -1 if tag.opens else 1
+            change = 0 if tag.level != "call" else -1 if tag.opens else 1
             self.orphans[position] = max(self.orphans[position + 1] + change, 0)
 
     def take_step(self) -> bool:
@@ -135,10 +140,11 @@ class _Search:
         """Each place at which the value of an opener may end."""
         tags = self._tags
         key = tags[opener].key
+        has_lead = self._text.startswith(("\n", "\r\n"), tags[opener].end)
         before = previous.cost if previous else 0
         value = _Value(previous, opener, tags[opener].end, 0, 0, False, before, (), _Nesting())
         first = opener + 1
-        if first < len(tags) and self._values.repeats_opener(tags[opener], tags[first], self._text):
+        if first < len(tags) and self._repeats(tags[opener], tags[first]):
             value = value._replace(start=tags[first].end, cost=before + _SLIP, slips=(Slip.REPEATED_OPENER,))
             first += 1
         nesting = value.nesting
@@ -147,13 +153,23 @@ class _Search:
             is_too_dear = value.cost + _UNBALANCED * nesting.strays >= self._best_cost
             if is_too_dear or position > self._last_tag or not self._index.take_step():
                 return
-            if tag.level == VALUE and not tag.opens and self._values.can_close(tag, tags[opener], self._text):
+            if tag.level == "value" and not tag.opens and self._values.closes(tag, key, has_lead=has_lead):
                 yield from self._closed(value._replace(nesting=nesting), position)
             elif not (nesting.cost() or nesting.holds_calls or tags[position - 1].next_tag):
                 yield from self._unclosed(value, position)
                 if tag.opens and tag.key == key and tag.before == "\n":
                     return  # The argument begins again inside its own value.
             nesting = self._nested(nesting, position)
+
+    def _repeats(self, first: Tag, second: Tag) -> bool:
+        """`<parameter=s><parameter=s>x`, or `</arg_key><arg_value>` twice."""
+        if not (second.level == "value" and second.opens):
+            return False
+        between = self._text[first.end : second.start].strip()
+        if not between:
+            return second.is_own and second.key in ("", first.key)
+        values = self._values
+        return isinstance(values, TaggedValues) and not second.key and between == without_suffix(values.key_closer)
 
     def _closed(self, value: _Value, position: int) -> Iterator[_Value]:
         closer = self._tags[position]
@@ -179,7 +195,7 @@ class _Search:
         elif self._opens_argument(position):
             if self._schema.declares(tag.key) or (self._schema.is_open() and tag.before == "\n"):
                 yield value
-        elif tag.level == VALUE and tag.key and tag.next_tag and not self._schema.declares(tag.key):
+        elif tag.level == "value" and tag.key and tag.next_tag and not self._schema.declares(tag.key):
             is_last = tag.next_tag == "end"
             if is_last or self._opens_argument(position + 1):
                 yield value._replace(following=position + 1, is_last=is_last)
@@ -187,7 +203,7 @@ class _Search:
     def _nested(self, nesting: _Nesting, position: int) -> _Nesting:
         tag = self._tags[position]
         unclosed, strays, holds_calls, follows_value = nesting
-        holds_calls = holds_calls or tag.level != VALUE
+        holds_calls = holds_calls or tag.level != "value"
         if tag.opens:
             if len(unclosed) < _REACH:
                 return _Nesting((*unclosed, position), strays, holds_calls, follows_value)
@@ -204,16 +220,18 @@ class _Search:
         if position == len(self._tags):
             return False
         tag = self._tags[position]
-        return tag.level != VALUE and not tag.opens and bool(tag.next_tag)
+        return tag.level != "value" and not tag.opens and bool(tag.next_tag)
 
     def _may_stand(self, value: _Value) -> bool:
         key = self._tags[value.opener].key
-        if not self._values.keys_may_repeat and key in self._keys(value.previous):
+        if not self._values.has_named_closers and key in self._keys(value.previous):
             return False
         if not value.nesting.cost():
             # The judge will refuse an undeclared key. Even so that is likelier than a value that swallows the key.
             return True
-        return self._schema.allows(key) and self._values.may_hold_markup(self._schema.member(key))
+        # Where elements nest, one with unbalanced children is a damaged object, unless it may be a string.
+        types = self._schema.member(key).types if self._values.has_named_closers else None
+        return self._schema.allows(key) and (types is None or "string" in types)
 
     def _keys(self, last: _Value | None) -> list[str]:
         return [self._tags[value.opener].key for value in _in_order(last) if self._index.take_step()]
@@ -226,7 +244,7 @@ class _Search:
         end = closer.end() if closer else start
         if self._index.orphans[bisect_left(self._index.starts, end)]:
             return False
-        if not any(self._tags[position].level == CALL for position in last.nesting.unclosed):
+        if not any(self._tags[position].level == "call" for position in last.nesting.unclosed):
             # Nothing is left over here. Even if this reading is refused, none may run on into the next call.
             self._last_tag = min(self._last_tag, last.following)
         unbalanced = [value for value in _in_order(last) if value.nesting.cost()]
@@ -253,7 +271,9 @@ class _Search:
         if not self._has_closer:
             return tags[position].before in (">", "\n")
         before = tags[position - 1]
-        return before.level == CALL and before.opens and bool(_is_header(self._text, before.end, tags[position].start))
+        return (
+            before.level == "call" and before.opens and bool(_is_header(self._text, before.end, tags[position].start))
+        )
 
     def hides_argument(self, last: _Value) -> bool:
         """Whether a value may have swallowed an argument whose tags are damaged."""
@@ -264,7 +284,7 @@ class _Search:
                 return True
             for position in () if nesting.holds_calls else nesting.unclosed:
                 tag = self._tags[position]
-                if not absent.isdisjoint(re.findall(r"[\w.-]+", self._text[tag.start : tag.end])[1:]):
+                if not absent.isdisjoint(words_in(self._text[tag.start : tag.end])[1:]):
                     return True
         return False
 
@@ -292,8 +312,8 @@ class _Search:
             if Slip.DAMAGED_VALUE_CLOSER in value.slips:
                 text = self._without_loose_end(text, opener.key)
             if value.nesting.cost():
-                text = self._values.markers.patterns().final().sub(_masked, text)
-            pieces += self._text[opener.start : opener.end], text, self._values.closer(opener.key)
+                text = self._values.markers.patterns().whole().sub(_masked, text)
+            pieces += self._text[opener.start : opener.end], text, self._values.closers(opener.key)[0]
         slips = self._slips(last)
         end = self._after(last)
         if self._has_closer:
@@ -307,13 +327,21 @@ class _Search:
 
     def _without_loose_end(self, text: str, key: str) -> str:
         """Leave out what the model wrote in place of the closer: a near miss of it, or the end of the line."""
-        trimmed = self._values.without_near_miss(text.rstrip(WHITESPACE), key)
+        trimmed = self._without_near_miss(text.rstrip(WHITESPACE), key)
         if trimmed is not None:
             return trimmed
         line_end = _LAST_LINE_END.search(text, max(len(text) - _REACH, 0))
         if line_end is None:
             return text
         return text[: line_end.end(1) if self._values.layout.is_padded else line_end.start()]
+
+    def _without_near_miss(self, text: str, key: str) -> str | None:
+        values = self._values
+        if not isinstance(values, NestedValues):
+            return without_near_miss(text, values.closers(key))
+        # The prefix is a token of its own, so the little that follows it was meant as a tag.
+        before, prefix, rest = text.rpartition(values.prefix) if values.prefix else ("", "", "")
+        return before if prefix and len(rest) <= len(key) + _ROOM_FOR_SIGNS else without_near_miss(text, [f"</{key}>"])
 
 
 def _in_order(last: _Value | None) -> list[_Value]:

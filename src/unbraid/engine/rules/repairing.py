@@ -1,167 +1,164 @@
-"""Gathers the text of a broken call for `repair`, and sends the call that comes of it."""
+"""Gathers the text of a broken call for `repair`, and sends the call that comes of it.
+
+The hard point is where a broken call ends, since a closer may stand inside a string. Most are read up to their first
+closer, and a few more are tried if that was too soon. One whose raw values do not balance takes the rest of the output.
+"""
 
 from typing import Final
 
-from unbraid.declaration import Format
 from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.output.calls import CallBuilder
+from unbraid.engine.markers import END, NO_MARKERS, OTHER
+from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.repair.judge import Repaired, repair
-from unbraid.engine.repair.rewrites import BrokenCall, inner_quotes
+from unbraid.engine.repair.rewrites import BrokenCall, Rewrite, inner_quotes
 from unbraid.engine.repair.unclosed import TagIndex, best_reading
-from unbraid.engine.scanning.markers import MarkerSet
-from unbraid.engine.scanning.marks import END, OTHER
-from unbraid.engine.scanning.scanner import NEVER, Broken, Steps
-from unbraid.engine.slips import Fault
+from unbraid.engine.scanner import NEVER, Search, Steps
+from unbraid.engine.slips import Fault, MalformedCall
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE
-from unbraid.engine.syntax.styles import CallStyle
-from unbraid.engine.syntax.value_end import RawValues
+from unbraid.engine.syntax.raw_end import RawValues
+from unbraid.engine.syntax.style import CallStyle
 
-_MOST_CLOSERS: Final = 4
+_MOST_CLOSERS: Final = 5
 _NEAR: Final = 512
-_NO_MARKERS: Final = MarkerSet()
+"""An attempt that ran further than this past a later call is not repeated for that call."""
 _UNBALANCED: Final = (Fault.UNCLOSED_VALUE, Fault.LEFT_OVER, Fault.MISFIT)
 
 
 class Repairer:
-    def __init__(self, format: Format, call: CallBuilder) -> None:
-        self._format = format
+    def __init__(self, call: CallBuilder) -> None:
         self._call = call
         self._scan = call.scan
         self._index: TagIndex | None = None
-        self._no_attempt_before = 0
-        self._no_rest_before = 0
 
-    def attempt(self, style: CallStyle, start: int, error: Broken, header_name: str = "") -> Steps[bool]:
-        """`start` is where the reader began. The scanner stands at the fault, and does again if this fails."""
+    def attempt(self, style: CallStyle, start: int, error: MalformedCall, header_name: str) -> Steps[bool]:
+        """`start` is where the reader began. If this fails, the scanner stands where the broken call's text goes on."""
         call = self._call
         scan = self._scan
-        is_past_limit = error.kind == "limit" and error.fault is not Fault.KEY_TOO_LONG
-        if is_past_limit or call.bare or call.tentative is not None or scan.in_prompt():
+        call.read_part(None)
+        # A key that is too long is often a value after a missing tag.
+        is_past_limit = error.is_limit and error.fault is not Fault.KEY_TOO_LONG
+        is_real = call.speculation is None and not call.is_markerless and scan.origin != NEVER
+        if is_past_limit or not is_real:
             return False
         at_fault = scan.offset
-        is_raw = style.values is not None and error.fault in _UNBALANCED
-        text = "" if is_raw else scan.since(start)
+        values = style.values if error.fault in _UNBALANCED else None
+        text = scan.since(start) if values is None else ""
         broken = BrokenCall(
-            text, at_fault - start, error.fault, error.subject, call.name, header_name, call.started, style,
-            self._format, call.offer, call.limits,
-        )  # fmt: skip
+            text,
+            len(text),
+            error.fault,
+            error.subject,
+            call.name,
+            header_name,
+            call.started,
+            style,
+            call.tools,
+            call.limits,
+        )
         repaired: Repaired | None = None
         call.hold_back()
         try:
-            if style.values is not None and is_raw:
-                repaired = yield from self._by_best_reading(broken, style.values, start)
-            elif start >= self._no_attempt_before and (yield from self._is_meant_as_call(broken)):
+            if values is not None:
+                repaired = yield from self._by_best_reading(broken, values, start)
+            elif scan.may_try(Search.REWRITE, start) and (yield from self._is_meant_as_call(broken)):
                 repaired = yield from self._by_rewriting(broken, start)
-                if repaired is None and style.quote_token:
-                    repaired = yield from self._by_inner_quotes(broken, start)
-        except Broken:  # The limit on the call's length.
-            self._no_attempt_before = self._no_rest_before = scan.offset
-        if repaired is None or not self._fits(repaired, start):
-            # If a value never ended, or ended too soon, any call in the rest may be an example in it.
-            takes_rest = is_raw and error.fault is not Fault.MISFIT and self._index is not None and scan.ended
-            scan.rewind(self._index.start + len(self._index.text) if takes_rest and self._index else at_fault)
-            return False
-        end = scan.offset
-        yield from style.delimiters.wait_past_closers(scan)
+                repaired = repaired or (yield from self._by_inner_quotes(broken, start))
+        except MalformedCall:  # The limit on the call's length.
+            scan.rule_out(Search.REWRITE, scan.offset)
+            scan.rule_out(Search.REST_OF_OUTPUT, scan.offset)
+        if repaired is not None and self._fits(repaired, start):
+            yield from self._send(repaired, style)
+            return True
+        # If a value never ended, or ended too soon, any call in the rest may be an example in it.
+        may_go_on = values is not None and error.fault is not Fault.MISFIT
+        scan.seek(self._index.end if may_go_on and self._index is not None else at_fault)
+        return False
+
+    def _send(self, repaired: Repaired, style: CallStyle) -> Steps[None]:
+        call = self._call
+        yield from style.delimiters.after_closers(self._scan)
         for each in repaired.calls:
-            call.recover_as(each, repaired.slips)
+            call.end_as(each, repaired.slips)
         if len(repaired.calls) > 1:
-            call.spans.divide_calls(repaired.spans, end - repaired.length)
-        return True
+            call.spans.divide_calls(repaired.spans, self._scan.offset - repaired.length)
 
     def _fits(self, repaired: Repaired, start: int) -> bool:
-        """In a sentence no grammar has held the call, so it must fit its whole schema."""
-        call = self._call
-        return start >= call.unconstrained_before or all(
-            call.offer.validates(each.name, each.arguments) for each in repaired.calls
-        )
+        """Where a call might have been an example, no grammar has held it, so it must fit its whole schema."""
+        if self._scan.may_try(Search.EXAMPLE, start):
+            return True
+        return all(self._call.tools.validates(each.name, each.arguments) for each in repaired.calls)
 
     def _is_meant_as_call(self, broken: BrokenCall) -> Steps[bool]:
         """`<tool_call> is the tag` must not hold up the answer while a closer is awaited."""
-        tools = broken.tools
-        if not tools.is_known:
+        if not broken.tools.is_known:
             return False
-        if broken.subject or tools.has(broken.name) or broken.tool()[0]:
+        if broken.subject or broken.tool()[0]:
             return True
         words = broken.text.lstrip(WHITESPACE)
         if words:
             return words[0] in "{[,"
         scan = self._scan
-        start = scan.offset
-        following = yield from scan.skip_whitespace()
-        is_second_opener = (yield from scan.expect(broken.style.delimiters.next_call)) is BOUNDARY
-        is_third = is_second_opener and (yield from scan.expect(broken.style.delimiters.next_call)) is BOUNDARY
-        scan.rewind(start)
-        return following in ("{", "[") or (is_second_opener and not is_third)
+        next_call = broken.style.delimiters.next_call
+        with scan.lookahead():
+            following = yield from scan.peek_char()
+            is_second_opener = (yield from scan.expect(next_call)) is BOUNDARY
+            is_third_next = is_second_opener and (yield from scan.expect(next_call)) is BOUNDARY
+        return following in ("{", "[") or (is_second_opener and not is_third_next)
 
     def _by_rewriting(self, broken: BrokenCall, start: int) -> Steps[Repaired | None]:
-        """A closer may stand inside a string, so a few are tried in turn."""
         scan = self._scan
-        style = broken.style
-        ends = style.closer or style.delimiters.call_end
+        delimiters = broken.style.delimiters
+        has_quote_tokens = bool(broken.style.quote_token)
         at_fault = scan.offset
-        if style.quote_token:  # A string that lacks its last quote token has run on past the call's end.
-            scan.rewind(start)
-        for tried in range(_MOST_CLOSERS + 1):
-            _, mark = yield from scan.field(ends, NEVER)
+        if has_quote_tokens:  # A string that lacks its last quote token has run on past the call's end.
+            scan.seek(start)
+        for tries_left in reversed(range(1 if has_quote_tokens else _MOST_CLOSERS)):
+            _, mark = yield from scan.until(delimiters.closer if delimiters.closers else delimiters.call_end)
             if mark is CLOSE:
                 scan.take()
-            elif style.closer is not None:
+            elif delimiters.closers:
                 break
-            if style.quote_token and not (yield from self._may_end_here(broken, at_fault)):
+            if has_quote_tokens and not (yield from self._may_end_here(broken, at_fault)):
                 break
-            verdict = repair(_with_text(broken, scan.since(start)))
+            verdict = repair(broken.with_text(scan.since(start)))
             if verdict.repaired is not None:
                 return verdict.repaired
-            if not verdict.needs_more or mark is END or style.quote_token or tried == _MOST_CLOSERS:
+            if not (verdict.needs_more and tries_left) or mark is END:
                 break
             if mark is not CLOSE:
                 scan.take()
-        # Attempts that ran far past the fault are not repeated for each call on their way.
-        self._no_attempt_before = scan.offset - _NEAR
+        scan.rule_out(Search.REWRITE, scan.offset - _NEAR)
         return None
 
     def _may_end_here(self, broken: BrokenCall, at_fault: int) -> Steps[bool]:
         """The reader may have been right to go on: text after the closer is more of a file that was cut short."""
         if broken.fault in _UNBALANCED:
             return False
-        end = self._scan.offset
-        following = END if end >= at_fault else (yield from broken.style.delimiters.past_closers(self._scan))
-        self._scan.rewind(end)
-        return following is not OTHER
+        scan = self._scan
+        return scan.offset >= at_fault or (yield from broken.style.delimiters.after_closers(scan)) is not OTHER
 
     def _by_best_reading(self, broken: BrokenCall, values: RawValues, start: int) -> Steps[Repaired | None]:
         scan = self._scan
         index = self._index
         if index is None or index.values is not values or index.start > start:
-            if start < self._no_rest_before:
+            if not scan.may_try(Search.REST_OF_OUTPUT, start):
                 return None
-            yield from scan.field(_NO_MARKERS, NEVER)
+            yield from scan.until(NO_MARKERS)
             self._index = index = TagIndex(values, scan.since(start), start, broken.limits)
-        found = best_reading(index, start, self._call.schema())
-        if found is None:
-            return None
-        scan.rewind(found[1])
-        return repair(broken._replace(text="", offset=-NEVER), [found[0]]).repaired
+        return self._judged(broken, best_reading(index, start, self._call.schema()), 0)
 
     def _by_inner_quotes(self, broken: BrokenCall, start: int) -> Steps[Repaired | None]:
         scan = self._scan
-        if start < self._no_rest_before or not broken.tool()[0] or broken.text.count(broken.style.quote_token) < 1:
+        quote = broken.style.quote_token
+        if not (quote and quote in broken.text and broken.tool()[0] and scan.may_try(Search.REST_OF_OUTPUT, start)):
             return None
-        yield from scan.field(_NO_MARKERS, NEVER)
-        self._no_rest_before = scan.offset - _NEAR
-        found = inner_quotes(broken._replace(text=scan.since(start)))
+        yield from scan.until(NO_MARKERS)
+        scan.rule_out(Search.REST_OF_OUTPUT, scan.offset - _NEAR)
+        return self._judged(broken, inner_quotes(broken._replace(text=scan.since(start))), start)
+
+    def _judged(self, broken: BrokenCall, found: tuple[Rewrite, int] | None, shift: int) -> Repaired | None:
         if found is None:
             return None
-        scan.rewind(start + found[1])
-        return repair(broken._replace(text="", offset=-NEVER), [found[0]]).repaired
-
-
-def _with_text(broken: BrokenCall, text: str) -> BrokenCall:
-    """The calls before it in its list were whole, and have been sent: `, {"name": …}]` is read as a list of its own."""
-    words = text.lstrip(WHITESPACE)
-    if not words.startswith(","):
-        return broken._replace(text=text)
-    listed = broken._replace(text=text)
-    in_brackets = text[: listed.body_end()].rstrip(WHITESPACE).endswith("]")
-    return broken._replace(text=text.replace(",", "[" if in_brackets else " ", 1))
+        rewrite, end = found
+        self._scan.seek(shift + end)
+        return repair(broken, rewrite).repaired

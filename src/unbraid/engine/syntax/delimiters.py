@@ -4,12 +4,10 @@ import re
 from typing import Final
 
 from unbraid.declaration import BodyCall, CallSyntax, Format, NamedCall, Nested, Quoted, Tagged
-from unbraid.declaration.markers import SUFFIX, any_of, stripped_spellings
-from unbraid.engine.output.calls import CallBuilder
-from unbraid.engine.scanning.markers import Entry, MarkerSet
-from unbraid.engine.scanning.marks import Mark
-from unbraid.engine.scanning.scanner import Scanner, Steps
-from unbraid.engine.scanning.usual_markup import IMPOSSIBLE, Step
+from unbraid.declaration.markers import GAP_PATTERN, SUFFIX, any_of, stripped_spellings
+from unbraid.engine.markers import Entry, Mark, MarkerSet
+from unbraid.engine.output.call import CallBuilder
+from unbraid.engine.scanner import Scanner, Steps
 
 CLOSE: Final = Mark("the call's own closer")
 BOUNDARY: Final = Mark("markup that cannot be inside a call, and so shows that the call is over")
@@ -17,17 +15,13 @@ _STOP_TOKEN: Final = Mark("a stop token")
 
 
 class Reader:
-    def read(self, call: CallBuilder) -> Steps[bool]:
-        """Read to the end of the call or calls, and end each. Returns whether the closer has yet to be read."""
+    def read(self, call: CallBuilder) -> Steps[Mark | None]:
+        """Read to the end of the call or calls, and end each.
+
+        Returns `CLOSE` if it has consumed the closer, `BOUNDARY` if that is missing, and `None` if it is yet to be
+        read.
+        """
         raise NotImplementedError
-
-    def usual_start(self, bare: bool) -> list[Step]:
-        """For speed code: what usually follows the opener, for as long as nothing would be sent."""
-        return [IMPOSSIBLE]
-
-    def may_begin(self, text: str, start: int) -> bool | None:
-        """For speed code: `False` if a bare call would fail at once here, and `None` if the text cannot yet tell."""
-        return True
 
 
 class Delimiters:
@@ -40,44 +34,52 @@ class Delimiters:
         self.call_openers = stripped_spellings(*(call.open for call in format.calls if not isinstance(call, BodyCall)))
         self.section_openers = stripped_spellings(section.open) if section else ()
         self.outer_closers = stripped_spellings(section.close if section else (), messages.end if messages else ())
-        self.turn_markers = stripped_spellings(format.stop, messages.start if messages else ())
+        self.stop_tokens = stripped_spellings(format.stop)
+        self.message_starts = stripped_spellings(messages.start if messages else ())
+        self.turn_markers = self.stop_tokens + self.message_starts
         self.boundaries = self.outer_closers + self.call_openers + self.section_openers + self.turn_markers
-        self.wrapped_calls = tuple(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers)
-        self.next_calls = self.call_openers + self.wrapped_calls
+        in_sections = tuple(f"{outer} {inner}" for outer in self.section_openers for inner in self.call_openers)
+        self.next_calls = self.call_openers + in_sections
         """What certainly begins another call. A section's opener alone does not: other formats use the same tags."""
+        self.value_ends = _value_ends(syntax)
+
+        self.closer = MarkerSet((CLOSE, self.closers))
         self.next_call = MarkerSet((BOUNDARY, self.next_calls))
         self.call_end = MarkerSet((CLOSE, self.closers), (BOUNDARY, self.boundaries))
         self.call_or_line_end = MarkerSet((CLOSE, self.closers), (BOUNDARY, (*self.boundaries, "\n")))
         self.call_tags = MarkerSet((CLOSE, self.closers), (BOUNDARY, self.call_openers))
-        self.last_closer = re.compile(rf"(?:{any_of(self.closers)})\Z")
-        self.value_ends = _value_ends(syntax)
-        self.message_starts = stripped_spellings(messages.start if messages else ())
-        self.stop_tokens = stop_tokens = stripped_spellings(format.stop)
-        self._only_stop_tokens = [token for token in stop_tokens if token not in self.outer_closers]
-        self._stop_tokens = MarkerSet((_STOP_TOKEN, stop_tokens))
-        self._closing_markup = MarkerSet((BOUNDARY, (*self.closers, *self.outer_closers, *stop_tokens, "]")))
+        self._stop_tokens = MarkerSet((_STOP_TOKEN, self.stop_tokens))
+        self._closing_markup = MarkerSet((BOUNDARY, (*self.closers, *self.outer_closers, *self.stop_tokens, "]")))
+        self._plain_end: re.Pattern[str] | None = None
 
-    def markup_follows(self, scan: Scanner, markers: MarkerSet) -> Steps[Mark]:
-        """Like `expect`, for a set that `followers` has made. A stop token is markup only at the output's end."""
-        mark = yield from scan.expect(markers)
+    def plain_end(self) -> re.Pattern[str]:
+        """Markup right after a call of JSON or Python, or after its list. It shows at a glance that nothing is left."""
+        if self._plain_end is None:
+            self._plain_end = re.compile(
+                rf"\]?{GAP_PATTERN}(?=\W)(?![{{,;(:)}}\]])(?:{any_of(self.closers + self.boundaries)})"
+            )
+        return self._plain_end
+
+    def followers(self, *entries: Entry) -> MarkerSet:
+        """A set for `markup_follows`."""
+        return MarkerSet((_STOP_TOKEN, [each for each in self.stop_tokens if each not in self.outer_closers]), *entries)
+
+    def markup_follows(self, scan: Scanner, followers: MarkerSet) -> Steps[Mark]:
+        """Like `expect`, but a stop token is markup only at the output's end: a file may hold `</tool_call><|im_end|>`."""
+        mark = yield from scan.expect(followers)
         while mark is _STOP_TOKEN:
             mark = yield from scan.expect(self._stop_tokens)
         return mark
 
-    def followers(self, *entries: Entry) -> MarkerSet:
-        return MarkerSet((_STOP_TOKEN, self._only_stop_tokens), *entries)
+    def after_closers(self, scan: Scanner) -> Steps[Mark]:
+        """What follows the closing markup here: `END`, `OTHER` for text, or `BOUNDARY` for the next call or message.
 
-    def wait_past_closers(self, scan: Scanner) -> Steps[None]:
-        """Raise `Cut` if nothing but closing markup stands between here and a cut. No guess is made there."""
-        start = scan.offset
-        yield from self.past_closers(scan)
-        scan.rewind(start)
-
-    def past_closers(self, scan: Scanner) -> Steps[Mark]:
-        """Consume closing markup. Returns `END`, `OTHER` for text, or `BOUNDARY` for the next call or message."""
-        while (yield from scan.expect(self._closing_markup)) is BOUNDARY:
-            pass
-        return (yield from scan.expect(self.call_end))
+        It raises `Truncated` if a cut does. No repair is made there, since the rest might have shown it to be wrong.
+        """
+        with scan.lookahead():
+            while (yield from scan.expect(self._closing_markup)) is BOUNDARY:
+                pass
+            return (yield from scan.peek_marker(self.call_end))
 
 
 def _value_ends(syntax: CallSyntax) -> tuple[str, ...]:
