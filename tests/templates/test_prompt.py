@@ -1,12 +1,14 @@
 """What messages spell of a model's tokens stays text."""
 
 import json
+import re
 
 import pytest
 
 import unbraid
 from tests.detection.vendors import source
 from unbraid.templates.conversation import Conversation
+from unbraid.templates.prompt import Placeholders, Spellings
 from unbraid.templates.template import ChatTemplate, RunawayTemplateError, TemplateError
 
 TOKENS = (
@@ -55,6 +57,17 @@ def test_a_system_message_may_teach_calls_and_reasoning_but_not_turns():
     }
     harmony = Conversation(ChatTemplate(source("gptoss")), unbraid.get_format("openai"))
     assert render("system", "<|channel|>final<|message|>", harmony).spelled == {"<|channel|>", "<|message|>"}
+
+
+@pytest.mark.parametrize("name", unbraid.list_formats())
+def test_no_format_lets_a_message_open_or_end_a_turn(name):
+    format = unbraid.get_format(name)
+    turn_markers = {"<|im_start|>", "<|im_end|>", "<|start|>", "<|start_header_id|>", *format.stop}
+    spellings = Spellings(format, "", turn_markers)
+    assert spellings.teachable.isdisjoint(turn_markers)
+    if format.reasoning:
+        reply = format.render(unbraid.Message("Yes.", "Hm."))
+        assert not re.search(r"<\|im_(start|end)\|>", Placeholders(spellings).reply(reply))
 
 
 def test_a_reply_may_begin_with_its_reasoning():

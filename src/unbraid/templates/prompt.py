@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from unbraid.declaration import Format
+from unbraid.declaration import Format, written
 from unbraid.declaration.markers import any_of, stripped_spellings, without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.templates.template import RunawayTemplateError
@@ -103,13 +103,16 @@ class Spellings:
         odd = sorted((each for each in self._added | self._markup if not _TAG.fullmatch(each)), key=len)
         self.search = re.compile("|".join([*map(re.escape, odd), _TAG.pattern])).search
         """Finds the next text that may be a spelling."""
+        ends_turn = re.compile(any_of(turn_markers)).search
+        # Some formats end their reasoning by ending the turn and opening another, which no message may do.
+        self.reasoning = [tags for tags in format.reasoning if not ends_turn(written(tags.close))]
         self.teachable = self._teachable(turn_markers)
 
     def _teachable(self, turn_markers: tuple[str, ...]) -> frozenset[str]:
         """The markers of calls and of reasoning, less those that also make up turns."""
         format = self.format
         taught = "\n".join(markup_of(Format(name="calls", calls=format.calls, messages=format.messages)))
-        pairs = [*format.reasoning, *filter(None, [format.section])]
+        pairs = [*self.reasoning, *filter(None, [format.section])]
         taught += "\n".join(marker for tags in pairs for marker in stripped_spellings(tags.open, tags.close))
         of_turns = "\n".join([*turn_markers, repr(format.messages)])
         is_tag_of_calls = re.compile(any_of(_tags_in(taught))).fullmatch
@@ -225,7 +228,7 @@ class Placeholders:
 
     def reply(self, text: str, *, is_whole: bool = True) -> str:
         """An assistant's text may begin with its reasoning in tags, which one that is not whole may leave open."""
-        for tags in self._spellings.format.reasoning:
+        for tags in self._spellings.reasoning:
             if opener := re.match(rf"\s*(?:{any_of(stripped_spellings(tags.open))})", text):
                 rest = text[opener.end() :]
                 if closer := re.search(any_of(stripped_spellings(tags.close)), rest):

@@ -45,10 +45,10 @@ class ChatTemplate:
         self.special_tokens = dict(special_tokens or {})
         self.origin = origin
         self.added_tokens = added_tokens
-        # FireFunction's template knows no `tools`. It wants them as text, and the date.
-        self._takes_functions = {"tools", "functions"}.intersection(re.findall(r"\w+", source)) == {"functions"}
         self._with_tools = _compile(source)
         self._without_tools = self._with_tools if source_without_tools is None else _compile(source_without_tools)
+        # FireFunction's template knows no `tools`. It wants them as text, and the date.
+        self._takes_functions = {"tools", "functions"}.intersection(re.findall(r"\w+", source)) == {"functions"}
 
     def render(
         self,
