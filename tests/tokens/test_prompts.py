@@ -11,7 +11,7 @@ from tests.cli.support import unbraid as command
 from tests.detection.vendors import FORMAT_OF, source
 from tests.strategies import markers_of
 from tests.support import message_of, render
-from tests.templates.test_conversation import TEACHING
+from tests.templates.test_conversation import FAMILIES, TEACHING
 from tests.tokens.tokenizers import encode, tags_in, tokenizer_with
 from unbraid.templates.template import TemplateError
 
@@ -80,7 +80,7 @@ def test_a_rollout(name):
         assert whole[-len(bridge) - 1] in codec.stop_ids or sampled.endswith(codec.format.messages.end)
 
 
-@templates
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name in FORMAT_OF])
 def test_arguments_as_json_text_are_not_encoded_twice(name):
     codec = unbraid.Codec(tokenizer_of(name))
     turn = codec.to_history(REPLIES[0])
