@@ -13,7 +13,7 @@ import pytest
 from tests.proxy.fake_upstream import HANG, piece
 from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, tool, wait_until
 from unbraid.proxy.errors import ApiError
-from unbraid.proxy.workers import Workers
+from unbraid.proxy.workers import _LANES, Workers
 from unbraid.templates.template import RunawayTemplateError
 
 
@@ -88,7 +88,7 @@ def work_in_the_loop(monkeypatch):
 
 @pytest.mark.usefixtures("work_in_the_loop")
 def test_small_work_does_not_wait_for_large_and_a_jam_is_shed(monkeypatch):
-    monkeypatch.setattr("unbraid.proxy.workers._JAM_SECONDS", 0.3)
+    monkeypatch.setattr("unbraid.proxy.workers._LANES", [(largest, count, 0.3) for largest, count, _ in _LANES])
 
     async def scene():
         workers, done = Workers(), asyncio.Event()

@@ -15,8 +15,9 @@ from anyio import to_process
 
 from unbraid.proxy.errors import ApiError
 
-# For each lane, the largest work in bytes and the number of processes. An agent's request is in the middle one.
-_LANES = ((16 << 10, 2), (1 << 20, 3), (float("inf"), 2))
+# For each lane: the largest work in bytes, the number of processes, and the seconds after which it is jammed if no work
+# has ended. An agent's request is in the middle one. Small work is seldom slow, unless the whole machine is.
+_LANES = ((16 << 10, 2, 30.0), (1 << 20, 3, 3.0), (float("inf"), 2, 3.0))
 _READY_WORKERS = 2
 """So that one slow request does not leave the next waiting for a process to start."""
 _GRACE_SECONDS = 3
@@ -25,7 +26,6 @@ _GRACE_SECONDS = 3
 _MOST_WAITING = 1024
 _MOST_WAITING_BYTES = 128 << 20
 # Usual work takes milliseconds, so a burst of hundreds is soon served. If nothing ends, a long queue is hopeless.
-_JAM_SECONDS = 3
 _MOST_WAITING_IN_A_JAM = 8
 _BYTES_A_SECOND = 100_000
 """Smaller work goes first, but only ahead of what has waited for less than the difference at this rate."""
@@ -38,9 +38,9 @@ class Workers:
     """They start when they are needed, and end with this process."""
 
     def __init__(self) -> None:
-        self._lanes = [(largest, _Lane(processes)) for largest, processes in _LANES]
+        self._lanes = [(largest, _Lane(processes, jam_seconds)) for largest, processes, jam_seconds in _LANES]
         # anyio's own limit would follow the number of cores.
-        self._limiter = anyio.CapacityLimiter(sum(processes for _, processes in _LANES))
+        self._limiter = anyio.CapacityLimiter(sum(processes for _, processes, _ in _LANES))
         self._ready = asyncio.Event()
         self._ready.set()
 
@@ -88,7 +88,8 @@ class _Waiter(NamedTuple):
 
 
 class _Lane:
-    def __init__(self, processes: int) -> None:
+    def __init__(self, processes: int, jam_seconds: float) -> None:
+        self._jam_seconds = jam_seconds
         self._free = processes
         self._waiting: list[_Waiter] = []
         self._jam_timer: asyncio.TimerHandle | None = None
@@ -128,7 +129,7 @@ class _Lane:
         self._is_jammed = False
         if self._jam_timer is not None:
             self._jam_timer.cancel()
-        self._jam_timer = None if self._free else asyncio.get_running_loop().call_later(_JAM_SECONDS, self._jam)
+        self._jam_timer = None if self._free else asyncio.get_running_loop().call_later(self._jam_seconds, self._jam)
 
     def _jam(self) -> None:
         self._is_jammed = True
