@@ -6,11 +6,13 @@ answer and nothing else, and the tokens of reasoning are counted and held to the
 
 import asyncio
 import bisect
+import functools
 import json
+import re
 from typing import NoReturn
 
 from unbraid.declaration import Format
-from unbraid.declaration.markers import stripped_spellings, without_suffix
+from unbraid.declaration.markers import any_of, stripped_spellings, without_suffix
 from unbraid.events import Content, Event, Reasoning
 from unbraid.parser import Parser
 from unbraid.proxy.errors import broken_upstream
@@ -181,8 +183,9 @@ class Choice:
         self._budget = budget
         self._is_stepwise = is_stepwise or bool(stop) or budget is not None
         self._earlier_tokens = 0
-        self._closer_ends = _closer_ends(format)
-        self._may_reason = bool(self._closer_ends)
+        closer_ends = _closer_ends(format)
+        self._may_close = re.compile(any_of(closer_ends)).search
+        self._may_reason = bool(closer_ends)
         self._has_reasoned = False
         self._was_in_reasoning = self._may_reason and output.in_reasoning
         self._tokens_at_closer = 0.0
@@ -200,27 +203,38 @@ class Choice:
 
     def batches(self, run: list[Piece]) -> list[list[Piece]]:
         """Pieces that arrived together are parsed together, so a busy proxy catches up, unless each one matters."""
-        if len(run) > 1 and (self._is_stepwise or (self._may_reason and self._may_close(_text_of(run)))):
+        if self._is_stepwise or (self._may_reason and self._may_close("".join(_texts_of(run)))):
             return [[piece] for piece in run]
         return [run]
 
     def feed(self, batch: list[Piece]) -> list[Event]:
         last = batch[-1]
         tokens_before = self.tokens
-        text = last.text if len(batch) == 1 else _text_of(batch)
-        usage = last.usage or (len(batch) > 1 and batch[-2].usage)  # The piece that ends a choice may have none.
+        usage = last.usage
+        if len(batch) == 1:
+            text = last.text
+            self.tokens += bool(text)
+        else:
+            texts = _texts_of(batch)
+            text = "".join(texts)
+            self.tokens += len(texts)
+            usage = usage or batch[-2].usage  # The piece that ends a choice may have none.
         if usage and (count := written_tokens(usage)) is not None:
             self.tokens = self._earlier_tokens + count
-        elif text:
-            self.tokens += 1 if len(batch) == 1 else sum(bool(piece.text) for piece in batch)
         if not text:
             if self.tail is None and any(piece.text is not None for piece in batch):
                 self.tail = ""
             return []
-        self.tail = ((self.tail or "") + text)[-_TAIL_CHARACTERS:] if self._is_stepwise else ""
         events = self.output.feed(text)
         if self._may_reason:
-            self._follow_reasoning(text, events, tokens_before)
+            if len(events) == 1 and type(events[0]) is Reasoning and self._budget is None and not self._may_close(text):
+                self._has_reasoned = self._was_in_reasoning = True  # Nearly every token of reasoning.
+            else:
+                self._follow_reasoning(text, events, tokens_before)
+        if not self._is_stepwise:
+            self.tail = text
+            return events
+        self.tail = ((self.tail or "") + text)[-_TAIL_CHARACTERS:]
         if self._stop is not None:
             events = self._stop.cut(events)
             self.is_cut |= self._stop.matched is not None
@@ -266,14 +280,12 @@ class Choice:
             self._was_in_reasoning = self.output.in_reasoning
             self.is_cut = is_spent and self._was_in_reasoning
 
-    def _may_close(self, text: str) -> bool:
-        return any(map(text.__contains__, self._closer_ends))
+
+def _texts_of(pieces: list[Piece]) -> list[str]:
+    return [piece.text for piece in pieces if piece.text]
 
 
-def _text_of(pieces: list[Piece]) -> str:
-    return "".join([piece.text or "" for piece in pieces])
-
-
+@functools.lru_cache(maxsize=4)
 def _closer_ends(format: Format) -> set[str]:
     """The last characters of the markers that end reasoning."""
     closers = [tags.close for tags in format.reasoning]

@@ -110,7 +110,7 @@ class Generation:
                 if choice is None:
                     self._check_idle(index, run)
                     continue
-                for batch in choice.batches(run):
+                for batch in choice.batches(run) if len(run) > 1 else (run,):
                     if self._wants_sampled and (sampled := sampled_in(batch[0], self._request)):
                         self._writer.add_sampled(choice.index, sampled)
                     events = (
