@@ -116,13 +116,14 @@ class _NestedValues(Values):
         text = Quoting(close=syntax.prefix + "</").without([syntax.prefix or "<", *around.message_ends])
         super().__init__(grammar, (text,), python_words=False)
         self._syntax = syntax
+        self._is_strict = around.is_strict
         self._names = (markers.bare_name("/="),)
         # xgrammar would copy a rule of mere literals into each element.
         self._opener = grammar.named("tag", sequence(grammar.named("prefix", syntax.prefix), "<"))
 
     def value(self, schema: Conjunction) -> Expression:
         def build() -> Expression:
-            return choice(*raw_values(schema, self.strings[0], self, flagged=False).values())
+            return choice(*raw_values(schema, self.strings[0], self, any_string=not self._is_strict).values())
 
         return self.grammar.lazy("value", (self, schema.key), build)
 
@@ -170,7 +171,7 @@ class TaggedArguments:
         if syntax.xml_escapes:
             section = Quoting(_CDATA_OPEN, sequence(_CDATA_CLOSE, closer)).without([_CDATA_CLOSE])
             sections.append((section, literals(grammar, lambda quoting: quoting.between_tags([_CDATA_CLOSE]))))
-        unpadded = closer if syntax.whole_lines else markers.first(syntax.value_close)
+        unpadded = markers.first(syntax.value_close)
         self._notations = [(text, others), *sections]
         self._loose_notations = [(replace(text, close=choice(closer, unpadded)), others), *sections]
 
@@ -190,7 +191,7 @@ class TaggedArguments:
         values = [
             sequence(self._grammar.named("value-open", self._value_open(shape.type, is_loose=is_loose)), value)
             for text, others in (self._loose_notations if is_loose else self._notations)
-            for shape, value in raw_values(schema, text, others, flagged=flagged).items()
+            for shape, value in raw_values(schema, text, others, any_string=flagged or not self._is_strict).items()
         ]
         return choice(*values)
 
@@ -256,7 +257,7 @@ def _free_tags(syntax: Tagged, markers: Markers, around: Surroundings) -> Nestin
     following = [(syntax.separator, key_open), *around.after_arguments]
     ends = tuple((closer + gap, _half(markup)) for layout, markup in following for gap in (padding + layout, "\n"))
     # However it is spelled, an opener of the element balances its closer.
-    opener = _half(closer).replace("/", "", 1) if closer.startswith("</") else _half(key_open)
+    opener = closer[:-1].replace("/", "", 1) if closer.startswith("</") else _half(key_open)
     return Nesting((opener,), (closer[:-1],), ends)
 
 
@@ -279,11 +280,11 @@ def _type_word(flag: TypeFlag, type: str) -> Expression:
     return choice("integer", "number") if type == "integer" else type
 
 
-def raw_values(schema: Conjunction, text: Quoting, others: Values, *, flagged: bool) -> dict[Shape, Expression]:
+def raw_values(schema: Conjunction, text: Quoting, others: Values, *, any_string: bool) -> dict[Shape, Expression]:
     """Each of a schema's types, between the delimiters of `text`."""
     grammar = others.grammar
     shapes = schema.shapes()
-    unlike_others = None if flagged else _unlike([shape.type for shape in shapes if shape.is_narrowed()])
+    unlike_others = None if any_string else _unlike([shape.type for shape in shapes if shape.is_narrowed()])
     return {
         shape: string(grammar, text, shape, unlike_others)
         if shape.type == "string"
@@ -295,8 +296,8 @@ def raw_values(schema: Conjunction, text: Quoting, others: Values, *, flagged: b
 def _unlike(types: list[str]) -> str | None:
     """A pattern for text that reads as none of these types.
 
-    Unless a flag gives the type, the parser reads text as another of the schema's types if it can. So where that type
-    has rules, a string must not look like it: any list would pass for a string, and come out a list.
+    Unless a flag gives the type, a list that breaks its rules would pass for a string, and the model would not be led
+    to a valid one.
     """
     looks = dict(_LOOKS[name] for name in types if name in _LOOKS)
     return rf"^\s*$|^\s*([^\s{''.join(looks)}]|{'|'.join(looks.values())})" if looks else None

@@ -32,7 +32,7 @@ from unbraid.grammar.rules.expressions import (
     repeat,
     sequence,
 )
-from unbraid.grammar.rules.grammar import Grammar
+from unbraid.grammar.rules.grammar import Grammar, remainder
 from unbraid.grammar.schema.quoting import JSON_STRING
 from unbraid.grammar.schema.shapes import Conjunction
 from unbraid.grammar.schema.values import COLON, comma, rules_for, space
@@ -103,6 +103,8 @@ class Calls:
         self._arguments: dict[str, dict[Hashable, Expression]] = {}
         for tool in tools:
             self._arguments |= dict.fromkeys(tool.names, self._strictest_arguments(tool))
+        in_json = {name: rules[Json()] for name, rules in self._arguments.items() if Json() in rules}
+        self._need_nothing = {name for name, rule in in_json.items() if remainder(grammar, rule, "{}") is not NEVER}
 
     def _strictest_arguments(self, tool: Tool) -> dict[Hashable, Expression]:
         fault = tool.fault
@@ -189,10 +191,15 @@ class Calls:
             case NamedCall():
                 spell = attribute if syntax.escaped_names else str
                 name_end = self._markers.first(syntax.name_end, exact_start=True)
+                prefix: Expression = spell(syntax.name_prefix)
+                if (
+                    syntax.name_prefix and not self._is_strict
+                ):  # Kimi K2 also writes `f:0 <|tool_call_argument_begin|>`.
+                    prefix, name_end = optional(prefix), after_any(choice("", " "), name_end)
                 middle = self._grammar.named("name-end", sequence(_label(syntax.label), name_end))
                 gap = "" if isinstance(syntax.arguments, Tagged) else self._markers.gap  # Each key brings its own.
                 named = (sequence(spell(name), middle, after_any(gap, rule)) for name, rule in arguments.items())
-                return sequence(spell(syntax.name_prefix), choice(*named))
+                return sequence(prefix, choice(*named))
             case BodyCall():
                 return choice(*arguments.values())
 
@@ -200,21 +207,34 @@ class Calls:
         grammar = self._grammar
         layouts = space(grammar)
         commas = comma(grammar)
-        middle: Expression = ""
-        if syntax.name_key is not None:
-            middle = grammar.named("name-end", after_any(commas, choice(*map(_json, spellings(syntax.arguments_key)))))
-        calls = (
-            sequence(JSON_STRING.constants([name]), middle, after_any(COLON, rule)) for name, rule in arguments.items()
-        )
-        members = grammar.named("tool", choice(*calls))
-        if syntax.name_key is not None:
-            members = sequence(_json(syntax.name_key), after_any(COLON, members))
+        if syntax.name_key is None:
+            calls = (
+                sequence(JSON_STRING.constants([name]), after_any(COLON, rule)) for name, rule in arguments.items()
+            )
+            members = grammar.named("tool", choice(*calls))
+        else:
+            members = self._name_and_arguments(syntax, _json(syntax.name_key), arguments)
             if has_bare_calls(self._format):
                 # Llama often begins so. That much would pass as text, and then the model would be refused the name.
                 members = sequence(optional('"type"', COLON, '"function"', commas), members)
         if syntax.id_key is not None:
             members = sequence(_json(syntax.id_key), COLON, '"', _NUMBER, '"', commas, members)
         return sequence("{", layouts, members, after_any(layouts, "}"))
+
+    def _name_and_arguments(self, syntax: JsonCall, name_key: str, arguments: dict[str, Expression]) -> Expression:
+        grammar = self._grammar
+        arguments_key = choice(*map(_json, spellings(syntax.arguments_key)))
+        middle = grammar.named("name-end", after_any(comma(grammar), arguments_key))
+        names = {name: JSON_STRING.constants([name]) for name in arguments}
+        calls = [sequence(names[name], middle, after_any(COLON, rule)) for name, rule in arguments.items()]
+        reordered: Expression = NEVER
+        if not (self._is_strict or has_bare_calls(self._format)):
+            # The parser also reads `{"name": "f"}`, and `{"arguments": {...}, "name": "f"}`, as Mistral 7B writes.
+            calls += (names[name] for name in arguments if name in self._need_nothing)
+            joint = grammar.named("name-key", after_any(comma(grammar), name_key, COLON))
+            backwards = choice(*(sequence(rule, joint, names[name]) for name, rule in arguments.items()))
+            reordered = sequence(arguments_key, after_any(COLON, grammar.named("tool", backwards)))
+        return choice(sequence(name_key, after_any(COLON, grammar.named("tool", choice(*calls)))), reordered)
 
     def _around(self, syntax: CallSyntax) -> Surroundings:
         section = self._format.section

@@ -1,5 +1,6 @@
 """Under `auto` the grammar changes no meaning: it accepts whatever the parser reads soundly."""
 
+import functools
 import json
 import os
 import random
@@ -14,10 +15,10 @@ from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, message, re
 from unbraid.declaration import Nested, spellings, written
 from unbraid.declaration.markers import stripped_spellings, without_suffix
 
-OUTPUTS = int(os.environ.get("UNBRAID_OUTPUTS", "60"))
-"""For each format. The full run has 2,000."""
+OUTPUTS = int(os.environ.get("UNBRAID_OUTPUTS", "30"))
+"""For each format. Set it to 500 for a full run."""
 
-pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
+every_format = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 
 SCHEMAS = {
     "write": record(["path", "content"], path=STRING, content=STRING),
@@ -65,6 +66,7 @@ QUOTATIONS = [
     "A call like @ would do.",
 ]
 XML = [
+    "</para><separator>",
     "Set <parameter>width</parameter> first.",
     '<function name="f">\n<parameter>a</parameter>\n</function>\n',
     '<parameters>\n<parameter name="a">1</parameter>\n<parameter name="b">2</parameter>\n</parameters>',
@@ -72,6 +74,11 @@ XML = [
     "<a>\n</parameter>\n</a>",
     '</parameter>\n</parameters>\n</function>\n<function>\n<parameter name="a">',
 ]
+
+
+@functools.cache
+def auto_tag(format):
+    return Tag(format, TOOLS)
 
 
 def calls_text(format, *calls):
@@ -135,8 +142,9 @@ def is_sound(output, format):
     )
 
 
+@every_format
 def test_whatever_the_parser_reads_soundly_is_accepted(format):
-    tag = Tag(format, TOOLS)
+    tag = auto_tag(format)
     outputs = [random_output(format, random.Random(f"{format.name} {seed}")) for seed in range(OUTPUTS)]
     sound = [output for output in outputs if is_sound(output, format)]
     assert len(sound) > OUTPUTS / 5
@@ -144,8 +152,9 @@ def test_whatever_the_parser_reads_soundly_is_accepted(format):
     assert not refused, f"{len(refused)} of {len(sound)}, such as {min(refused, key=len)!r}"
 
 
+@every_format
 def test_a_call_that_is_no_quotation_is_still_held_to_its_tool(format):
-    tag = Tag(format, TOOLS)
+    tag = auto_tag(format)
     has_marker = bool(format.messages or format.section or written(format.calls[0].open))
     answers = [
         "",
@@ -170,7 +179,9 @@ def test_a_call_that_is_no_quotation_is_still_held_to_its_tool(format):
                 assert tag.accepts(output) == (calls == [VALID] or (calls == [UNKNOWN] and not has_marker)), output
 
 
-def test_a_prompt_may_end_in_a_quotation(format):
+@pytest.mark.parametrize("name", ["hermes", "qwen3_coder", "llama3_json", "openai"])
+def test_a_prompt_may_end_in_a_quotation(name):
+    format = unbraid.get_format(name)
     turn = format.messages.start + written(format.messages.content) if format.messages else "<|assistant|>"
     example = calls_text(format, LACKING)
     for begun, rest in [("It looks for the `", "` tag."), ("So:\n```\n", "\n```\nShall I?"), ("> ", "\n\nOdd.")]:

@@ -163,7 +163,7 @@ def test_many_tools_whose_calls_have_no_marker(format):
     tag = Tag(format, [*TOOLS, *(tool(f"{number}_more_of_the_same_kind", record()) for number in range(30))])
     answer = 'See [[book_no]], [booking(1)], [<b>] or {"name": "book_", "name":"", "name": 7, "a": "<"}. '
     assert tag.accepts(format.render(message(SHORT, content=answer)))
-    for before in (answer, "[", '"name": "', '"name": "bo'):
+    for before in ("", "[boo\n", '"name": "book_"\n', '"name": "bo"\n'):
         assert not tag.accepts(format.render(message(("book", {"title": "x"}), content=before)))
 
 

@@ -25,6 +25,7 @@ from unbraid.grammar.rules.expressions import (
     one_of,
     one_of_texts,
     optional,
+    options_of,
     repeat,
     sequence,
     text_without,
@@ -171,7 +172,7 @@ class Quoting(Struct, frozen=True, cache_hash=True):
                 return sequence(word, choice(*onward, self.close))
             tags = choice(*_Tags(grammar, self, self.nesting).outermost(skipped=1))
             tagged = grammar.named("tag", sequence(tags, self.close))
-            # The character before a tag's tail completes no other, and `/para` is the tail of no opener.
+            # The character before a tag's tail completes no other, and `/parameter` is the tail of no opener.
             before = ASCII - one_of([*self.barred, *word_ends, "/", *(text[-1] for text in self.markup)])
             return choice(tagged, sequence(word, choice(*onward, self.close, sequence(before, tagged))))
 
@@ -209,7 +210,9 @@ class _Tags(Struct, frozen=True):
         openers, closers = self.nesting.openers, self.nesting.closers
         opened = sequence(self.grammar.named("opener", one_of_texts(openers)), self._at(depth + 1))
         outward = choice(self._at(depth - 1), self._at(depth) if depth == _DEEPEST_COUNTED else NEVER)
-        closed = sequence(self.grammar.named("closer", one_of_texts(closers)), outward)
+        # In parentheses, xgrammar would not take these for tail calls, and each mask would be slower than the last.
+        closer = self.grammar.named("closer", one_of_texts(closers))
+        closed = choice(*(sequence(closer, rest) for rest in options_of(outward)))
         escaped = "".join(character for character in self.quoting.barred if character in dict(self.quoting.escapes))
         run = replace(self.quoting, barred=escaped).run(text_without([*openers, *closers]).excludes)
         return sequence(run, choice("", opened, closed))
