@@ -32,10 +32,10 @@ def test_deltas(size):
     for at in range(0, len(TEXT), size):
         piece = TEXT[at : at + size]
         expected = [chunk["choices"][0]["delta"] for chunk in wire.feed(parser.feed(piece))]
-        assert comparable(choice.feed(piece)) == comparable(expected)
+        assert comparable(choice.feed(piece, ())) == comparable(expected)
 
 
 def test_a_second_flush_gives_nothing():
     choice = Choice(SETTINGS, Asked(tools=None), split_reasoning=True)
-    assert comparable(choice.feed("<tool_ca", "stop")) == [{"content": "<tool_ca"}]
-    assert choice.feed("", "stop") == []
+    assert comparable(choice.feed("<tool_ca", (), "stop")) == [{"content": "<tool_ca"}]
+    assert choice.feed("", (), "stop") == []

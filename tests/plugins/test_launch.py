@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import unbraid
-from unbraid.plugins.launch import format_name, options, parser_names, require
+from unbraid.plugins.launch import format_name, options, parser_names, require, require_use
 
 BUILT_IN = json.loads((Path(__file__).parents[1] / "cases" / "names.json").read_text())
 
@@ -36,6 +36,9 @@ def test_what_an_engine_lacks_is_named():
         require(json, "dumped")
     with pytest.raises(TypeError, match=r"json\.dumps does not take margin"):
         require(json, "dumps", "indent", "margin")
+    require_use(json.JSONEncoder.encode, "ensure_ascii")
+    with pytest.raises(AttributeError, match="encode does not use margin"):
+        require_use(json.JSONEncoder.encode, "margin")
 
 
 @pytest.fixture(params=["vllm", "sglang"])

@@ -68,7 +68,7 @@ def test_without_calls_only_a_request_with_tools_is_refused(source, caplog):
     found = settings("unbraid", tokenizer=Tokenizer(source))
     assert "will refuse requests with tools" in caplog.text
     opener, closer = ("<muse>", "</muse>") if source else ("<think>", "</think>")
-    message = Choice(found, Asked(), split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", "stop")
+    message = Choice(found, Asked(), split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", (), "stop")
     assert (message["reasoning"], message["content"]) == ("Hm.", "Yes.")
     found.check_tools([])
     with pytest.raises(ValueError, match="UNBRAID_FORMAT, or select the parsers as unbraid_NAME"):
@@ -106,7 +106,7 @@ def test_only_a_template_that_knows_the_markers_may_reason():
 def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked, shown):
     monkeypatch.setenv("UNBRAID_LOG_TEXT", asked)
     Choice(settings("unbraid_hermes"), Asked(tools=None), split_reasoning=True).feed(
-        '<tool_call>{"name": "secret', "length"
+        '<tool_call>{"name": "secret', (), "length"
     )
     assert "truncated" in caplog.text
     assert ("secret" in caplog.text) == shown
@@ -115,7 +115,7 @@ def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked,
 @pytest.mark.parametrize("prefill", ["", "<think>\n", "<think>\n" + "So. " * 2000])
 def test_the_prompts_tail_reaches_back_to_the_open_turn_and_little_further(prefill):
     tokenizer, prompt = Tokenizer(), "history " * 50_000 + TURN + prefill
-    tail = prompt_tail(unbraid.get_format("hermes"), tokenizer, [-1, *map(ord, prompt)])
+    tail = prompt_tail(settings("unbraid_hermes", tokenizer=tokenizer), [-1, *map(ord, prompt)])
     assert tail.endswith(TURN + prefill)
     assert tokenizer.decoded <= 32 + 3 * len(prefill)
 

@@ -4,13 +4,15 @@ import functools
 import random
 import re
 
+import msgspec
 import pytest
 
 import unbraid
 from tests.support import calls_of, outcome, random_cuts, render, tool
 from tests.tokens.test_reading import read
-from tests.tokens.tokenizers import encode, spell, tokenizer_for
+from tests.tokens.tokenizers import encode, spell, tags_in, tokenizer_for
 from unbraid.tokens.engine_text import EngineText
+from unbraid.tokens.masking import STAND_IN
 from unbraid.tokens.spelled import MaskedParser
 from unbraid.tokens.vocabulary import Vocabulary
 
@@ -90,6 +92,9 @@ def test_spelled_calls_that_end_the_output_are_recovered(text, reasoning, conten
     [
         f"«{CALL}»\nThat is the file.",
         f"The file:\n```\n«{CALL}»\n```",
+        f"```xml\n«{CALL}»",
+        f"The file:\n```xml\n«{CALL}»",
+        f"Inline `x «{CALL}»",
         f"It has:\n> «{CALL}»",
         f"It has:\n\n    «{CALL}»",
         f'It says "«{CALL}»',
@@ -103,6 +108,16 @@ def test_spelled_calls_that_end_the_output_are_recovered(text, reasoning, conten
 )
 def test_any_other_stays_text(text):
     assert message_of(text) == unbraid.Message(plain(text))
+
+
+@pytest.mark.parametrize("format", ["qwen3_coder", "minimax_m2"])
+def test_a_spelled_section_that_stays_text_takes_its_calls_with_it(format):
+    example = render(format, F, F).strip()
+    for text in (f"It has:\n«{example}»\nin it.", f"It has:\n> «{render(format, F).strip()}»"):
+        assert message_of(text, format) == unbraid.Message(plain(text))
+    opener = example.partition("\n")[0]
+    message = message_of(f"I write «{opener}» first.\n{render(format, F)}", format)
+    assert (calls_of(message), message.problems) == ([F], [])
 
 
 def test_a_cut_recovers_nothing():
@@ -171,3 +186,17 @@ def test_the_ids_of_text_that_another_parser_took_are_passed_over():
     source = EngineText(vocabulary_for("hermes"), after=encode(tokenizer, "</think>")[0])
     assert source.read("", ids_of("hermes", "About «<tool_call>»")) == ""
     assert source.read(CALL, ids_of("hermes", f".</think>{CALL}")) == CALL
+
+
+@pytest.mark.parametrize("format", ["hermes", "qwen3_coder", "glm47", "kimi_k2", "mistral", "gemma4"])
+def test_any_mixture_reads_alike_however_it_arrives(format, rounds=12):
+    call = render(format, F).strip()
+    tags = tags_in(render(format, F, reasoning="Hm"))
+    parts = [call, call, call, *tags, "\n", "Text. ", "```\n", call[: len(call) // 2]]
+    chance = random.Random(0)
+    for _ in range(rounds):
+        text = "".join(chance.choices(parts, k=chance.randint(1, 5)))
+        share = chance.choice([0.2, 0.6, 1])
+        pieces = re.split(f"({'|'.join(map(re.escape, tags))})", text)
+        mixed = "".join(f"«{piece}»" if chance.random() < share else piece for piece in pieces)
+        assert not STAND_IN.search(msgspec.json.encode(message_of(mixed, format)).decode()), mixed

@@ -8,6 +8,8 @@ Marker = str | tuple[str, ...]
 WHITESPACE = " \t\r\n"
 SUFFIX = "{suffix}"
 ID = "{id}"
+TOKEN_MARK = "\x7f"
+"""In a format that is respelled for a grammar, it stands before each marker that counts only as its token."""
 
 # These are bounded so that a marker's beginning, which a parser has to hold and look at again, is bounded too.
 _LONGEST_GAP = 32

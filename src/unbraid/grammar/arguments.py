@@ -8,6 +8,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from unbraid.declaration import Arguments, Json, Nested, PythonCall, Quoted, Tagged, TypeFlag, spellings, written
+from unbraid.declaration.markers import TOKEN_MARK
 from unbraid.grammar.markers import Markers, Surroundings, triggers
 from unbraid.grammar.rules.expressions import (
     ALPHANUMERIC,
@@ -257,7 +258,7 @@ def _free_tags(syntax: Tagged, markers: Markers, around: Surroundings) -> Nestin
     following = [(syntax.separator, key_open), *around.after_arguments]
     ends = tuple((closer + gap, _half(markup)) for layout, markup in following for gap in (padding + layout, "\n"))
     # However it is spelled, an opener of the element balances its closer.
-    opener = closer[:-1].replace("/", "", 1) if closer.startswith("</") else _half(key_open)
+    opener = closer[:-1].replace("/", "", 1) if closer.lstrip(TOKEN_MARK).startswith("</") else _half(key_open)
     return Nesting((opener,), (closer[:-1],), ends)
 
 

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from unbraid.declaration import Format, Marker, spellings
-from unbraid.declaration.markers import ID, PLACEHOLDER, SUFFIX, suffixes_in, without_suffix
+from unbraid.declaration.markers import ID, PLACEHOLDER, SUFFIX, TOKEN_MARK, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.grammar.rules.expressions import (
     ALPHANUMERIC,
@@ -24,10 +24,10 @@ from unbraid.grammar.schema.quoting import Quoting
 _ANY_SUFFIX = optional(":", repeat(ALPHANUMERIC | one_of("_.-"), 1, 31))
 _ANY_ID = automaton(repeat(ALPHANUMERIC | one_of("_-"), 1, 32))
 _SPACE_AFTER_A_TOKEN = re.compile(r"(?<=\|>) (?=\w)")
-_SPECIAL = re.compile("</?[|｜]")
+_SPECIAL = re.compile(f"{TOKEN_MARK}?</?[|｜]")
 _UNMISTAKABLE_BYTES = 12
 _UNUSUAL_GAPS = ("\t", "\r", "\n", "  ", " \t", " \r", " \n")
-_JOINT = re.compile(r"(?<=>)\s*(?=<)")
+_JOINT = re.compile(rf"(?<=>)\s*(?={TOKEN_MARK}?<)")
 
 
 class Surroundings(Struct, frozen=True):

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, JsonCall, Messages, NamedCall, Tags, spellings, written
+from unbraid.declaration.markers import TOKEN_MARK
 from unbraid.declaration.properties import has_bare_calls, is_bare
 from unbraid.grammar.calls import Calls, bare_heads, call_beginnings, call_triggers
 from unbraid.grammar.markers import Markers, triggers
@@ -337,7 +338,7 @@ def _markup(layout: Messages) -> list[str]:
 def _call_headers(layout: Messages) -> list[str]:
     """The declared headers, and what models make of them: no space before a token, no body type, another channel."""
     headers = list(spellings(layout.call))
-    headers += [header.replace(" <", "<") for header in headers]
+    headers += [re.sub(f" (?={TOKEN_MARK}?<)", "", header) for header in headers]
     if layout.channel and layout.recipient:
         channel = re.compile(rf"(?<={re.escape(layout.channel)})\w+")
         body_type = re.compile(rf" (?!{re.escape(layout.recipient)})\S+(?={re.escape(written(layout.body))})")

@@ -48,6 +48,12 @@ def require(owner: Any, name: str, *parameters: str) -> None:
             raise TypeError(f"{owner.__name__}.{name} does not take {parameter}")
 
 
+def require_use(method: Any, attribute: str) -> None:
+    """The same for an attribute of an instance, which no class shows: check that this method still uses it."""
+    if attribute not in inspect.unwrap(method).__code__.co_names:
+        raise AttributeError(f"{method.__qualname__} does not use {attribute}")
+
+
 def misfit(engine: str, error: Exception) -> SystemExit:
     """What stops an engine that the plugin does not fit. SGLang would log an `Exception` and carry on."""
     return SystemExit(

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from unbraid.declaration import Format, Marker
-from unbraid.declaration.markers import SUFFIX, stripped_spellings
+from unbraid.declaration.markers import SUFFIX, stripped_spellings, without_suffix
 from unbraid.grammar.start import Start, start_of
 from unbraid.parser import Parser, PromptState
 from unbraid.plugins.settings import PluginSettings
@@ -22,6 +22,8 @@ class Asked(Struct, frozen=True):
     policy: ToolPolicy = ToolPolicy()
     answer_is_json: bool = False
     """A schema constrains the answer."""
+    follows_reasoning: bool = False
+    """The engine takes the reasoning out of the text, but not out of the ids."""
 
 
 def policy_for(tools: Sequence[Any], tool_choice: Any, parallel_tool_calls: bool | None) -> ToolPolicy:
@@ -34,16 +36,11 @@ def policy_for(tools: Sequence[Any], tool_choice: Any, parallel_tool_calls: bool
         return policy_of(tools, "auto", parallel_tool_calls)
 
 
-def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:
-    """The text with its special tokens. Prompts with images may hold placeholders that are not tokens."""
-    return str(tokenizer.decode([token for token in token_ids if token >= 0], skip_special_tokens=False))
-
-
-def prompt_tail(format: Format, tokenizer: Any, token_ids: Sequence[int]) -> str:
+def prompt_tail(settings: PluginSettings, token_ids: Sequence[int]) -> str:
     """Enough of a prompt to hold the model's open turn. Decoding all of a long one would stall the server."""
     for count in _TAIL_TOKENS:
-        tail = decode(tokenizer, token_ids[-count:])
-        if count >= len(token_ids) or len(PromptState(format, tail).turn) < len(tail):
+        tail = settings.decode(token_ids[-count:])
+        if count >= len(token_ids) or len(PromptState(settings.format, tail).turn) < len(tail):
             break
     return tail
 
@@ -60,7 +57,7 @@ def owed_closer(format: Format, prompt: str) -> str:
 
 
 def as_prompt_spells(marker: Marker, start: Start) -> str:
-    return next(iter(stripped_spellings(marker)), "").replace(SUFFIX, start.suffix or "")
+    return without_suffix(next(iter(stripped_spellings(marker)), "").replace(SUFFIX, start.suffix or ""))
 
 
 def past_reasoning(settings: PluginSettings, prompt: str) -> str:

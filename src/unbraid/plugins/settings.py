@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, Tags, spellings, written
-from unbraid.declaration.markers import SUFFIX, suffixes_in
+from unbraid.declaration.markers import SUFFIX, suffixes_in, without_suffix
 from unbraid.detection.choosing import NoCallsError, examine
 from unbraid.detection.clues import format_by_class, format_by_lineage
 from unbraid.formats.registry import format_from_name_or_file, get_format
@@ -20,6 +20,9 @@ from unbraid.plugins.launch import format_name
 from unbraid.serving.hold import DEFAULT_HOLD, parse_hold
 from unbraid.templates.sources import load_template, template_of_tokenizer
 from unbraid.templates.template import ChatTemplate, CodedTemplate, renders_in_code
+from unbraid.tokens.decoder import Decoder
+from unbraid.tokens.masking import Mask
+from unbraid.tokens.vocabulary import Vocabulary
 
 _NAME_IT = "Name it: set UNBRAID_FORMAT, or select the parsers as unbraid_NAME. `unbraid formats` lists the names."
 _CONSTRAIN = {"always": True, "requested": False, "": None}
@@ -112,11 +115,26 @@ class PluginSettings:
     logger: logging.Logger
     reasoning: tuple[str, str] | None
     """The reasoning's opener and closer as this model spells them, for engines that look for their tokens."""
+    may_reason: bool
+    """False where the format can reason but this model's template has never heard of it."""
 
     @functools.cached_property
-    def may_reason(self) -> bool:
-        """False where the format can reason but this model's template has never heard of it."""
-        return self.reasoning is not None and (not self.model.source or self.reasoning[1] in self.model.source)
+    def vocabulary(self) -> Vocabulary | None:
+        """`None` without a tokenizer that lists its tokens. Markers then go by their text."""
+        tokenizer = self.model.tokenizer
+        return Vocabulary(tokenizer, self.format) if hasattr(tokenizer, "get_added_vocab") else None
+
+    @functools.cached_property
+    def marker_ids(self) -> dict[str, int]:
+        """The markers, and parts of markers, that are one token each."""
+        return {marker: id for id, marker in self.vocabulary.markers.items()} if self.vocabulary else {}
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """The text with its special tokens. Prompts with images may hold placeholders that are not tokens."""
+        tokens, vocabulary = [token for token in token_ids if token >= 0], self.vocabulary
+        if vocabulary is not None and vocabulary.has_silent_markers:
+            return Decoder(vocabulary, Mask(vocabulary.spellings)).unmasked(tokens)
+        return str(self.model.tokenizer.decode(tokens, skip_special_tokens=False))
 
     def check_tools(self, tools: Sequence[Any] | None) -> None:
         if tools and self.refusal:
@@ -144,6 +162,7 @@ def _settings(names: tuple[str, ...], model: Model, logger: logging.Logger) -> P
     calls, refusal = _format(names[0], model, logger)
     reasoning, _ = _format(names[-1], model, logger)
     format = _with_reasoning_of(calls, reasoning)
+    markers = _reasoning_markers(format, model)
     return PluginSettings(
         model=model,
         format=format,
@@ -153,7 +172,8 @@ def _settings(names: tuple[str, ...], model: Model, logger: logging.Logger) -> P
         constrains_always=_constrains_always(),
         logs_text=_word("UNBRAID_LOG_TEXT") in ("1", "true", "yes", "on"),
         logger=logger,
-        reasoning=_reasoning_markers(format, model),
+        reasoning=markers,
+        may_reason=markers is not None and (not model.source or markers[1] in model.source),
     )
 
 
@@ -224,5 +244,5 @@ def _reasoning_markers(format: Format, model: Model) -> tuple[str, str] | None:
         for pair in pairs:
             for closer in spellings(pair.close):
                 for found in suffixes_in(text, closer.strip()):
-                    return spellings(pair.open)[0].strip().replace(SUFFIX, found[1]), found[0]
-    return written(pairs[0].open).strip(), written(pairs[0].close).strip()
+                    return without_suffix(spellings(pair.open)[0].strip().replace(SUFFIX, found[1])), found[0]
+    return without_suffix(spellings(pairs[0].open)[0].strip()), written(pairs[0].close).strip()

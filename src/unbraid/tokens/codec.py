@@ -14,6 +14,7 @@ from unbraid.reading import Reading
 from unbraid.tokens.generation import GrammarProcessor, Streamer, compiler_for
 from unbraid.tokens.ids import as_ids
 from unbraid.tokens.output import TokenParser, TokenText, read_whole
+from unbraid.tokens.respelling import Respelling, with_spellings
 from unbraid.tokens.vocabulary import Vocabulary
 from unbraid.tools.definitions import as_sequence
 
@@ -107,16 +108,15 @@ class Codec:
         require("generate", "xgrammar", "torch")
         from unbraid.grammar import structural_tag
 
-        tools = as_sequence(tools)
+        tools, respelling = as_sequence(tools), self._respelling
 
         def tag_after(ids: list[int]) -> dict[str, Any]:
             text = TokenText(self.format, self._vocabulary, ids if prompt is None else prompt).prompt
-            return structural_tag(
-                self.format, tools, tool_choice=tool_choice, parallel_tool_calls=parallel_tool_calls, prompt=text
-            )
+            choices = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls}
+            return structural_tag(respelling.format, tools, prompt=respelling.text(text), **choices)
 
         tag_after([])  # So that a request which nothing could meet fails here.
-        return GrammarProcessor(tag_after, self._compiler)
+        return GrammarProcessor(tag_after, lambda size: with_spellings(self._compiler(size), respelling.spellings))
 
     def render(self, messages: _Messages, tools: Iterable[Any] | None = None, **variables: Any) -> list[int]:
         """The prompt for the model's next turn. Keyword arguments go to the chat template."""
@@ -180,6 +180,11 @@ class Codec:
         from unbraid.tokens.training import Rollouts
 
         return Rollouts(prompts, self.format, self._vocabulary)
+
+    @functools.cached_property
+    def _respelling(self) -> Respelling:
+        """With it the grammar, like `read`, takes a marker only as its token."""
+        return Respelling(self.format, {marker: id for id, marker in self._vocabulary.markers.items()})
 
     @functools.cached_property
     def _prompts(self) -> "Prompts":

@@ -54,6 +54,10 @@ class Decoder:
         texts.append(self._mask.hide("".join(pieces[masked:])))
         return "".join(texts)
 
+    def unmasked(self, ids: list[int]) -> str:
+        """The text as the model wrote it."""
+        return self._mask.restored_text(self.decode(ids))
+
     def finish(self) -> str:
         """What stands for a character in which the output was cut."""
         text = self._mask.hide(self._release())

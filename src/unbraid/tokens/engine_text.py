@@ -20,7 +20,8 @@ class EngineText:
     """
 
     def __init__(self, vocabulary: Vocabulary, after: int | None = None) -> None:
-        self._vocabulary = vocabulary
+        self._are_far_from_markers = vocabulary.far_from_markers.issuperset
+        self._needs_a_look = vocabulary.spellings.needs_a_look
         self._spellings = vocabulary.spellings
         self._after = after
         self.mask = Mask(vocabulary.spellings)
@@ -31,8 +32,7 @@ class EngineText:
 
     def read(self, text: str, ids: Sequence[int]) -> str:
         """One step's text, as a `MaskedParser` is to see it. Its ids must not come later than it does."""
-        is_plain = text.isascii() and self._spellings.first_chars.isdisjoint(text)
-        if is_plain and not self._is_busy and self._vocabulary.far_from_markers.issuperset(ids):
+        if not self._is_busy and self._are_far_from_markers(ids) and not self._needs_a_look(text):
             return text
         self._note(ids)
         masked = self.mask.hide(text)

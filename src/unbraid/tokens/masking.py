@@ -31,8 +31,13 @@ class Spellings:
     def __init__(self, markers: Iterable[str]) -> None:
         self.stand_ins = {marker: chr(code) for marker, code in zip(markers, _STAND_INS, strict=False)}
         self.markers = {stand_in: marker for marker, stand_in in self.stand_ins.items()}
+        self.ascii_stand_ins = {chr(code): chr(_STAND_INS[len(self.markers) + code]) for code in range(128)}
+        """For the last character of a marker that is no token, where that has to be hidden too."""
         self.originals = {ord(stand_in): marker[-1] for stand_in, marker in self.markers.items()}
+        self.originals |= {ord(stand_in): char for char, stand_in in self.ascii_stand_ins.items()}
         self.first_chars = frozenset(marker[0] for marker in self.stand_ins)
+        self.needs_a_look = re.compile(f"[{re.escape(''.join(self.first_chars))}{STAND_IN.pattern[1:]}").search
+        """Finds nothing in text that `Mask.hide` would leave alone, unless a marker has begun before it."""
         self.longest = max(map(len, self.stand_ins), default=1)
         self.pattern = any_text(self.stand_ins)
         self.marker_or_stand_in = any_text([*self.stand_ins, *self.markers])

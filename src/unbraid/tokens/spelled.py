@@ -21,7 +21,7 @@ from unbraid.declaration.properties import markup_of
 from unbraid.events import CallEnd, Content, Event, Problem, Reasoning
 from unbraid.message import ToolCall, collect
 from unbraid.parser import Parser, parse
-from unbraid.tokens.masking import STAND_IN, Mask, Spellings
+from unbraid.tokens.masking import STAND_IN, Mask, Spellings, any_text
 from unbraid.tools.definitions import as_sequence, index_tools, parameters_of
 
 SPELLED_CALL: Final = Problem("repaired", "the call's markers were spelled in other tokens", "", code="spelled_call")
@@ -30,6 +30,8 @@ SPELLED_CLOSER: Final = Problem("repaired", "a call's closer was spelled in othe
 _SUFFIX: Final = re.compile(r":[\w.-]+(?=｜?>)")  # in `<tool_call:v2>`
 # The line before an opener, in `> <tool_call>`, in an indented block, or in `It says "<tool_call>`.
 _QUOTING_LINE: Final = re.compile(r""" {0,3}>.*|(?: {4}|\t).*|.*["'`“‘«「]""")
+_LONGEST_OPENER: Final = 128
+_OPEN_FENCE: Final = re.compile(r"(?:```|~~~).*")
 
 
 class CallTokens:
@@ -50,9 +52,10 @@ class CallTokens:
             for token in self._tokens_for(closer):
                 self.openers_of.setdefault(spellings.stand_ins[token], []).extend(tokens)
 
+        self.section_closers = self._tokens_for(format.section.close if format.section else "")
         self.after_a_call = (
             *(before + spellings.markers[stand_in][-1] for stand_in, before in self.beginnings.items()),
-            *self._tokens_for(format.section.close if section and format.section else ""),
+            *self.section_closers,
             *self._tokens_for(format.stop),
         )
         in_calls = self._tokens_in(tuple(markup_of(replace(format, reasoning=(), answer=None))))
@@ -65,6 +68,13 @@ class CallTokens:
                 opener, closer = syntax.arguments.key_open, syntax.arguments.value_close
                 for token in () if self._tokens_in(opener) else self._tokens_for(closer):
                     self.text_openers_of[spellings.stand_ins[token]] = stripped_spellings(opener)[0]
+
+        # Qwen3 Coder's `<function=` is no token, and opens a call even without `<tool_call>`.
+        self.sections = self._tokens_for(format.section.open if format.section else "")
+        text_openers = stripped_spellings(*(opener for opener, _ in pairs if not self._tokens_in(opener)))
+        # The shortest spelling is the one to hide: `<invoke name=`, and not only the quote after it.
+        shortest = [opener for opener in text_openers if not opener[:-1].startswith(text_openers)]
+        self.in_a_section = any_text([*self.sections, *shortest])
 
         stand_ins = "".join([*self.beginnings, *self.openers_of, *self.text_openers_of])
         self.before_a_stand_in = re.compile(f"(?=[{stand_ins}])" if stand_ins else "(?!)")
@@ -103,6 +113,7 @@ class Recovery:
         self._probed: list[Event] = []
         self._last_opener = 0  # Its position in `waiting`.
         self._after_closer = ""
+        self._in_example: str | None = None  # The last text given, while a spelled section is open.
         self._open_values = self._counted = 0  # as far as that many pieces of `read` show
         self.slips: list[tuple[Problem, int]] = []
         """Each with the offset at which its text ends."""
@@ -157,7 +168,23 @@ class Recovery:
         for piece in self._tokens.before_a_stand_in.split(text):
             if piece[:1] in self._tokens.text_openers_of and self._closes_an_example(piece[0]):
                 piece = self._tokens.spellings.markers[piece[0]][-1] + piece[1:]
-            self.read.append(piece)
+            marker = self._tokens.spellings.markers.get(piece[:1])
+            if marker in self._tokens.sections or marker in self._tokens.section_closers:
+                self._in_example = "" if marker in self._tokens.sections else None
+            self.read.append(piece if self._in_example is None else self._without_text_openers(self._in_example, piece))
+
+    def _without_text_openers(self, before: str, piece: str) -> str:
+        """A section that is spelled and stays text takes its calls with it, up to its closer or to a real section."""
+        text = before + piece
+        chars = list(text)
+        for found in self._tokens.in_a_section.finditer(text):
+            if found[0] in self._tokens.sections:
+                self._in_example = None
+                break
+            chars[found.end() - 1] = self._tokens.spellings.ascii_stand_ins.get(found[0][-1], found[0][-1])
+        else:
+            self._in_example = "".join(chars[-_LONGEST_OPENER:])
+        return "".join(chars[len(before) :])
 
     def _closes_an_example(self, closer: str) -> bool:
         """In a value, `<parameter=a>1</parameter>` nests. If only its closer were hidden, the value would never end."""
@@ -216,6 +243,8 @@ class Recovery:
         unmasked = parse(before + waiting.translate(self._tokens.unmasking), self._format, **self._options)
         if _without_ids(unmasked.tool_calls[-len(calls) :]) != _without_ids(calls):
             return False
+        if _OPEN_FENCE.fullmatch(unmasked.content.strip()):  # A real call counts in a fence that is the whole answer.
+            return False
         # The calls must stand in place of the end of the answer or of the reasoning, and of nothing before it.
         texts = (masked.content, unmasked.content), (masked.reasoning, unmasked.reasoning)
         return any(text.removeprefix(less).lstrip().startswith(beginning + waiting[0]) for text, less in texts)
@@ -260,28 +289,32 @@ def problem_of(slip: Problem, last_call: int | None) -> Problem:
     return replace(slip, index=last_call) if slip.code == SPELLED_CALL.code else slip
 
 
-class MaskedParser(Parser):
+class MaskedParser:
     """A `Parser` that is fed masked text. Its events have the text that the model wrote."""
 
     def __init__(self, format: Format, mask: Mask, *, tools: Iterable[Any] | None = None, **options: Any) -> None:
         tools = as_sequence(tools)
-        super().__init__(format, tools=tools, **options)
+        self._parser = Parser(format, tools=tools, **options)
         self._mask = mask
         self._recovery = Recovery(format, mask.spellings, tools=tools, **options)
         self._has_stand_ins = False
+
+    @property
+    def in_reasoning(self) -> bool:
+        return self._parser.in_reasoning
 
     def feed(self, delta: str) -> list[Event]:
         if not self._has_stand_ins:
             if delta.isascii() or not STAND_IN.search(delta):
                 self._recovery.read.append(delta)
-                return Parser.feed(self, delta)
+                return self._parser.feed(delta)
             self._has_stand_ins = True
-        return [*map(self._mask.restored, Parser.feed(self, self._recovery.feed(delta)))]
+        return [*map(self._mask.restored, self._parser.feed(self._recovery.feed(delta)))]
 
     def finish(self, reason: str = "stop") -> list[Event]:
         if not self._has_stand_ins:
-            return super().finish(reason)
-        events = Parser.feed(self, self._recovery.finish("", reason)) + super().finish(reason)
+            return self._parser.finish(reason)
+        events = self._parser.feed(self._recovery.finish("", reason)) + self._parser.finish(reason)
         last_call = max((event.index for event in events if isinstance(event, CallEnd)), default=None)
         events += (problem_of(slip, last_call) for slip, _ in self._recovery.slips)
         return [*map(self._mask.restored, events)]

@@ -105,6 +105,11 @@ class Vocabulary:
         return list(self._tokenizer.encode(text, add_special_tokens=False)) if text else []
 
     @functools.cached_property
+    def has_silent_markers(self) -> bool:
+        """The tokenizer decodes a marker to nothing, as SentencePiece does a control piece."""
+        return not all(self.decode([id]) for id in self.markers)
+
+    @functools.cached_property
     def drops_first_space(self) -> bool:
         spaced = self._tokenizer.encode(" a", add_special_tokens=False)[-1:]
         return self.decode(spaced) != self.decode_in_text(tuple(spaced))

@@ -34,8 +34,3 @@ class Pieces:
             return text
         self.held[field] = text[-held:]
         return text[:-held]
-
-
-def is_plain(text: str) -> bool:
-    """Whether a piece is free of anything that could be half a surrogate pair."""
-    return text.isascii() and "\\u" not in text

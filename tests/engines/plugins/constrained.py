@@ -8,7 +8,7 @@ import pytest
 from tests.engines.plugins.cases import OSLO, Result
 from tests.engines.plugins.clients import added_up, chat, openai_client, responses
 from tests.engines.plugins.families import THOUGHT
-from tests.engines.plugins.served import both_ways
+from tests.engines.plugins.served import both_ways, spelled
 
 
 def schema(key):
@@ -130,10 +130,42 @@ class Reasoning:
         found = ask(ours, family, family.reasoning + "Many.", family.reasoning + "42", extra=own)
         assert found == reasoned(family, "42")
 
+    @pytest.mark.parametrize(
+        "options",
+        [{"tools": LAX, "tool_choice": "required"}, {"response_format": FORMAT}, {"tools": STRICT}],
+        ids=["required", "JSON", "strict"],
+    )
+    def test_a_spelled_closer_does_not_end_the_reasoning_for_the_grammar(self, ours, family, options):
+        thought = f"It has {family.closer.strip()} and more."
+        rest, expected = (family.call(), ("", (OSLO,))) if "tools" in options else (ANSWER, (ANSWER, ()))
+        found = ask(ours, family, [family.opener, *spelled(thought), family.closer + rest], **options)
+        assert (found, "".join(ours.refused).strip()) == (Result(thought, *expected), "")
+
     def test_a_drafted_call_is_left_alone(self, ours, family):
         draft = f"Perhaps {family.call('time', 'zone')} No."
         text = family.opener + draft + family.closer + family.call()
         assert (ask(ours, family, text, tools=STRICT), ours.refused) == (Result(draft, "", (OSLO,)), [])
+
+
+class CallsByIds:
+    """For a family whose calls stand between the tokens `<tool_call>` and `</tool_call>`."""
+
+    def test_a_spelled_opener_forces_no_call(self, ours, family):
+        answer = f"The file:\n{family.call('other')}\nand nothing else."
+        found = ask(ours, family, [family.reasoning, *spelled(answer)], tools=STRICT)
+        assert (found, ours.refused) == (reasoned(family, answer), [])
+
+    @both_ways
+    def test_a_forced_call_has_the_real_tokens(self, ours, family, stream):
+        body = family.call().removesuffix("</tool_call>")
+        for wanted in ([body, *spelled("</tool_call>")], spelled(family.call())):
+            texts = [family.reasoning, *wanted], family.reasoning + family.call()
+            found = ask(ours, family, *texts, tools=LAX, tool_choice="required", stream=stream)
+            assert (found, ours.refused) == (reasoned(family, "", OSLO), ["<"])
+
+    def test_a_spelled_call_that_no_grammar_held_must_fit(self, ours, family):
+        for call, expected in ((family.call(), (OSLO,)), (family.call(key="town"), ())):
+            assert ask(ours, family, [family.reasoning, *spelled(call)], tools=STRICT).calls == expected
 
 
 class OpenedByThePrompt(Reasoning):
@@ -153,7 +185,8 @@ class OpenedByThePrompt(Reasoning):
     def test_no_other_call_may(self, ours, family, options, stream):
         wrong = family.call("time", "zone") if "tool_choice" in options else family.call(key="town")
         found = ask(ours, family, f"{THOUGHT}\n{wrong}", family.closer + family.call(), stream=stream, **options)
-        assert found.calls == (OSLO,)
+        # Under `auto` reasoning may stay open, so the grammar lets the call pass, and it is judged afterwards.
+        assert found.calls == (() if options == {"tools": STRICT} else (OSLO,))
 
     def test_a_call_that_no_grammar_has_seen_is_judged_all_the_same(self, ours, family):
         """The model closes the reasoning after its call and stops, which the grammar takes for a draft."""

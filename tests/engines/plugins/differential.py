@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     status: int
     found: Result = Result()
     finish_reason: str = ""
+    prompt: str = ""
 
 
 _BOTH = False, True
@@ -64,14 +65,14 @@ def outcome(server, family, case, respell):
         )
     except openai.APIStatusError as error:
         return Outcome(error.status_code)
-    return Outcome(200, found.stripped(), finish_reason)
+    return Outcome(200, found.stripped(), finish_reason, server.seen["prompt"])
 
 
 def topic_of(case, theirs, ours):
     """The row of the manual's table that explains a difference, if one does."""
     if ours.status == 400 and theirs.status == 200 and case.json and case.forces_call:
         return "A forced call with `response_format`"
-    if (ours.status, ours.found.reasoning) != (theirs.status, theirs.found.reasoning):
+    if (ours.status, ours.prompt, ours.found.reasoning) != (theirs.status, theirs.prompt, theirs.found.reasoning):
         return None
     if (
         case.choice == "none"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.detection import vendors
 from tests.engines.rigs.model_folder import model_folder, update_json
-from tests.engines.rigs.real_vocabularies import gpt_oss_folder, mistral_folder
+from tests.engines.rigs.real_vocabularies import ergo_folder, gpt_oss_folder, mistral_folder
 
 THOUGHT = "Let me see."
 
@@ -167,7 +167,9 @@ GEMMA4 = Family(
     thinking={"enable_thinking": True},
 )
 GEMMA3 = Family("Gemma 3", None, _with_template("gemma3", "<start_of_turn> <end_of_turn>"))
-MISTRAL = Family("Mistral", "mistral", mistral_folder, f"[TOOL_CALLS][{_JSON_CALL}]")
+MISTRAL = Family(
+    "Mistral", "mistral", mistral_folder, f"[TOOL_CALLS][{_JSON_CALL}]", own_parsers={"sglang": ("mistral", "mistral")}
+)
 GPT_OSS = Family(
     "gpt-oss",
     "openai",
@@ -177,5 +179,13 @@ GPT_OSS = Family(
     "<|end|><|start|>assistant",
     answer_syntax="<|channel|>final<|message|>TEXT",
 )
-
-FAMILIES = (QWEN3, QWEN3_6, GLM, DEEPSEEK_V32, DEEPSEEK_V4, KIMI_K3, LLAMA4, GEMMA4, GEMMA3, MISTRAL, GPT_OSS)
+ERGO = Family(
+    "Ergo",
+    "ergo",
+    ergo_folder,
+    '<ctrl3>{"name":"NAME","arguments":{"KEY":"VALUE"}}<ctrl4><ctrl100>',
+    closer="<ctrl2>",
+    answer_syntax="TEXT<ctrl100>",
+    thinking={"thinking": True},
+    own_parsers={"vllm": ("ergo", "ergo"), "sglang": ("ergo", "ergo")},
+)

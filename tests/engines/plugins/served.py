@@ -1,6 +1,7 @@
 """What must hold through either engine. A test module inherits these tests and provides the `server` fixture."""
 
 import json
+import re
 
 import httpx
 import pytest
@@ -43,6 +44,11 @@ def check_text(server, route, text, expected, *, cut=False, **options):
         assert ROUTES[route](server, stream=stream, **options).stripped() == expected, (stream, step)
 
 
+def spelled(text):
+    """For a script: the text in pieces that hold no marker's token."""
+    return re.split(r"(?<=<)", text)
+
+
 class BothParsers:
     """`server` has both of our parsers, and a model that writes Hermes."""
 
@@ -67,6 +73,30 @@ class BothParsers:
         text = f"Look it up.\n{hermes(OSLO)}"
         check_text(server, route, text, Result("Look it up.", "", (OSLO,)), prefill=OPEN)
         check_text(server, route, text, Result(text), prefill=OPEN, cut=True)
+
+    @every_route
+    def test_a_spelled_marker_is_text(self, server, route):
+        thought, answer = f"It has </think> and\n{hermes(LIMA)}\nin it.", f"Such as\n{hermes(LIMA)}\nthere."
+        text = [OPEN, *spelled(thought), "</think>", *spelled(answer), hermes(OSLO)]
+        check_text(server, route, text, Result(thought, answer, (OSLO,)))
+
+    def test_also_while_the_text_waits_for_a_stop_string(self, server):
+        text = [*spelled("a</think>"), "</think>", "b", *spelled("<think>"), "c. This is where it stops, and no later."]
+        check_text(
+            server, "chat", text, Result("a</think>", "b<think>c."), prefill=OPEN, stop=[" This is where it stops"]
+        )
+
+    @every_route
+    def test_a_spelled_call_that_ends_the_output_is_recovered(self, server, route):
+        text = ["Now.\n", *spelled(hermes(OSLO))]
+        check_text(server, route, text, Result("", "Now.", (OSLO,)))
+        check_text(server, route, text, Result("", "".join(text)), cut=True)
+
+    @both_ways
+    def test_each_choice_is_read_by_its_own_ids(self, server, stream):
+        server.say("a</think>b", spelled("a</think>b"))
+        found = [result for result, _, _ in chat_choices(server, stream=stream, n=2, prefill=OPEN)]
+        assert found == [Result("a", "b"), Result("a</think>b")]
 
     @every_route
     def test_held_text_is_flushed(self, server, route):

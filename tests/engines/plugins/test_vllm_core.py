@@ -46,7 +46,7 @@ class Budgets:
             assert ask_about(ours, question, response_format=FORMAT, extra_body=extra).content == ANSWER
 
 
-class TestQwen3(Vllm, constrained.OpenedByTheModel, Budgets, differential.BesideTheirParsers):
+class TestQwen3(Vllm, constrained.CallsByIds, constrained.OpenedByTheModel, Budgets, differential.BesideTheirParsers):
     family = families.QWEN3
 
     @pytest.mark.parametrize("offered", [[], STRICT], ids=["no tools", "strict"])
@@ -63,7 +63,7 @@ class TestQwen3(Vllm, constrained.OpenedByTheModel, Budgets, differential.Beside
         assert ours.log.count("the tool 'odd'") == 1
 
 
-class TestQwen36(Vllm, constrained.OpenedByThePrompt, Budgets, differential.BesideTheirParsers):
+class TestQwen36(Vllm, constrained.CallsByIds, constrained.OpenedByThePrompt, Budgets, differential.BesideTheirParsers):
     family = families.QWEN3_6
 
     @pytest.mark.parametrize(
@@ -109,6 +109,10 @@ class TestLlama4(Vllm):
 
 class TestMistral(Vllm):
     family = families.MISTRAL
+
+
+class TestErgo(Vllm):
+    family = families.ERGO
 
 
 class TestGptOss(Vllm):

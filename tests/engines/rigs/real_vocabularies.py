@@ -1,5 +1,6 @@
-"""Model folders with the real tokenizers of gpt-oss and Mistral, from packages that ship them."""
+"""Model folders with the real tokenizers of gpt-oss and Mistral, from packages that ship them, and with Ergo's kind."""
 
+import io
 import json
 import shutil
 from importlib.metadata import distribution
@@ -42,4 +43,33 @@ def mistral_folder(folder: Path) -> Path:
     (folder / "consolidated.safetensors").touch()
     config = {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "vocab_size": 131_072}
     (folder / "config.json").write_text(json.dumps(_SMALL | config))
+    return folder
+
+
+def ergo_folder(folder: Path) -> Path:
+    """A made-up SentencePiece model. As in the real one, the markers are control pieces, which no text encodes to."""
+    from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+    folder.mkdir(parents=True, exist_ok=True)
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(['Let me see. Hello. {"name": "weather", "arguments": {"city": "Oslo"}}'] * 8),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=320,
+        pad_id=3,
+        control_symbols=[f"<ctrl{number}>" for number in (0, 1, 2, 3, 4, 100)],
+        byte_fallback=True,
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        normalization_rule_name="identity",
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    pieces = SentencePieceProcessor(model_proto=model.getvalue())
+    ends = {"eos_token_id": [pieces.piece_to_id("<ctrl100>"), pieces.eos_id()]}
+    config = {"architectures": ["ErgoForCausalLM"], "model_type": "llama", "vocab_size": len(pieces)}
+    (folder / "config.json").write_text(json.dumps(_SMALL | config | ends))
+    (folder / "generation_config.json").write_text(json.dumps(ends))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "ErgoTokenizer"}))
     return folder

@@ -5,6 +5,7 @@ process and starts at once.
 """
 
 import argparse
+import copy
 import functools
 import gc
 import importlib.machinery
@@ -66,10 +67,13 @@ class ScriptedEngine:
     mm_processor = processor = None
     request_logger = SimpleNamespace(log_requests=False)
 
-    def __init__(self, model, arguments):
+    def __init__(self, model, arguments, chat_template):
         self.model_path = self.served_model_name = model
         self.server_args = arguments
         self.tokenizer = load_tokenizer(model)
+        if chat_template is not None:
+            self.tokenizer = copy.copy(self.tokenizer)
+            self.tokenizer.chat_template = chat_template
         self.model_config = SimpleNamespace(
             hf_config=AutoConfig.from_pretrained(model),
             is_multimodal=False,
@@ -93,6 +97,7 @@ class ScriptedEngine:
     async def generate_request(self, request, raw_request=None, **_):
         sampling = request.sampling_params
         self.seen = {
+            "prompt_ids": request.input_ids,
             "prompt": request.text or self.tokenizer.decode(request.input_ids),
             "structural_tag": sampling.get("structural_tag"),
             "json_schema": sampling.get("json_schema"),
@@ -116,21 +121,31 @@ class ScriptedEngine:
             finish = {"type": "length", "length": len(ids)}
         elif self.script["cut"]:
             finish = {"type": "length", "length": len(ids) - 1}
-        if ids[-1] in self.grammars.end_tokens:
+        if self.script["cut"] and ids[-1] in self.grammars.end_tokens:
             ids.pop()
-        written = self.tokenizer.decode(ids, skip_special_tokens=False)
+
+        def text_of(end):
+            shown = [token for token in ids[:end] if token not in self.grammars.end_tokens]
+            return self.tokenizer.decode(shown, skip_special_tokens=sampling.get("skip_special_tokens", True))
+
+        written = text_of(len(ids))
         if stops := [stop for stop in sampling.get("stop") or () if stop in written]:
-            ids = self.tokenizer.encode(written.partition(stops[0])[0], add_special_tokens=False)
-            finish = {"type": "stop", "matched": stops[0]}
+            # A stop string cuts the text, but not the ids.
+            ids = ids[: next(end for end in range(len(ids) + 1) if stops[0] in text_of(end))]
+            written, finish = written.partition(stops[0])[0], {"type": "stop", "matched": stops[0]}
         steps = []
         for end in [*range(self.script["step"], len(ids), self.script["step"]), len(ids)]:
             last = end == len(ids)
-            so_far = self.tokenizer.decode(ids[:end], skip_special_tokens=sampling.get("skip_special_tokens", True))
+            if not last and not request.stream:
+                continue
+            so_far = written if last else text_of(end).rstrip("\ufffd")
+            if len(so_far) > len(written):
+                continue
             usage = {"prompt_tokens": 1, "completion_tokens": end, "cached_tokens": 0}
             steps.append(
                 {
-                    "text": so_far if last else so_far.rstrip("\ufffd"),
-                    "output_ids": ids[:end],
+                    "text": so_far,
+                    "output_ids": ids,  # The real list is shared too, and may be ahead of the step.
                     "index": index,
                     "meta_info": {"id": "r", "finish_reason": finish if last else None, "weight_version": "0", **usage},
                 }
@@ -139,7 +154,8 @@ class ScriptedEngine:
 
 
 class SglangServer:
-    def __init__(self, *flags: str, model: Path):
+    def __init__(self, *flags: str, model: Path, chat_template: str | None = None):
+        """A `chat_template` replaces the folder's, and spares loading another tokenizer."""
         load_sglang()
         from sglang.srt.server_args import ServerArgs
 
@@ -154,7 +170,7 @@ class SglangServer:
             grammar_backend="xgrammar",
             enable_strict_thinking=given.enable_strict_thinking,
         )
-        self._engine = ScriptedEngine(self.model, arguments)
+        self._engine = ScriptedEngine(self.model, arguments, chat_template)
         self.tokenizer = self._engine.tokenizer
         self._server = uvicorn.Server(uvicorn.Config(self._app(), log_config=None, access_log=False))
 
@@ -173,6 +189,7 @@ class SglangServer:
     def say(self, *texts, step: int = 1, cut: bool = False, fallback: str = "") -> None:
         self._engine.script = {"texts": texts, "step": step, "cut": cut, "fallback": fallback}
         self._engine.grammars.refused.clear()
+        self._engine.seen = None
 
     @property
     def refused(self) -> list[str]:

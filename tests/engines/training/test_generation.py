@@ -28,13 +28,11 @@ SPARE_ROWS = 40
 @pytest.fixture(scope="module")
 def generate():
     model = tiny_model(len(TOKENIZER) + SPARE_ROWS)
-    # A random model would spell its markers.
-    bias = [[encode(TOKENIZER, marker), 9.0] for marker in ("<tool_call>", "</tool_call>")]
-    usual = {"eos_token_id": CODEC.stop_ids, "pad_token_id": TOKENIZER.pad_token_id, "sequence_bias": bias}
+    usual = {"eos_token_id": CODEC.stop_ids, "pad_token_id": TOKENIZER.pad_token_id}
 
     def generate(prompts, **options):
         ids = torch.tensor(prompts)
-        output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=120, **usual, **options)
+        output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=240, **usual, **options)
         return output[:, ids.shape[1] :]
 
     return generate

@@ -14,11 +14,11 @@ from sglang.srt.function_call.glm47_moe_detector import Glm47MoeDetector
 from sglang.srt.sampling.sampling_params import set_request_reasoning_in_grammar, set_request_reasoning_open
 
 from unbraid.grammar.answer import Node, json_answer
-from unbraid.plugins.constraints import Constraints, needs_grammar
+from unbraid.plugins.constraints import needs_grammar, request_tag
 from unbraid.plugins.request import Asked, leaves_reasoning_open, may_open_reasoning, past_any_reasoning, past_reasoning
 from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.sglang.detectors import Detector
-from unbraid.plugins.sglang.thinking import optional_opener
+from unbraid.plugins.sglang.model import optional_opener
 
 _KINDS_OF_CONSTRAINT = ("json_schema", "regex", "ebnf", "structural_tag")
 
@@ -57,8 +57,8 @@ class Constraining:
             asked = replace(asked, prompt=past_any_reasoning(settings, asked.prompt))
         elif not reads_reasoning and self._generation.require_reasoning:
             asked = replace(asked, prompt=past_reasoning(settings, asked.prompt))
-        constraints = Constraints(settings, asked, has_budget=reads_reasoning and self._is_strict)
-        tag = constraints.tag(answer, with_calls=with_calls, can_wait=True)
+        has_budget = reads_reasoning and self._is_strict
+        tag = request_tag(settings, asked, answer, with_calls=with_calls, can_wait=True, has_budget=has_budget)
         if tag is None:
             return
         for kind in _KINDS_OF_CONSTRAINT:

@@ -8,8 +8,10 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import Field
+from sglang.srt.entrypoints.openai.chat_encoding_adapters import select_new_output_ids
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
 from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector
@@ -21,7 +23,17 @@ from unbraid.plugins.choice import Choice, Fields
 from unbraid.plugins.constraints import calls_tag
 from unbraid.plugins.request import Asked, policy_for
 from unbraid.plugins.settings import PluginSettings, load_settings
-from unbraid.plugins.sglang import logger, thinking
+from unbraid.plugins.sglang import logger, model
+from unbraid.tokens.decoder import Decoder
+from unbraid.tokens.masking import Mask
+
+
+class _Sampled(Struct):
+    """The ids of one choice."""
+
+    unread: list[int] = []
+    count: int = 0
+    decoder: Decoder | None = None
 
 
 class Exchange:
@@ -37,12 +49,49 @@ class Exchange:
         self.asked = asked
         self.finish_reason: str | None = None
         """How the output ended, if the piece about to be parsed is its last."""
+        self.stopped_at: str | int | None = None
+        """The stop string or the stop token of that piece."""
+        self.whole_outputs: list[list[int]] = []
+        """The ids of the choices of a whole chat completion that are still to be parsed."""
+        self._by_choice: dict[int, _Sampled] = {}
+        self._sampled = _Sampled()
         self.joined = False
         """Our reasoning detector reads the calls too, and leaves them in `parsed` for our tool detector."""
         self.parsed: list[Fields] = []
         self.repeats_steps = False
         """The handler follows a step with an empty one for as long as `has_postponed` is set."""
         self.has_postponed = False
+
+    def note_step(self, step: dict[str, Any], index: int = 0) -> None:
+        """Take the new ids from a step of a stream."""
+        if index not in self._by_choice:
+            self._by_choice[index] = _Sampled()
+        self._sampled = sampled = self._by_choice[index]
+        finish = step["meta_info"].get("finish_reason")
+        new = select_new_output_ids(
+            output_ids=step["output_ids"],
+            num_consumed_tokens=sampled.count,
+            completion_tokens=step["meta_info"]["completion_tokens"],
+            finish_reason_type=finish and finish["type"],
+            incremental=get_serving().incremental_streaming_output,
+        )
+        sampled.count += len(new)
+        sampled.unread += new
+
+    def note_whole(self, ids: list[int]) -> None:
+        self._sampled = _Sampled(list(ids))
+
+    def with_ids(self, text: str) -> tuple[str, list[int]]:
+        """The piece about to be parsed, and the ids of its choice that no parser has seen yet."""
+        sampled, vocabulary = self._sampled, self.settings.vocabulary
+        ids, sampled.unread = sampled.unread, []
+        if not ids or vocabulary is None or not vocabulary.has_silent_markers:
+            return text, ids
+        # Ergo's markers are missing from SGLang's text, so it is made again. SGLang holds back a stop string's steps.
+        if sampled.decoder is None:
+            sampled.decoder = Decoder(vocabulary, Mask(vocabulary.spellings))
+        text = sampled.decoder.unmasked(ids[:-1] if ids[-1] == self.stopped_at else ids)
+        return text.partition(self.stopped_at)[0] if isinstance(self.stopped_at, str) else text, ids
 
     def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Choice:
         asked = self.asked if with_tools else Asked(self.asked.prompt, answer_is_json=self.asked.answer_is_json)
@@ -102,7 +151,7 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
         self._start(tokenizer)
         settings = self.exchange.settings
         opener, closer = settings.reasoning or ("", "")
-        switch = thinking.switch_of(settings)
+        switch = model.switch_of(settings)
         super().__init__(opener, closer, stream_reasoning=stream_reasoning, reasoning_default=switch)
         if force_reasoning:
             self.exchange.asked = Asked(opener)  # SGLang's guess, which the real prompt replaces in a server.
@@ -113,19 +162,19 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
         self._postponed: list[Fields] = []
 
     def get_self_opened_think_start_token_ids(self, tokenizer: Any) -> list[int] | None:
-        return thinking.token_ids(self.exchange.settings, self.think_start_token) or None
+        return model.token_ids(self.exchange.settings, self.think_start_token) or None
 
     def get_think_end_token_ids(self, tokenizer: Any) -> list[int]:
-        return thinking.token_ids(self.exchange.settings, self.think_end_token)
+        return model.token_ids(self.exchange.settings, self.think_end_token)
 
     def get_optional_think_start_token_id(self, tokenizer: Any) -> int | None:
-        return thinking.optional_opener(self.exchange.settings)
+        return model.optional_opener(self.exchange.settings)
 
     def get_think_excluded_token_ids(self, tokenizer: Any) -> list[int]:
-        return thinking.excluded_tokens(self.exchange.settings)
+        return model.excluded_tokens(self.exchange.settings)
 
     def detect_and_parse(self, text: str) -> ReasoningResult:
-        message = self._new_choice().whole(text, self.exchange.finish_reason or "stop")
+        message = self._new_choice().whole(*self.exchange.with_ids(text), self.exchange.finish_reason or "stop")
         content = message["content"]
         if self._joined and "tool_calls" in message:
             self.exchange.parsed, content = [message], text
@@ -150,7 +199,8 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
         if self._choice is None:
             self._choice = self._new_choice()
         last = finish_reason is not None
-        deltas = self._due(self._never_empty(self._choice.feed(text, finish_reason), last=last), last=last)
+        deltas = self._choice.feed(*self.exchange.with_ids(text), finish_reason)
+        deltas = self._due(self._never_empty(deltas, last=last), last=last)
         answer = [delta for delta in deltas if "reasoning" not in delta]
         reasoning = self._releasable(deltas, ended=bool(answer) or last)
         if not self._joined:
@@ -268,7 +318,7 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
             if self.exchange.joined:
                 (message,) = self.exchange.take_parsed() or [{"content": text}]
             else:
-                message = self._new_choice().whole(text, self.exchange.finish_reason or "stop")
+                message = self._new_choice().whole(*self.exchange.with_ids(text), self.exchange.finish_reason or "stop")
             self._whole = text, message
         return self._whole[1]
 
@@ -278,7 +328,7 @@ class UnbraidToolDetector(Detector, BaseFormatDetector):
         if self._choice is None:
             self._offer(tools)
             self._choice = self._new_choice()
-        return self._choice.feed(text, finish_reason)
+        return self._choice.feed(*self.exchange.with_ids(text), finish_reason)
 
     def _result(self, parts: list[Fields]) -> StreamingParseResult:
         calls = [

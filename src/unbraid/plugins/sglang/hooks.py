@@ -5,12 +5,16 @@ so the hooks on its chat handler, from which the Responses handler derives, clai
 SGLang's hook registry, but their targets are private methods.
 """
 
+import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from msgspec.structs import replace
+from sglang.srt.constrained.base_grammar_backend import InvalidGrammarObject
+from sglang.srt.constrained.xgrammar_backend import XGrammarGrammarBackend
 from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, ResponsesRequest
 from sglang.srt.entrypoints.openai.serving_base import OpenAIServingBase
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
@@ -18,8 +22,10 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
 from unbraid.plugins.choice import make_portable
-from unbraid.plugins.launch import misfit, parser_names, require
-from unbraid.plugins.request import Asked, decode, past_reasoning, policy_for, prompt_tail
+from unbraid.plugins.constraints import listed_spellings
+from unbraid.plugins.launch import misfit, parser_names, require, require_use
+from unbraid.plugins.request import Asked, past_reasoning, policy_for, prompt_tail
+from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.sglang import SUPPORTED
 from unbraid.plugins.sglang.constraining import Constraining
 from unbraid.plugins.sglang.detectors import (
@@ -29,18 +35,22 @@ from unbraid.plugins.sglang.detectors import (
     UnbraidToolDetector,
     settings_for,
 )
+from unbraid.plugins.sglang.model import StandIn, stand_in
 from unbraid.serving.endings import Ending
+from unbraid.tokens.respelling import with_spellings
 
 _PARSERS_BY_CHOICE = ("parser_dict", "reasoning_parser_dict")
 
 
 @functools.cache
 def install() -> None:
-    require(FunctionCallParser, "__init__", "tools", "tokenizer", "prefix")
+    require(FunctionCallParser, "__init__", "tools", "tool_call_parser", "tokenizer", "prefix")
     require(FunctionCallParser, "parse_stream_segments", "finished")
-    require(ReasoningParser, "__init__", "request", "tokenizer", "prefix", "tool_call_parser_active")
-    require(ChatCompletionRequest, "_response_parser_prefix")
-    require(ResponsesRequest, "_response_parser_prefix")
+    require(ReasoningParser, "__init__", "model_type", "request", "tokenizer", "prefix", "tool_call_parser_active")
+    require_use(XGrammarGrammarBackend.dispatch_structural_tag, "grammar_compiler")
+    for request in (ChatCompletionRequest, ResponsesRequest):
+        require(request, "_response_parser_prefix")
+        require(request, "_inline_reasoning_open")
 
     for parser, registry, detector in (
         (FunctionCallParser, FunctionCallParser.ToolCallParserEnum, UnbraidToolDetector),
@@ -48,20 +58,34 @@ def install() -> None:
     ):
         for name in parser_names():
             registry.setdefault(name, type(detector.__name__, (detector,), {"parser_name": name}))
-        _hook(parser, "__init__", HookType.AFTER, _introducing(inspect.signature(parser.__init__)))
+        _hook(parser, "__init__", HookType.AROUND, _introducing(inspect.signature(parser.__init__)))
+    _hook(XGrammarGrammarBackend, "dispatch_structural_tag", HookType.AROUND, _with_listed_spellings, "key_string")
     _hook(OpenAIServingBase, "__init__", HookType.AFTER, _when_a_handler_is_built)
     HookRegistry.apply_hooks()
 
 
+def _with_listed_spellings(original: Callable[..., Any], backend: Any, key_string: str) -> Any:
+    """In the scheduler. A tag that is not ours is left as it is."""
+    try:
+        spellings = listed_spellings(key_string)
+    except ValueError as error:  # A client's tag may have that member too.
+        return InvalidGrammarObject(str(error))
+    if spellings:
+        backend = copy.copy(backend)  # Several threads compile at once.
+        cache_bytes = backend.cache_limit_bytes if backend.cache_limit_bytes > 0 else -1
+        backend.grammar_compiler = with_spellings(backend.grammar_compiler, spellings, cache_bytes)
+    return original(backend, key_string)
+
+
 def _when_a_handler_is_built(_: None, handler: Any, *__: Any, **___: Any) -> None:
     """Only the HTTP server builds handlers, and it is touched only if it has selected unbraid."""
-    if any(names := _our_names(handler)):
+    if any(_our_names(handler)):
         try:
             _hook_handlers()
         except (ImportError, AttributeError, TypeError) as error:
             raise misfit(SUPPORTED, error) from error
         # A bad setting or an unknown template stops the start, not the first request.
-        settings_for(tuple(filter(None, names)), handler.tokenizer_manager.tokenizer)
+        _settings_of(handler)
 
 
 @functools.cache
@@ -69,12 +93,20 @@ def _hook_handlers() -> None:
     # The scheduler has no use for these modules, and they are slow to import.
     from sglang.srt.entrypoints.anthropic.serving import AnthropicServing
     from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat as Chat
+    from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses as Responses
 
+    Chat.tool_call_parser, Chat.reasoning_parser = _ParserName("tool_call_parser"), _ParserName("reasoning_parser")
+    _hook(Chat, "_build_chat_encoding_adapter", HookType.AFTER, _check_adapter)
+    _hook(Chat, "_encoding_output", HookType.AROUND, _unless_selected)
+    _hook(Chat, "_template_turn_grammar", HookType.AROUND, _unless_selected)
     _hook(Chat, "_requires_response_template_detokenization", HookType.AFTER, _claim_request)
     _hook(Chat, "_set_response_parser_context", HookType.AROUND, _prepare_request, "tools", "tool_call_constraint")
     step = ("content", "request", "index", "stream_offsets", "choice_logprobs", "has_tool_calls", *_PARSERS_BY_CHOICE)
     _hook(Chat, "_generate_stream_content", HookType.AROUND, _chat_step, *step)
     _hook(Chat, "_settle_response_template_stop", HookType.BEFORE, _before_last_piece, "finish_reason", "request")
+    _hook(Chat, "_build_chat_response", HookType.BEFORE, _before_whole_chat, "request", "ret")
+    _hook(Responses, "_make_response_output_items", HookType.BEFORE, _before_whole_response, "output_ids")
+    _hook(Responses, "responses_stream_generator_non_harmony", HookType.AROUND, _stream_response, "result_generator")
     _hook(Chat, "_process_tool_call_id", HookType.AFTER, _own_id)
     _hook(AnthropicServing, "_convert_response", HookType.BEFORE, _before_conversion)
     HookRegistry.apply_hooks()
@@ -85,22 +117,59 @@ def _hook(owner: type, name: str, kind: HookType, hook: Callable[..., Any], *par
     HookRegistry.register(f"{owner.__module__}.{owner.__name__}.{name}", hook, kind)
 
 
+class _ParserName:
+    """A handler's attribute for a parser's name. Where it would be one of ours, it holds a `StandIn`."""
+
+    def __init__(self, option: str) -> None:
+        self._option = option
+
+    def __set__(self, handler: Any, name: str | None) -> None:
+        if name is not None and name in _our_names(handler):
+            name = stand_in(self._option, name, _settings_of(handler))
+        vars(handler)[self._option] = name
+
+
+def _unless_selected(original: Callable[..., Any], handler: Any) -> Any:
+    """Under a stand-in's name, SGLang would read the output or write the grammar by itself."""
+    has_stand_in = isinstance(handler.tool_call_parser, StandIn) or isinstance(handler.reasoning_parser, StandIn)
+    return None if has_stand_in else original(handler)
+
+
+def _check_adapter(adapter: Any, handler: Any) -> None:
+    ours, selected = _our_names(handler), (handler.tool_call_parser, handler.reasoning_parser)
+    is_mixed = any(ours) and any(name and not our_name for name, our_name in zip(selected, ours, strict=True))
+    if is_mixed and adapter is not None and adapter.output is not None:
+        raise ValueError(
+            "SGLang's parsers for this model cannot work beside another: "
+            "select unbraid for both --tool-call-parser and --reasoning-parser"
+        )
+
+
 def _introducing(signature: inspect.Signature) -> Callable[..., None]:
     """SGLang passes the prefix to its two parsers, and on to no detector but its own response-template ones."""
+    name = "model_type" if "model_type" in signature.parameters else "tool_call_parser"
 
-    def introduce(_: None, parser: Any, *args: Any, **kwargs: Any) -> None:
+    def build(original: Callable[..., None], parser: Any, *args: Any, **kwargs: Any) -> None:
+        given = signature.bind(parser, *args, **kwargs).arguments
+        prefix, request = given.get("prefix"), given.get("request")
+        if not prefix and request is not None:
+            prefix = request._response_parser_prefix
+        # A reasoning parser without an exchange is built to help with the prompt, and stays the built-in one.
+        if isinstance(chosen := given.get(name), StandIn) and (name != "model_type" or isinstance(prefix, Exchange)):
+            given |= {name: chosen.selected, "tokenizer": chosen.tokenizer}
+        original(**given)
         if isinstance(detector := parser.detector, Detector):
-            given = signature.bind(parser, *args, **kwargs).arguments
-            prefix, request = given.get("prefix"), given.get("request")
-            if not prefix and request is not None:
-                prefix = request._response_parser_prefix
             if isinstance(prefix, Exchange):
                 detector.exchange = prefix
             else:
                 asked = Asked(prefix or detector.exchange.asked.prompt, given.get("tools"))
                 detector.exchange = Exchange(detector.exchange.settings, asked)
 
-    return introduce
+    return build
+
+
+def _settings_of(handler: Any) -> PluginSettings:
+    return settings_for(tuple(filter(None, _our_names(handler))), handler.tokenizer_manager.tokenizer)
 
 
 def _our_names(handler: Any) -> tuple[str | None, str | None]:
@@ -125,11 +194,10 @@ def _prepare_request(original: Callable[..., None], handler: Any, request: Any, 
     tool_name, reasoning_name = _our_names(handler)
     if not (tool_name or reasoning_name):
         return original(handler, request, generation, **given)
-    tokenizer = handler.tokenizer_manager.tokenizer
-    settings = settings_for(tuple(filter(None, (tool_name, reasoning_name))), tokenizer)
+    settings = _settings_of(handler)
     prompt = generation.text
     if not isinstance(prompt, str):
-        prompt = prompt_tail(settings.format, tokenizer, generation.input_ids or ())
+        prompt = prompt_tail(settings, generation.input_ids or ())
 
     tools = given["tools"] if tool_name else []
     settings.check_tools(tools)
@@ -145,8 +213,9 @@ def _prepare_request(original: Callable[..., None], handler: Any, request: Any, 
     )
 
     separated = handler.reasoning_parser and (not is_chat or request.separate_reasoning)
-    if separated and not reasoning_name:
-        asked = replace(asked, prompt=past_reasoning(settings, prompt))
+    # Even with no reasoning parser, SGLang keeps Qwen4's reasoning from the tool parser.
+    if (separated and not reasoning_name) or (not separated and request._inline_reasoning_open):
+        asked = replace(asked, prompt=past_reasoning(settings, prompt), follows_reasoning=True)
     exchange = Exchange(settings, asked)
     exchange.joined = bool(tool_name and reasoning_name and separated)
     request._response_parser_prefix = exchange
@@ -157,7 +226,8 @@ def _chat_step(original: Callable[..., AsyncIterator[str]], handler: Any, **give
     request, content = given["request"], given["content"]
     if not isinstance(exchange := request._response_parser_prefix, Exchange):
         return original(handler, **given)
-    _note_finish(handler, request, content["meta_info"].get("finish_reason"))
+    exchange.note_step(content, given["index"])
+    _note_finish(exchange, request, content["meta_info"].get("finish_reason"))
     exchange.repeats_steps = True
 
     async def chunks() -> AsyncIterator[str]:
@@ -180,27 +250,49 @@ def _forget_withdrawn_calls(step: dict[str, Any]) -> None:
         step["has_tool_calls"].pop(index, None)
 
 
-def _before_last_piece(handler: Any, text: str, finish_reason: dict[str, Any] | None, request: Any, *_: Any) -> None:
-    _note_finish(handler, request, finish_reason)
+def _stream_response(
+    original: Callable[..., Any], handler: Any, request: Any, sampling: Any, steps: Any, *args: Any, **kwargs: Any
+) -> Any:
+    async def noted_steps(exchange: Exchange) -> AsyncIterator[Any]:
+        async with contextlib.aclosing(steps):
+            async for step in steps:
+                if output := step if isinstance(step, dict) else step.last_output:
+                    exchange.note_step(output)
+                yield step
 
-
-def _note_finish(handler: Any, request: Any, finish: dict[str, Any] | None) -> None:
     exchange = request._response_parser_prefix
-    if not isinstance(exchange, Exchange):
+    noted = noted_steps(exchange) if isinstance(exchange, Exchange) else steps
+    return original(handler, request, sampling, noted, *args, **kwargs)
+
+
+def _before_whole_chat(handler: Any, request: Any, ret: list[dict[str, Any]], *_: Any, **__: Any) -> None:
+    if isinstance(exchange := request._response_parser_prefix, Exchange):
+        exchange.whole_outputs = [output["output_ids"] for output in ret]
+
+
+def _before_whole_response(handler: Any, request: Any, *_: Any, output_ids: list[int] | None = None, **__: Any) -> None:
+    if isinstance(exchange := request._response_parser_prefix, Exchange):
+        exchange.note_whole(output_ids or [])
+
+
+def _before_last_piece(handler: Any, text: str, finish_reason: dict[str, Any] | None, request: Any, *_: Any) -> None:
+    if isinstance(exchange := request._response_parser_prefix, Exchange):
+        _note_finish(exchange, request, finish_reason)
+        if exchange.whole_outputs:
+            exchange.note_whole(exchange.whole_outputs.pop(0))
+
+
+def _note_finish(exchange: Exchange, request: Any, finish: dict[str, Any] | None) -> None:
+    exchange.finish_reason = exchange.stopped_at = None
+    if not finish:
         return
-    exchange.finish_reason = None
-    if finish:
-        ending = _ending(handler.tokenizer_manager.tokenizer, request, finish)
-        exchange.finish_reason = ending.for_parser(exchange.settings.format)
-
-
-def _ending(tokenizer: Any, request: Any, finish: dict[str, Any]) -> Ending:
-    matched = finish.get("matched")
+    settings = exchange.settings
+    exchange.stopped_at = matched = finish.get("matched")
     own_stops = request.stop_token_ids if isinstance(request, ChatCompletionRequest) else None
     if isinstance(matched, int) and matched in (own_stops or ()):
-        matched = decode(tokenizer, [matched])
-    is_clients = isinstance(matched, str) and matched != tokenizer.eos_token
-    return Ending(finish["type"], matched if is_clients else None)
+        matched = settings.decode([matched])
+    is_clients = isinstance(matched, str) and matched != settings.model.tokenizer.eos_token
+    exchange.finish_reason = Ending(finish["type"], matched if is_clients else None).for_parser(settings.format)
 
 
 def _own_id(_: str, handler: Any, call: Any, *__: Any, **___: Any) -> str | None:

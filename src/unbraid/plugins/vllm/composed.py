@@ -1,5 +1,9 @@
 """What the routes call. Each class is mixed into the one that vLLM composed for the operator's two flags."""
 
+import functools
+import json
+import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,21 +12,29 @@ from vllm.parser import DelegatingParser
 from vllm.parser.metrics import record_tool_parser_invocation
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
+from unbraid.declaration import Format
+from unbraid.declaration.markers import stripped_spellings
+from unbraid.declaration.properties import markup_of
 from unbraid.parser import Parser
 from unbraid.plugins.choice import Choice
-from unbraid.plugins.request import Asked, decode, prompt_tail
+from unbraid.plugins.constraints import listing
+from unbraid.plugins.request import Asked, prompt_tail
+from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.vllm.constraining import Constraining
 from unbraid.plugins.vllm.parsers import Adapter, UnbraidToolParser, delta_message, function_calls
 from unbraid.plugins.vllm.server import (
     asked_by,
     finish_reason,
     keep_special_tokens,
+    new_decoder,
     notes_on,
     settings_for,
     strict_level,
 )
+from unbraid.tokens.masking import any_text
 
 Parsed = tuple[str | None, str | None, list[FunctionCall] | None]  # reasoning, content, calls
+_MARKER_TOKENS = 24  # More than any marker is written with.
 
 
 class _Composed(DelegatingParser):
@@ -55,7 +67,7 @@ class _Composed(DelegatingParser):
         return isinstance(self.tool_parser, UnbraidToolParser) and not self.tool_parser.called
 
     def _prompt(self) -> str:
-        return prompt_tail(self._settings.format, self.model_tokenizer, self._prompt_ids)
+        return prompt_tail(self._settings, self._prompt_ids)
 
     def _adjust_as_vllm_does(self, request: Any) -> Any:
         notes_on(request)  # vLLM may replace the client's constraint.
@@ -64,7 +76,7 @@ class _Composed(DelegatingParser):
         return super().adjust_request(request)
 
     def _finish_reason(self, request: Any, token_ids: Sequence[int]) -> str:
-        return finish_reason(self._settings, self.model_tokenizer, self._model_config, request, token_ids)
+        return finish_reason(self._settings, self._model_config, request, token_ids)
 
     def _whole_finish_reason(self, request: Any, token_ids: Sequence[int]) -> str:
         """A caller that gives a whole text without its tokens knows of no cut."""
@@ -76,11 +88,7 @@ class _ReadsReasoning(_Composed):
         if self.reasoning_parser is None or self._settings.reasoning is None:
             return 0
         if self._counter is None:
-            asked = self._asked or Asked(self._prompt())
-            parser = Parser(
-                self._settings.format, tools=asked.tools, prompt=asked.prompt, constrained_answer=asked.answer_is_json
-            )
-            self._counter = _ReasoningCounter(parser, self.model_tokenizer)
+            self._counter = _ReasoningCounter(self._settings, self._asked or Asked(self._prompt()))
         return self._counter.count(token_ids)
 
 
@@ -113,7 +121,7 @@ class WholeOutput(_ReadsReasoning):
         model_output_token_ids: Sequence[int] = (),
     ) -> Parsed:
         reason = self._whole_finish_reason(request, model_output_token_ids)
-        message = self._new_choice(request).whole(model_output, reason)
+        message = self._new_choice(request).whole(model_output, model_output_token_ids, reason)
         calls = function_calls(message)
         if self._has_tools:
             record_tool_parser_invocation(is_tool_called=bool(calls), is_streaming=False, request=request)
@@ -132,7 +140,8 @@ class WholeOutput(_ReadsReasoning):
             if prompt_token_ids is not None:
                 self.set_prompt_token_ids(prompt_token_ids)
             self._choice = self._new_choice(request)
-        deltas = self._choice.feed(delta_text, self._finish_reason(request, delta_token_ids) if finished else None)
+        reason = self._finish_reason(request, delta_token_ids) if finished else None
+        deltas = self._choice.feed(delta_text, delta_token_ids, reason)
         message = delta_message(deltas, with_reasoning=request.include_reasoning) if deltas else None
         if self._has_tools:
             called = bool(message and message.tool_calls)
@@ -157,7 +166,12 @@ class AfterReasoningParser(_Composed):
     """Our tool parser reads what another reasoning parser leaves, and is told how the output ended."""
 
     def adjust_request(self, request: Any) -> Any:
-        return self._adjust_as_vllm_does(request)
+        request = self._adjust_as_vllm_does(request)
+        if self.tool_parser.spellings:
+            constraint = request.structured_outputs
+            tag = listing(self.tool_parser.spellings, json.loads(constraint.structural_tag))
+            constraint.structural_tag = json.dumps(tag)
+        return request
 
     def parse(
         self,
@@ -168,6 +182,7 @@ class AfterReasoningParser(_Composed):
     ) -> Parsed:
         reasoning, content = self.extract_reasoning(model_output, request)
         self.tool_parser.finish_reason = self._whole_finish_reason(request, model_output_token_ids)
+        self.tool_parser.note_ids(model_output_token_ids)
         found = self.extract_tool_calls(content or "", request)
         return reasoning, found.content or None, [call.function for call in found.tool_calls]
 
@@ -180,6 +195,7 @@ class AfterReasoningParser(_Composed):
         *,
         finished: bool,
     ) -> DeltaMessage | None:
+        self.tool_parser.note_ids(delta_token_ids)
         if finished:
             self.tool_parser.finish_reason = self._finish_reason(request, delta_token_ids)
         return super().parse_delta(delta_text, delta_token_ids, request, prompt_token_ids, finished=finished)
@@ -200,6 +216,17 @@ class BeforeToolParser(_ReadsReasoning):
             )
         return request
 
+    def parse(
+        self,
+        model_output: str,
+        request: Any,
+        enable_auto_tools: bool = False,
+        model_output_token_ids: Sequence[int] = (),
+    ) -> Parsed:
+        self.reasoning_parser.note_ids(model_output_token_ids)
+        parsed: Parsed = super().parse(model_output, request, enable_auto_tools, model_output_token_ids)
+        return parsed
+
     def parse_delta(
         self,
         delta_text: str,
@@ -217,21 +244,42 @@ class BeforeToolParser(_ReadsReasoning):
 
 
 class _ReasoningCounter:
-    """Reads the tokens one at a time with a parser of its own, so the count does not depend on the size of a step."""
+    """The reasoning tokens of `usage`. It has a parser of its own, so the count does not depend on the size of a step.
 
-    def __init__(self, parser: Parser, tokenizer: Any) -> None:
-        self._parser, self._tokenizer = parser, tokenizer
-        self._texts: dict[int, str] = {}
+    Reasoning opens or closes only shortly after the first character of one of its markers. There the tokens are fed one
+    at a time, and elsewhere a whole run is fed at once.
+    """
+
+    def __init__(self, settings: PluginSettings, asked: Asked) -> None:
+        self._parser = Parser(
+            settings.format, tools=asked.tools, prompt=asked.prompt, constrained_answer=asked.answer_is_json, hold=None
+        )
+        self._decoder = new_decoder(settings)
+        self._near_marker = _first_chars_of_reasoning(settings.format)
         self._read = self._count = 0
+        self._singly = _MARKER_TOKENS  # The prompt may end inside a marker.
 
     def count(self, token_ids: Sequence[int]) -> int:
         """The tokens between reasoning markers, in an output that may have grown since the last call."""
-        parser, texts = self._parser, self._texts
-        for token in token_ids[self._read :]:
-            if (text := texts.get(token)) is None:
-                text = texts[token] = decode(self._tokenizer, [token])
-            before = parser.in_reasoning
-            parser.feed(text)
-            self._count += before and parser.in_reasoning
+        text, starts = self._decoder.decode(list(token_ids[self._read :])), self._decoder.offsets()
         self._read = len(token_ids)
+        position, total, was_reasoning = 0, len(starts) - 1, self._parser.in_reasoning
+        near = -1  # The next token with such a character.
+        while position < total:
+            if near < position:
+                found = self._near_marker.search(text, starts[position])
+                near = total if found is None else bisect_right(starts, found.start()) - 1
+            self._singly = _MARKER_TOKENS if position == near else max(self._singly - 1, 0)
+            end = position + 1 if self._singly else near
+            self._parser.feed(text[starts[position] : starts[end]])
+            is_reasoning = self._parser.in_reasoning
+            self._count += (end - position) * (was_reasoning and is_reasoning)
+            position, was_reasoning = end, is_reasoning
         return self._count
+
+
+@functools.cache
+def _first_chars_of_reasoning(format: Format) -> re.Pattern[str]:
+    markers = [marker for pair in format.reasoning for marker in (pair.open, pair.close)]
+    spellings = markup_of(format) if format.messages else stripped_spellings(*markers)
+    return any_text({spelling.strip()[:1] for spelling in spellings} - {""})

@@ -2,11 +2,10 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy  # type: ignore[import-not-found, unused-ignore]
 from msgspec import structs
 from vllm import envs
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
@@ -18,13 +17,12 @@ from vllm.v1.structured_output.backend_xgrammar import validate_xgrammar_grammar
 from unbraid.declaration.markers import SUFFIX, suffixes_in
 from unbraid.declaration.properties import markup_of
 from unbraid.grammar.answer import Node
-from unbraid.plugins.constraints import Constraints, needs_grammar
+from unbraid.plugins.constraints import listing, needs_grammar, request_tag
 from unbraid.plugins.request import Asked, leaves_reasoning_open, may_open_reasoning, past_any_reasoning
 from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.vllm.server import enforces_structural_tags, grammar_may_wait, notes_on
 
 _KINDS_OF_CONSTRAINT = ("json", "json_object", "regex", "choice", "grammar", "structural_tag")
-_TOKEN_LIST = "unbraid_without_tokens"
 
 
 class Constraining:
@@ -46,7 +44,7 @@ class Constraining:
         with_calls = envs.VLLM_ENFORCE_STRICT_TOOL_CALLING and needs_grammar(asked, has_answer, always=always)
         if not (has_answer or with_calls):
             return
-        answer = _answer(settings, self._constraint) if has_answer else None
+        answer = answer_of(settings, self._constraint) if has_answer else None
         can_frame = answer is not None or not has_answer
         if answer is not None and not splits_reasoning:
             # Reasoning would stay in the content, which has to be the answer alone.
@@ -57,9 +55,9 @@ class Constraining:
         if not can_frame:
             return
         can_wait = grammar_may_wait(request) and not notes_on(request).implied_prompt
-        tag = Constraints(settings, asked, has_budget=has_budget).tag(answer, with_calls=with_calls, can_wait=can_wait)
+        tag = request_tag(settings, asked, answer, with_calls=with_calls, can_wait=can_wait, has_budget=has_budget)
         if tag is not None:
-            self._set_tag(_without_foreign_tokens(settings, tag) if asked.answer_is_json else tag)
+            self._set_tag(listing(_foreign_tokens(settings), tag) if asked.answer_is_json else tag)
 
     def _as_budget_sees_it(self, asked: Asked, *, can_frame: bool) -> Asked:
         """Where the budget takes reasoning to be open and it is not, open it, or else do without the budget."""
@@ -84,7 +82,7 @@ class Constraining:
         request._grammar_from_parser = True  # It then applies from the first token.
 
 
-def _answer(settings: PluginSettings, constraint: Any) -> Node | None:
+def answer_of(settings: PluginSettings, constraint: Any) -> Node | None:
     """`None` if xgrammar cannot enforce it. Left to another backend the answer is right, but nothing may precede it."""
     if not enforces_structural_tags():
         return None
@@ -114,48 +112,15 @@ def _budget_is_counting(settings: PluginSettings, prompt_ids: Sequence[int]) -> 
     return False
 
 
-def _without_foreign_tokens(settings: PluginSettings, tag: dict[str, Any]) -> dict[str, Any]:
-    """Keep special tokens out of a JSON answer that has become a structural tag.
-
-    vLLM compiles a plain schema over a vocabulary without them, and a tag over one in which each counts as its text. A
-    tag has no cheap way to rule tokens out. So ours lists them, and in the engine core they are cleared from each mask.
-    """
-    return {_TOKEN_LIST: _foreign_tokens(settings), **tag}
-
-
 @functools.cache
-def _foreign_tokens(settings: PluginSettings) -> list[int]:
-    """The special tokens that are no part of the format."""
+def _foreign_tokens(settings: PluginSettings) -> dict[int, str]:
+    """An empty spelling for each special token that is no part of the format, which keeps it out of a JSON answer.
+
+    vLLM compiles a plain schema over a vocabulary without them, but a tag over one in which each counts as its text.
+    """
     format, model = settings.format, settings.model
     markup = "\n".join([*markup_of(format), *format.stop])
     suffixes = {found[1] for found in suffixes_in("\n".join(model.added_tokens), SUFFIX + ">")}
     markup = "\n".join(markup.replace(SUFFIX, suffix) for suffix in {"", *suffixes})
     foreign = [token for token, is_special in model.added_tokens.items() if is_special and token not in markup]
-    return list(model.tokenizer.convert_tokens_to_ids(foreign))
-
-
-def honouring_token_lists(compile_grammar: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps `XgrammarBackend.compile_grammar`. A grammar that is not such a tag of ours is left as it is."""
-
-    @functools.wraps(compile_grammar)
-    def compile_with_list(backend: Any, request_type: Any, grammar_spec: str, stop_token_ids: Any = None) -> Any:
-        grammar = compile_grammar(backend, request_type, grammar_spec, stop_token_ids)
-        if grammar_spec.startswith(f'{{"{_TOKEN_LIST}"'):
-            tokens = set(json.loads(grammar_spec)[_TOKEN_LIST]).difference(stop_token_ids or ())
-            _clear_from_masks(grammar, [token for token in tokens if token < backend.vocab_size])
-        return grammar
-
-    return compile_with_list
-
-
-def _clear_from_masks(grammar: Any, tokens: list[int]) -> None:
-    allowed = numpy.ones(-(-grammar.vocab_size // 32) * 32, dtype=bool)
-    allowed[tokens] = False
-    kept = numpy.packbits(allowed, bitorder="little").view(numpy.int32)
-    fill = grammar.matcher.fill_next_token_bitmask
-
-    def fill_bitmask(bitmask: Any, row: int) -> None:
-        fill(bitmask, row)
-        bitmask.numpy()[row] &= kept
-
-    grammar.fill_bitmask = fill_bitmask
+    return dict.fromkeys(model.tokenizer.convert_tokens_to_ids(foreign), "")

@@ -5,25 +5,28 @@ see the tools, and neither learns how the output ended. So `ParserManager.get_pa
 one of our names it returns a subclass of what vLLM composed, and for any other exactly what vLLM composed.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from vllm import envs
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser import DelegatingParser, ParserManager
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
-from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend, XgrammarGrammar
+from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from unbraid.plugins.choice import make_portable, portable_arguments
-from unbraid.plugins.launch import misfit, parser_names, require
+from unbraid.plugins.constraints import listed_spellings
+from unbraid.plugins.launch import misfit, parser_names, require, require_use
 from unbraid.plugins.vllm import SUPPORTED
 from unbraid.plugins.vllm.composed import AfterReasoningParser, BeforeToolParser, HarmonyChat, WholeOutput
-from unbraid.plugins.vllm.constraining import honouring_token_lists
 from unbraid.plugins.vllm.parsers import UnbraidReasoningParser, UnbraidToolParser
+from unbraid.tokens.respelling import with_spellings
 
 
 @functools.cache  # vLLM may load its plugins more than once.
@@ -33,7 +36,7 @@ def install() -> None:
     require(DelegatingParser, "parse_delta", "delta_token_ids", "prompt_token_ids", "finished")
     require(DelegatingParser, "set_prompt_token_ids", "prompt_token_ids")
     require(XgrammarBackend, "compile_grammar", "request_type", "grammar_spec", "stop_token_ids")
-    require(XgrammarGrammar, "fill_bitmask")
+    require_use(XgrammarBackend.compile_grammar, "full_vocab_compiler")
     require(ChatCompletionRequest, "resolve_reasoning_ended")
     require(ChatCompletionRequest, "_grammar_from_parser")
     require(ResponsesRequest, "_grammar_from_parser")
@@ -45,7 +48,21 @@ def install() -> None:
             if name not in taken:
                 manager.register_module(name, module=type(adapter.__name__, (adapter,), {"parser_name": name}))
     ParserManager.get_parser = staticmethod(_joining(ParserManager.get_parser))
-    XgrammarBackend.compile_grammar = honouring_token_lists(XgrammarBackend.compile_grammar)
+    XgrammarBackend.compile_grammar = _with_listed_spellings(XgrammarBackend.compile_grammar)
+
+
+def _with_listed_spellings(compile_grammar: Callable[..., Any]) -> Callable[..., Any]:
+    """In the engine core. A grammar that is no tag of ours is left as it is."""
+
+    @functools.wraps(compile_grammar)
+    def compile_tag(backend: Any, request_type: Any, grammar_spec: str, stop_token_ids: Any = None) -> Any:
+        if spellings := listed_spellings(grammar_spec):
+            backend = copy.copy(backend)  # Several threads compile at once.
+            cache_bytes = envs.VLLM_XGRAMMAR_CACHE_MB * 2**20
+            backend.full_vocab_compiler = with_spellings(backend.full_vocab_compiler, spellings, cache_bytes)
+        return compile_grammar(backend, request_type, grammar_spec, stop_token_ids)
+
+    return compile_tag
 
 
 def _joining(get_parser: Callable[..., Any]) -> Callable[..., Any]:

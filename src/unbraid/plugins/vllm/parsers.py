@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import BaseModel
 from vllm import envs
 from vllm.entrypoints.generate.base.protocol import (
@@ -23,10 +24,19 @@ from vllm.tool_parsers import ToolParser
 from xgrammar import StructuralTag
 
 from unbraid.plugins.choice import Choice, Fields
-from unbraid.plugins.constraints import calls_tag
-from unbraid.plugins.request import Asked, decode, leaves_reasoning_open, past_reasoning, prompt_tail
+from unbraid.plugins.constraints import by_ids, calls_tag
+from unbraid.plugins.request import Asked, leaves_reasoning_open, past_reasoning, prompt_tail
 from unbraid.plugins.settings import PluginSettings
-from unbraid.plugins.vllm.server import asked_by, finish_reason, grammar_may_wait, keep_special_tokens, settings_for
+from unbraid.plugins.vllm.constraining import answer_of
+from unbraid.plugins.vllm.server import (
+    asked_by,
+    finish_reason,
+    grammar_may_wait,
+    keep_special_tokens,
+    new_decoder,
+    notes_on,
+    settings_for,
+)
 
 _CLOSER_TOKENS = 32  # More than any closer is spelled with.
 _set_values, _set_given, _set_extras, _set_private = (
@@ -42,6 +52,7 @@ class Adapter:
     parser_name: str
     model_tokenizer: Any
     _prompt_ids: Sequence[int] = ()
+    _unread_ids: list[int] | None = None
 
     @functools.cached_property
     def settings(self) -> PluginSettings:
@@ -50,8 +61,17 @@ class Adapter:
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         self._prompt_ids = prompt_token_ids
 
+    def note_ids(self, token_ids: Sequence[int]) -> None:
+        """Ids of the output. vLLM passes none with a whole text, and after reasoning it may drop some."""
+        self._unread_ids = self._unread_ids or []
+        self._unread_ids += token_ids
+
+    def _take_ids(self) -> Sequence[int]:
+        ids, self._unread_ids = self._unread_ids, None
+        return ids or ()
+
     def _prompt(self) -> str:
-        return prompt_tail(self.settings.format, self.model_tokenizer, self._prompt_ids)
+        return prompt_tail(self.settings, self._prompt_ids)
 
 
 class UnbraidReasoningParser(Adapter, ReasoningParser):
@@ -75,30 +95,35 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         """Whether a grammar may start after these tokens."""
-        format = self.settings.format
-        return not leaves_reasoning_open(format, prompt_tail(format, self.model_tokenizer, input_ids))
+        return not leaves_reasoning_open(self.settings.format, prompt_tail(self.settings, input_ids))
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
         """Whether open reasoning ends in the last tokens. The scheduler asks at each step, and may take steps back."""
         if self.settings.reasoning is None:
             return True
         closer, delta = self.settings.reasoning[1], list(delta_ids)
-        if closer[-1] not in (new := decode(self.model_tokenizer, delta)):
+        if closer in self.settings.marker_ids:
+            return self.settings.marker_ids[closer] in delta
+        if closer[-1] not in (new := self.settings.decode(delta)):
             return False
-        recent = decode(self.model_tokenizer, input_ids[-_CLOSER_TOKENS - len(delta) :])
+        recent = self._masked(input_ids[-_CLOSER_TOKENS - len(delta) :])
         return closer in recent[1 - len(closer) - len(new) :]
 
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
         """The tokens of the step at which the answer begins, without those of the reasoning."""
         closer = self.reasoning_end_str
         for end in range(len(input_ids), 0, -1):
-            if closer and decode(self.model_tokenizer, input_ids[:end]).endswith(closer):
+            if closer and self._masked(input_ids[:end]).endswith(closer):
                 return input_ids[end:]
         return input_ids
 
+    def _masked(self, token_ids: Sequence[int]) -> str:
+        """Text in which no spelled marker is found."""
+        return new_decoder(self.settings).decode([token for token in token_ids if token >= 0])
+
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
         self.request = request
-        message = self._new_choice().whole(model_output, "stop")
+        message = self._new_choice().whole(model_output, self._take_ids(), "stop")
         return message.get("reasoning"), message["content"] or None
 
     def extract_reasoning_streaming(
@@ -112,7 +137,7 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
     ) -> DeltaMessage | None:
         if self._choice is None:
             self._choice = self._new_choice()
-        message = delta_message(self._choice.feed(delta_text))
+        message = delta_message(self._choice.feed(delta_text, delta_token_ids))
         self._answering = self._answering or bool(message and message.content)
         return message
 
@@ -120,7 +145,7 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
         return self._answering
 
     def finish_streaming(self) -> DeltaMessage | None:
-        return self._choice and delta_message(self._choice.feed("", "length"))
+        return self._choice and delta_message(self._choice.feed("", (), "length"))
 
     def _new_choice(self) -> Choice:
         """With no tools, call markup stays content for whichever tool parser follows."""
@@ -139,6 +164,8 @@ class UnbraidToolParser(Adapter, ToolParser):
     """A reasoning parser has taken the reasoning out of the text, and keeps the grammar waiting for its end."""
     finish_reason: str | None = None
     """Set before the last piece of text, by a caller that knows it to be the last."""
+    spellings: dict[int, str] | None = None
+    """Those that its tag has to list. vLLM would drop the list, so `AfterReasoningParser` adds it afterwards."""
 
     _choice: Choice | None = None
 
@@ -158,10 +185,14 @@ class UnbraidToolParser(Adapter, ToolParser):
         asked = asked_by(request, prompt, with_tools=True)
         if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING or not asked.tools:
             return None
-        return StructuralTag.model_validate(calls_tag(self.settings, asked))
+        settings, constraint = self.settings, notes_on(request).constraint
+        if self.follows_reasoning_parser:
+            answer = constraint and answer_of(settings, constraint)
+            settings, asked, self.spellings = by_ids(settings, asked, answer)
+        return StructuralTag.model_validate(calls_tag(settings, asked))
 
     def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
-        message = self._new_choice(request).whole(model_output, self.finish_reason or "stop")
+        message = self._new_choice(request).whole(model_output, self._take_ids(), self.finish_reason or "stop")
         calls = [ToolCall(id=call.id, function=call) for call in function_calls(message)]
         return ExtractedToolCallInformation(tools_called=bool(calls), tool_calls=calls, content=message["content"])
 
@@ -178,16 +209,18 @@ class UnbraidToolParser(Adapter, ToolParser):
         if self._choice is None:
             self._choice = self._new_choice(request)
         self._latest = request, delta_token_ids
-        return delta_message(self._choice.feed(delta_text, self.finish_reason))
+        return delta_message(self._choice.feed(delta_text, self._take_ids(), self.finish_reason))
 
     def finish_streaming(self) -> DeltaMessage | None:
         if self._choice is None:
             return None
-        reason = finish_reason(self.settings, self.model_tokenizer, None, *self._latest)
-        return delta_message(self._choice.feed("", reason))
+        reason = finish_reason(self.settings, None, *self._latest)
+        return delta_message(self._choice.feed("", self._take_ids(), reason))
 
     def _new_choice(self, request: Any) -> Choice:
-        return Choice(self.settings, asked_by(request, self._prompt_of_text(), with_tools=True), split_reasoning=False)
+        asked = asked_by(request, self._prompt_of_text(), with_tools=True)
+        asked = replace(asked, follows_reasoning=self.follows_reasoning_parser)
+        return Choice(self.settings, asked, split_reasoning=False)
 
     def _prompt_of_text(self) -> str:
         return past_reasoning(self.settings, self._prompt()) if self.follows_reasoning_parser else self._prompt()

@@ -14,10 +14,12 @@ from vllm.tool_parsers.utils import get_function_tools
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from unbraid.plugins.launch import options
-from unbraid.plugins.request import Asked, decode, policy_for
+from unbraid.plugins.request import Asked, policy_for
 from unbraid.plugins.settings import PluginSettings, load_settings
 from unbraid.plugins.vllm import logger
 from unbraid.serving.endings import END_OF_SEQUENCE, UNKNOWN, Ending
+from unbraid.tokens.decoder import Decoder
+from unbraid.tokens.masking import Mask
 
 _OTHER_GRAMMAR_BACKENDS = ("guidance", "outlines", "lm-format-enforcer")
 _end_tokens: dict[str, frozenset[int]] = {}  # by model
@@ -33,17 +35,21 @@ def enforces_structural_tags() -> bool:
     return not any(backend in told for backend in _OTHER_GRAMMAR_BACKENDS)
 
 
-def finish_reason(
-    settings: PluginSettings, tokenizer: Any, model_config: Any, request: Any, token_ids: Sequence[int]
-) -> str:
+def new_decoder(settings: PluginSettings) -> Decoder:
+    assert settings.vocabulary is not None  # Every tokenizer of vLLM's lists its tokens.
+    return Decoder(settings.vocabulary, Mask(settings.vocabulary.spellings))
+
+
+def finish_reason(settings: PluginSettings, model_config: Any, request: Any, token_ids: Sequence[int]) -> str:
     """How an output ended, from its last tokens. A limit, an abort and a client's stop string are all cuts."""
     if not token_ids or request.ignore_eos:
         return "length"
     last = token_ids[-1]
-    if last == tokenizer.eos_token_id or (model_config is not None and last in _configured_end_tokens(model_config)):
+    configured = () if model_config is None else _configured_end_tokens(model_config)
+    if last == settings.model.tokenizer.eos_token_id or last in configured:
         ending = Ending(END_OF_SEQUENCE)
     else:
-        ending = Ending(UNKNOWN, decode(tokenizer, [last]))
+        ending = Ending(UNKNOWN, settings.decode([last]))
     return ending.for_parser(settings.format)
 
 

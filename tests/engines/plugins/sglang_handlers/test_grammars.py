@@ -5,7 +5,7 @@ import pytest
 from tests.engines.plugins import constrained, differential, families
 from tests.engines.plugins.cases import OSLO, Result
 from tests.engines.plugins.clients import messages
-from tests.engines.plugins.constrained import ANSWER, FORMAT, LAX, ask
+from tests.engines.plugins.constrained import ANSWER, FORMAT, LAX, CallsByIds, ask
 from tests.engines.plugins.families import THOUGHT
 from tests.engines.plugins.served import both_ways
 from tests.engines.rigs.sglang_server import SglangServer, load_tokenizer
@@ -52,7 +52,7 @@ class StrictThinking:
         assert (found.calls, len(strict.refused)) == ((OSLO,), 1)
 
 
-class TestQwen3(Sglang, constrained.OpenedByTheModel, StrictThinking, differential.BesideTheirParsers):
+class TestQwen3(Sglang, CallsByIds, constrained.OpenedByTheModel, StrictThinking, differential.BesideTheirParsers):
     family = families.QWEN3
 
     @staticmethod
@@ -63,7 +63,7 @@ class TestQwen3(Sglang, constrained.OpenedByTheModel, StrictThinking, differenti
         assert (ask(strict, family, family.call(), tools=LAX).calls, strict.refused) == ((OSLO,), [])
 
 
-class TestQwen36(Sglang, constrained.OpenedByThePrompt, StrictThinking, differential.BesideTheirParsers):
+class TestQwen36(Sglang, CallsByIds, constrained.OpenedByThePrompt, StrictThinking, differential.BesideTheirParsers):
     family = families.QWEN3_6
 
     @both_ways
@@ -145,10 +145,18 @@ class TestLlama4(Sglang):
 class TestMistral(Sglang):
     family = families.MISTRAL
 
-    def test_its_reasoning_is_switched_by_effort(self, ours):
-        from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-        assert ReasoningParser("unbraid", tokenizer=ours.tokenizer).detector.reasoning_default == "mistral"
+class TestErgo(Sglang, AnthropicThinking):
+    family = families.ERGO
+
+    @both_ways
+    def test_a_stop_string_cuts_the_text_that_is_made_from_its_ids(self, ours, family, stream):
+        found = ask(ours, family, family.reasoning + "Hello. More", stop=[". Mo"], stream=stream)
+        assert found == Result(THOUGHT, "Hello")
+
+    def test_beside_its_own_reasoning_parser_it_says_what_to_select(self, family, launch):
+        with pytest.raises(ValueError, match="select unbraid for both"):
+            launch(family, "unbraid", "ergo")
 
 
 class TestGptOss(Sglang):

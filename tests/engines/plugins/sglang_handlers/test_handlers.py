@@ -36,9 +36,11 @@ def server(request, hermes_model):
 
 
 @pytest.fixture(params=["tng_r1t2", *(pytest.param(name, marks=in_the_sweep) for name in SYNTAXES)])
-def syntax_server(request, tmp_path):
-    name = request.param if request.param == "tng_r1t2" else f"unbraid_{request.param}"
-    with serve(prefilling_model(tmp_path, request.param), name, name) as server:
+def syntax_server(request, tmp_path, hermes_model):
+    name, model = request.param, hermes_model  # SGLang takes seconds to load another tokenizer.
+    if name != "tng_r1t2":
+        name, model = f"unbraid_{name}", prefilling_model(tmp_path, name)
+    with serve(model, name, name) as server:
         yield request.param, server
 
 
@@ -100,6 +102,12 @@ class TestBesideTheirReasoningParser:
         check_text(server, route, text, Result("Hm.", "Now.", (OSLO, LONG)), prefill=OPEN)
         check_text(server, route, text.partition("A line")[0], Result("Hm.", "Now.", (OSLO,)), prefill=OPEN, cut=True)
 
+    @every_route
+    def test_markers_go_by_id_after_the_reasoning(self, server, route):
+        example = f"Not\n{hermes(LONG)}\nbut"
+        text = [*served.spelled("A <tool_call>."), "</think>", *served.spelled(example), hermes(OSLO)]
+        check_text(server, route, text, Result("A <tool_call>.", example, (OSLO,)), prefill=OPEN)
+
 
 class TestBesideTheirToolParser:
     parsers = "qwen", "unbraid"
@@ -135,17 +143,17 @@ def test_a_bad_setting_stops_the_start_with_the_tool_parser_alone(hermes_model, 
         serve(hermes_model, "unbraid", None)
 
 
-def test_the_models_own_ids(tmp_path):
-    with serve(prefilling_model(tmp_path, "kimi_k2"), "unbraid_kimi_k2", "unbraid_kimi_k2") as server:
+def test_the_models_own_ids(hermes_model):
+    with serve(hermes_model, "unbraid_kimi_k2", "unbraid_kimi_k2") as server:
         call = '<|tool_call_begin|>functions.weather:4<|tool_call_argument_begin|>{"city": "Oslo"}<|tool_call_end|>'
         server.say(f"<|tool_calls_section_begin|>{call}<|tool_calls_section_end|>")
         expected = [(Result(calls=(OSLO,)), "tool_calls", ["functions.weather:4"])]
         assert chat_choices(server, stream=False) == chat_choices(server, stream=True) == expected
 
 
-def test_response_format_in_a_format_of_messages(tmp_path):
+def test_response_format_in_a_format_of_messages(hermes_model):
     text = '<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>{"city": "Oslo"}'
-    with serve(prefilling_model(tmp_path, "openai"), "unbraid_openai", "unbraid_openai") as server:
+    with serve(hermes_model, "unbraid_openai", "unbraid_openai") as server:
         server.say(text)
         found = chat(server, stream=True, tools=[], response_format=CITY, prefill="<|start|>assistant")
         assert found == Result("Hm.", '{"city": "Oslo"}')

@@ -12,6 +12,7 @@ from vllm.tokenizers.hf import get_cached_tokenizer
 
 from tests.engines.plugins.cases import STEPS, TOOLS, result
 from tests.engines.plugins.clients import added_up, question
+from tests.engines.rigs.script import encode
 
 load_general_plugins()
 
@@ -29,7 +30,7 @@ class Driver:
         )
 
     def encode(self, text):
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        return encode(self.tokenizer, text)
 
     def parser(self, prompt="", tools=None, **options):
         parser = self.parser_class(self.tokenizer, tools, **options)
@@ -58,7 +59,7 @@ class Driver:
         """The result of the whole output, and of each size of step."""
         request = self.request(prompt, **fields)
         ids = self.encode(text) + ([] if cut else [self.tokenizer.eos_token_id])
-        reasoning, content, calls = self.parser(prompt, request.tools).parse(text, request, True, ids)
+        reasoning, content, calls = self.parser(prompt, request.tools).parse("".join(text), request, True, ids)
         whole = result(reasoning, content, [(call.name, call.arguments) for call in calls or ()])
         streams = (self.steps(text, step, prompt=prompt, cut=cut, **fields) for step in STEPS)
         return [whole, *(added_up(stream, None)[0] for stream in streams)]

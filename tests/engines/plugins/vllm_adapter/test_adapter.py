@@ -27,7 +27,7 @@ from tests.engines.plugins.cases import (
     library_result,
 )
 from tests.engines.plugins.grammars import allows
-from tests.engines.plugins.served import CITY, OPEN
+from tests.engines.plugins.served import CITY, OPEN, spelled
 from tests.engines.plugins.vllm_adapter.driving import Driver, load_tokenizer
 from unbraid.plugins.settings import forget_settings
 from unbraid.plugins.vllm import SUPPORTED, hooks, register, server
@@ -123,6 +123,28 @@ def test_beside_their_reasoning_parser_only_a_natural_stop_settles_a_call(tokeni
 def test_beside_their_tool_parser(tokenizer, prompt, opener):
     results = Driver(tokenizer, "hermes", "unbraid").results(f"{opener}Hm.\n</think>\n\n{hermes(OSLO)}", prompt=prompt)
     assert_all(results, Result("Hm.", "", (OSLO,)))
+
+
+def test_beside_their_parsers_markers_go_by_id_too(tokenizer):
+    example = f"Not\n{hermes(LONG)}\nbut"
+    text = [*spelled("A <tool_call>."), "</think>", *spelled(example), hermes(OSLO)]
+    results = Driver(tokenizer, "unbraid", "deepseek_r1").results(text, prompt=TURN + OPEN)
+    assert_all(results, Result("A <tool_call>.", example, (OSLO,)))
+    results = Driver(tokenizer, "hermes", "unbraid").results([*spelled("a</think>"), "</think>b"], prompt=TURN + OPEN)
+    assert_all(results, Result("a</think>", "b"))
+
+
+@pytest.mark.parametrize("name", ["unbraid_hermes", "unbraid_seed_oss"])
+def test_reasoning_tokens_are_counted_alike_at_once_and_as_they_come(tokenizer, name):
+    driver = Driver(tokenizer, name, name)
+    opener, closer = driver.parser().reasoning_parser.settings.reasoning
+    thought = ["So a < b." + " And so on." * 20, *spelled("</think>"), " It ends." * 20 + " Here"]
+    ids = driver.encode([opener, *thought, closer, "The answer. " * 30])
+    growing = driver.parser(TURN)
+    counts = [growing.count_reasoning_tokens(ids[:end]) for end in range(len(ids) + 1)]
+    assert counts[-1] == driver.parser(TURN).count_reasoning_tokens(ids)
+    # All of a closer's tokens but its last come while reasoning is open.
+    assert counts[-1] == len(driver.encode([*thought, closer])) - 1
 
 
 def test_the_two_flags_may_name_different_formats(tokenizer):
@@ -269,6 +291,11 @@ class TestGrammars:
             reasoner.is_reasoning_end_streaming(prompt + output[: at + 1], [token]) for at, token in enumerate(output)
         ]
         assert ends == [False] * (len(output) - 1) + [True]
+
+    def test_a_spelled_closer_starts_no_grammar(self, tokenizer):
+        reasoner = ReasoningParserManager.get_reasoning_parser("unbraid_hermes")(tokenizer=tokenizer)
+        ids = Driver(tokenizer, None, "unbraid").encode([TURN + OPEN, *spelled("</think>")])
+        assert not reasoner.is_reasoning_end_streaming(ids, ids[-4:])
 
     def test_response_format_lets_a_model_open_its_own_reasoning(self, thinking_tokenizer):
         request = Driver(thinking_tokenizer, "unbraid_hermes", "unbraid_hermes").request(TURN, [], response_format=CITY)
