@@ -16,6 +16,8 @@ import socket
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.engines.rigs.model_folder import model_folder
 
 ENVIRONMENT = {
@@ -92,6 +94,12 @@ class VllmServer:
     def refused(self) -> list[str]:
         """The tokens that the model has wanted since `say`, and that a grammar or a budget kept from it."""
         return [*map(json.loads, (self._folder / "refused.jsonl").read_text().splitlines())]
+
+    @property
+    def front_end_seconds(self) -> float:
+        """The processor time that the API server has used. The engine core is another process."""
+        times = psutil.Process(self._process.pid).cpu_times()
+        return times.user + times.system
 
     @property
     def log(self) -> str:
