@@ -10,8 +10,10 @@ from tests.detection.made_up import chat_template
 from unbraid.plugins.choice import Choice
 from unbraid.plugins.request import Asked, past_reasoning, prompt_tail
 from unbraid.plugins.settings import forget_settings, load_settings
+from unbraid.serving.witness import Witness
 
 LOGGER = logging.getLogger("test")
+WITNESS = Witness(LOGGER, logs_text=False)
 TURN = "<|im_start|>assistant\n"
 
 
@@ -68,7 +70,7 @@ def test_without_calls_only_a_request_with_tools_is_refused(source, caplog):
     found = settings("unbraid", tokenizer=Tokenizer(source))
     assert "will refuse requests with tools" in caplog.text
     opener, closer = ("<muse>", "</muse>") if source else ("<think>", "</think>")
-    message = Choice(found, Asked(), split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", (), "stop")
+    message = Choice(found, Asked(), WITNESS, split_reasoning=True).whole(f"{opener}Hm.{closer}Yes.", (), "stop")
     assert (message["reasoning"], message["content"]) == ("Hm.", "Yes.")
     found.check_tools([])
     with pytest.raises(ValueError, match="UNBRAID_FORMAT, or select the parsers as unbraid_NAME"):
@@ -103,13 +105,9 @@ def test_only_a_template_that_knows_the_markers_may_reason():
 
 
 @pytest.mark.parametrize(("asked", "shown"), [("", False), ("0", False), ("1", True)])
-def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, caplog, asked, shown):
+def test_the_models_text_is_logged_only_if_asked_for(monkeypatch, asked, shown):
     monkeypatch.setenv("UNBRAID_LOG_TEXT", asked)
-    Choice(settings("unbraid_hermes"), Asked(tools=None), split_reasoning=True).feed(
-        '<tool_call>{"name": "secret', (), "length"
-    )
-    assert "truncated" in caplog.text
-    assert ("secret" in caplog.text) == shown
+    assert settings("unbraid_hermes").logs_text == shown
 
 
 @pytest.mark.parametrize("prefill", ["", "<think>\n", "<think>\n" + "So. " * 2000])

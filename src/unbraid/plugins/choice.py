@@ -25,7 +25,11 @@ _may_hold = re.compile(r"[\ud800-\udfff]|\\u").search  # The wire keeps half a s
 
 
 class Choice:
-    def __init__(self, settings: PluginSettings, asked: Asked, *, split_reasoning: bool) -> None:
+    """`is_final`: no other parser reads the content afterwards, so what is left in it can be reviewed for the log."""
+
+    def __init__(
+        self, settings: PluginSettings, asked: Asked, witness: Witness, *, split_reasoning: bool, is_final: bool = True
+    ) -> None:
         options: dict[str, Any] = {
             "tools": asked.tools,
             "prompt": asked.prompt,
@@ -40,7 +44,8 @@ class Choice:
             closer = settings.reasoning[1] if settings.reasoning and asked.follows_reasoning else ""
             text = EngineText(settings.vocabulary, after=settings.marker_ids.get(closer))
             parser, self._read = MaskedParser(settings.format, text.mask, **options), text.read
-        self._output = Output(parser, asked.policy, Witness(settings.logger, settings.logs_text), asked.tools)
+        reviewed = settings.format if is_final and not asked.answer_is_json else None
+        self._output = Output(parser, asked.policy, witness, asked.tools, format=reviewed)
         self._wire = OpenAIStream(id="", created=0, reasoning_field="reasoning")
         self._finished = False
         self._wire_may_hold = False

@@ -1,4 +1,4 @@
-"""What must hold through either engine. A test module inherits these tests and provides the `server` fixture."""
+"""What must hold through either engine. A test module inherits these tests and provides `server` and `logged`."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from tests.engines.plugins.cases import (
     library_result,
     tool,
 )
-from tests.engines.plugins.clients import ROUTES, chat, chat_choices, responses
+from tests.engines.plugins.clients import ROUTES, chat, chat_choices, chat_request, openai_client, responses
 from tests.engines.plugins.grammars import allows
 from unbraid.wire.withdrawal import spoiler
 
@@ -28,6 +28,13 @@ every_route = pytest.mark.parametrize("route", ROUTES)
 WAYS = [(False, 1), *((True, step) for step in STEPS)]
 OPEN = "<think>\n"
 CITY = {"type": "json_schema", "json_schema": {"name": "city", "schema": TOOLS[0]["function"]["parameters"]}}
+WEATHER = {"type": "function", "strict": False, **TOOLS[0]["function"]}
+UNNOTICED = {
+    "foreign_markup": '[TOOL_CALLS]weather[ARGS]{"city": "Oslo"}',
+    "unfit_arguments": hermes(("weather", {"town": "Oslo"})),
+    "call_in_reasoning": f"<think>\n{hermes(OSLO)}\nThat will do.\n</think>\n\nIt rains.",
+}
+"""Outputs that the parser reads without complaint, by the code with which a server reports them."""
 
 
 def check_case(server, case, ask=chat):
@@ -238,6 +245,15 @@ class BothParsers:
         )
         assert server.seen["json_schema"]
         assert server.refused == []
+
+    @both_ways
+    @pytest.mark.parametrize(("code", "text"), UNNOTICED.items(), ids=UNNOTICED)
+    def test_a_fault_is_logged_with_its_code_and_the_replys_id(self, server, logged, code, text, stream):
+        server.say(text)
+        reply = chat_request(server, stream=stream)
+        assert f"[code={code} reply={(list(reply)[-1] if stream else reply).id}]" in logged()
+        reply = openai_client(server.url).responses.create(model=server.model, input="Go.", tools=[WEATHER])
+        assert f"[code={code} reply={reply.id}]" in logged()
 
     def test_ids_are_unique(self, server):
         server.say(hermes(OSLO, LIMA))

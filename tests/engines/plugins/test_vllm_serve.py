@@ -1,8 +1,12 @@
 """The real `vllm serve`, driven by the official clients."""
 
+from collections import Counter
+
+import httpx
 import openai
 import pydantic
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import unbraid
 from tests.engines.plugins import served
@@ -21,6 +25,11 @@ def flags(name):
 def server(tmp_path_factory, hermes_model):
     with VllmServer(tmp_path_factory.mktemp("vllm"), *flags("unbraid"), model=hermes_model) as server:
         yield server
+
+
+@pytest.fixture
+def logged(server):
+    return lambda: server.log
 
 
 @pytest.fixture(params=[name if name == "gemma4" else pytest.param(name, marks=in_the_sweep) for name in SYNTAXES])
@@ -48,6 +57,30 @@ class TestHermes(served.BothParsers):
         chat(server, stream=True)
         assert "truncated: " in server.log[before:]
         assert "A secret" not in server.log
+
+    def test_the_replys_id_may_come_from_a_header(self, server):
+        server.say(served.UNNOTICED["unfit_arguments"])
+        chat_request(server, extra_headers={"X-Request-Id": "mine"})
+        assert "reply=chatcmpl-mine]" in server.log
+
+    def test_counters_are_in_vllms_metrics(self, server):
+        def counts():
+            families = text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text)
+            samples = (sample for family in families for sample in family.samples if sample.name.endswith("_total"))
+            labels = ("kind", "mode", "outcome", "request_type")
+            return Counter({(s.name, *filter(None, map(s.labels.get, labels))): s.value for s in samples})
+
+        before = counts()
+        assert ("unbraid_problems_total", "limit") in before
+        for text in served.UNNOTICED.values():
+            server.say(text)
+            chat(server, stream=True)
+        grown = counts() - before
+        assert [grown["unbraid_problems_total", kind] for kind in served.UNNOTICED] == [1, 1, 1]
+        assert grown["unbraid_tool_calls_total",] == 1
+        steps = "vllm:tool_call_parser_invocations_total", "streaming"
+        assert grown[(*steps, "tool_call", "chat_completions")] == 1
+        assert grown[(*steps, "no_tool_call", "chat_completions")] > 30
 
     @both_ways
     def test_hidden_reasoning(self, server, stream):

@@ -24,6 +24,7 @@ from unbraid.plugins.constraints import calls_tag
 from unbraid.plugins.request import Asked, policy_for
 from unbraid.plugins.settings import PluginSettings, load_settings
 from unbraid.plugins.sglang import logger, model
+from unbraid.serving.witness import Witness
 from unbraid.tokens.decoder import Decoder
 from unbraid.tokens.masking import Mask
 
@@ -47,6 +48,7 @@ class Exchange:
     def __init__(self, settings: PluginSettings, asked: Asked) -> None:
         self.settings = settings
         self.asked = asked
+        self.reply_id = ""
         self.finish_reason: str | None = None
         """How the output ended, if the piece about to be parsed is its last."""
         self.stopped_at: str | int | None = None
@@ -93,9 +95,10 @@ class Exchange:
         text = sampled.decoder.unmasked(ids[:-1] if ids[-1] == self.stopped_at else ids)
         return text.partition(self.stopped_at)[0] if isinstance(self.stopped_at, str) else text, ids
 
-    def new_choice(self, *, with_tools: bool, split_reasoning: bool) -> Choice:
+    def new_choice(self, *, with_tools: bool, split_reasoning: bool, is_final: bool = True) -> Choice:
         asked = self.asked if with_tools else Asked(self.asked.prompt, answer_is_json=self.asked.answer_is_json)
-        return Choice(self.settings, asked, split_reasoning=split_reasoning)
+        witness = Witness(logger, self.settings.logs_text, self.reply_id)
+        return Choice(self.settings, asked, witness, split_reasoning=split_reasoning, is_final=is_final)
 
     def take_parsed(self) -> list[Fields]:
         parsed, self.parsed = self.parsed, []
@@ -193,7 +196,8 @@ class UnbraidReasoningDetector(Detector, BaseReasoningFormatDetector):
         return self.exchange.joined and self._calls_follow
 
     def _new_choice(self) -> Choice:
-        return self.exchange.new_choice(with_tools=self._joined, split_reasoning=True)
+        is_final = self._joined or not self._calls_follow
+        return self.exchange.new_choice(with_tools=self._joined, split_reasoning=True, is_final=is_final)
 
     def _step(self, text: str, finish_reason: str | None) -> ReasoningResult:
         if self._choice is None:

@@ -217,6 +217,7 @@ def _prepare_request(original: Callable[..., None], handler: Any, request: Any, 
     if (separated and not reasoning_name) or (not separated and request._inline_reasoning_open):
         asked = replace(asked, prompt=past_reasoning(settings, prompt), follows_reasoning=True)
     exchange = Exchange(settings, asked)
+    exchange.reply_id = "" if is_chat else request.request_id  # A chat completion's comes with its output.
     exchange.joined = bool(tool_name and reasoning_name and separated)
     request._response_parser_prefix = exchange
     return None
@@ -226,6 +227,7 @@ def _chat_step(original: Callable[..., AsyncIterator[str]], handler: Any, **give
     request, content = given["request"], given["content"]
     if not isinstance(exchange := request._response_parser_prefix, Exchange):
         return original(handler, **given)
+    exchange.reply_id = content["meta_info"]["id"]
     exchange.note_step(content, given["index"])
     _note_finish(exchange, request, content["meta_info"].get("finish_reason"))
     exchange.repeats_steps = True
@@ -267,6 +269,7 @@ def _stream_response(
 
 def _before_whole_chat(handler: Any, request: Any, ret: list[dict[str, Any]], *_: Any, **__: Any) -> None:
     if isinstance(exchange := request._response_parser_prefix, Exchange):
+        exchange.reply_id = ret[0]["meta_info"]["id"]
         exchange.whole_outputs = [output["output_ids"] for output in ret]
 
 

@@ -21,6 +21,7 @@ from unbraid.plugins.constraints import listing
 from unbraid.plugins.request import Asked, prompt_tail
 from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.vllm.constraining import Constraining
+from unbraid.plugins.vllm.metrics import CountingWitness, step_counters
 from unbraid.plugins.vllm.parsers import Adapter, UnbraidToolParser, delta_message, function_calls
 from unbraid.plugins.vllm.server import (
     asked_by,
@@ -97,6 +98,7 @@ class WholeOutput(_ReadsReasoning):
 
     _choice: Choice | None = None
     _has_tools = False
+    _step_counters: dict[bool, Any] | None = None
 
     @property
     def sent_no_whole_call(self) -> bool:
@@ -140,19 +142,21 @@ class WholeOutput(_ReadsReasoning):
             if prompt_token_ids is not None:
                 self.set_prompt_token_ids(prompt_token_ids)
             self._choice = self._new_choice(request)
+            self._step_counters = step_counters(request) if self._has_tools else None
         reason = self._finish_reason(request, delta_token_ids) if finished else None
         deltas = self._choice.feed(delta_text, delta_token_ids, reason)
         message = delta_message(deltas, with_reasoning=request.include_reasoning) if deltas else None
-        if self._has_tools:
-            called = bool(message and message.tool_calls)
-            record_tool_parser_invocation(is_tool_called=called, is_streaming=True, request=request)
+        if self._step_counters is None or (message is not None and message.reasoning and not message.tool_calls):
+            return message  # vLLM's tool parsers are not called for reasoning.
+        self._step_counters[message is not None and bool(message.tool_calls)].inc()
         return message
 
     def _new_choice(self, request: Any) -> Choice:
         self._asked = asked_by(request, self._prompt(), with_tools=self.tool_parser is not None)
         self._has_tools = bool(self._asked.tools)
         self._counter = None
-        return Choice(self._settings, self._asked, split_reasoning=self.reasoning_parser is not None)
+        witness = CountingWitness(self._settings, request)
+        return Choice(self._settings, self._asked, witness, split_reasoning=self.reasoning_parser is not None)
 
 
 class HarmonyChat(WholeOutput):

@@ -16,6 +16,7 @@ from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser import DelegatingParser, ParserManager
+from vllm.parser import metrics as parser_metrics
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
@@ -25,7 +26,9 @@ from unbraid.plugins.constraints import listed_spellings
 from unbraid.plugins.launch import misfit, parser_names, require, require_use
 from unbraid.plugins.vllm import SUPPORTED
 from unbraid.plugins.vllm.composed import AfterReasoningParser, BeforeToolParser, HarmonyChat, WholeOutput
+from unbraid.plugins.vllm.metrics import counters
 from unbraid.plugins.vllm.parsers import UnbraidReasoningParser, UnbraidToolParser
+from unbraid.plugins.vllm.server import notes_on
 from unbraid.tokens.respelling import with_spellings
 
 
@@ -37,6 +40,8 @@ def install() -> None:
     require(DelegatingParser, "set_prompt_token_ids", "prompt_token_ids")
     require(XgrammarBackend, "compile_grammar", "request_type", "grammar_spec", "stop_token_ids")
     require_use(XgrammarBackend.compile_grammar, "full_vocab_compiler")
+    require(parser_metrics, "_tool_call_parser_invocations")
+    require(parser_metrics, "_model_name")
     require(ChatCompletionRequest, "resolve_reasoning_ended")
     require(ChatCompletionRequest, "_grammar_from_parser")
     require(ResponsesRequest, "_grammar_from_parser")
@@ -88,8 +93,9 @@ def _joining(get_parser: Callable[..., Any]) -> Callable[..., Any]:
             joined(tokenizer)  # A bad setting or an unknown template stops the start, not the first request.
         try:
             _hook_routes()
-        except (ImportError, AttributeError) as error:
+        except (ImportError, AttributeError, TypeError) as error:
             raise misfit(SUPPORTED, error) from error
+        counters()  # So that `/metrics` has them at zero.
         return joined
 
     return get_joined_parser
@@ -114,6 +120,7 @@ def _hook_routes() -> None:
     """Keep calls intact on every route. Only a server that has selected unbraid gets these wrappers."""
     # Only the API server has a use for these modules, and they are slow to import.
     from vllm.entrypoints.anthropic import serving as messages
+    from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
     from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
     from vllm.entrypoints.openai.responses import serving as responses
 
@@ -128,7 +135,19 @@ def _hook_routes() -> None:
     # The Messages route answers with an error if Python cannot decode and encode a call's arguments, such as `1e999`.
     handler.messages_full_converter = lambda self, response: convert_whole(self, make_portable(response))
     messages._is_json = lambda arguments: is_json(portable_arguments(arguments))
+    for name in ("chat_completion_stream_generator_raw", "chat_completion_full_generator"):
+        require(OpenAIServingChat, name, "request", "result_generator", "request_id")
+        setattr(OpenAIServingChat, name, _noting_reply_id(getattr(OpenAIServingChat, name)))
     ChatStreamProcessor.step = _with_true_finish_reason(ChatStreamProcessor.step)
+
+
+def _noting_reply_id(generate: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(generate)
+    def noting(handler: Any, request: Any, result_generator: Any, request_id: str, *args: Any, **kwargs: Any) -> Any:
+        notes_on(request).reply_id = request_id
+        return generate(handler, request, result_generator, request_id, *args, **kwargs)
+
+    return noting
 
 
 def _with_true_finish_reason(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -28,6 +28,7 @@ from unbraid.plugins.constraints import by_ids, calls_tag
 from unbraid.plugins.request import Asked, leaves_reasoning_open, past_reasoning, prompt_tail
 from unbraid.plugins.settings import PluginSettings
 from unbraid.plugins.vllm.constraining import answer_of
+from unbraid.plugins.vllm.metrics import CountingWitness
 from unbraid.plugins.vllm.server import (
     asked_by,
     finish_reason,
@@ -151,7 +152,8 @@ class UnbraidReasoningParser(Adapter, ReasoningParser):
         """With no tools, call markup stays content for whichever tool parser follows."""
         prompt = self._prompt()
         asked = Asked(prompt) if self.request is None else asked_by(self.request, prompt, with_tools=False)
-        return Choice(self.settings, asked, split_reasoning=True)
+        witness = CountingWitness(self.settings, self.request)
+        return Choice(self.settings, asked, witness, split_reasoning=True, is_final=False)
 
 
 class UnbraidToolParser(Adapter, ToolParser):
@@ -220,7 +222,7 @@ class UnbraidToolParser(Adapter, ToolParser):
     def _new_choice(self, request: Any) -> Choice:
         asked = asked_by(request, self._prompt_of_text(), with_tools=True)
         asked = replace(asked, follows_reasoning=self.follows_reasoning_parser)
-        return Choice(self.settings, asked, split_reasoning=False)
+        return Choice(self.settings, asked, CountingWitness(self.settings, request), split_reasoning=False)
 
     def _prompt_of_text(self) -> str:
         return past_reasoning(self.settings, self._prompt()) if self.follows_reasoning_parser else self._prompt()

@@ -82,6 +82,8 @@ class Notes(Struct):
     """The client's own, which a tag may since have replaced."""
     implied_prompt: str = ""
     """What the grammar takes the prompt to end with, beyond its tokens."""
+    reply_id: str = ""
+    """A chat completion's, which a header may set. That of a response is the request's own."""
 
 
 def notes_on(request: Any) -> Notes:

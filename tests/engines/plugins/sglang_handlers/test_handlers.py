@@ -35,6 +35,11 @@ def server(request, hermes_model):
         yield server
 
 
+@pytest.fixture
+def logged(caplog):
+    return lambda: caplog.text
+
+
 @pytest.fixture(params=["tng_r1t2", *(pytest.param(name, marks=in_the_sweep) for name in SYNTAXES)])
 def syntax_server(request, tmp_path, hermes_model):
     name, model = request.param, hermes_model  # SGLang takes seconds to load another tokenizer.
