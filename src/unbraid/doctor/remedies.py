@@ -11,12 +11,20 @@ from unbraid.formats import ALL
 
 _ENGINES = {"vllm": "vLLM", "sglang": "SGLang"}
 # An engine's own parser has the format's name, but for these. `None` means that it has none.
+_IN_NEITHER_ENGINE = dict.fromkeys(
+    [
+        *("cofl", "command_r", "firefunction_v2", "functionary_v31", "functionary_v32", "hyperclovax", "llm_jp"),
+        *("nemotron_nano_v2", "qwen25_coder", "solar_open"),
+    ]
+)
 _OWN_PARSERS: dict[str, dict[str, str | None]] = {
     "vllm": {
+        **_IN_NEITHER_ENGINE,
         "granite_20b_fc": "granite-20b-fc",
         **dict.fromkeys(["ernie55", "gigachat35", "iquest_q1", "tng_r1t2", "xing4_0"]),
     },
     "sglang": {
+        **_IN_NEITHER_ENGINE,
         "apertus": "apertus2509",
         "deepseek_v3": "deepseekv3",
         "deepseek_v31": "deepseekv31",
