@@ -163,6 +163,12 @@ def test_a_call_that_no_grammar_held_must_fit_its_schema(format):
         assert read(f"{opener}Go.\n{calls_only(format, misfit)}", format, tools=TOOLS).tool_calls == []
 
 
+@pytest.mark.parametrize(("format", "tag"), [("functionary_v31", "<function=g>"), ("glm47", "<tool_call>g")])
+def test_a_name_with_no_closer_at_the_end_of_a_sentence_is_text(format, tag):
+    assert read(f"The tag is {tag}", format, tools=[tool("g")]).tool_calls == []
+    assert calls_of(read(f"I will look.\n{tag}", format, tools=[tool("g")])) == [("g", {})]
+
+
 def test_an_unescaped_example_in_a_broken_call_is_not_run():
     example = render("hermes", DELETE)
     text = (

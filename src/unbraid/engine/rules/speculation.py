@@ -207,7 +207,9 @@ class Speculator:
                     yield from self._skip_broken_call()
                 end = scan.offset
             if (yield from self._output_ends(is_fenced=False)):
-                return end if place is Place.SET_OFF and not self._fit_their_schemas(speculation) else start
+                if place is Place.SET_OFF:
+                    return start if self._fit_their_schemas(speculation) else end
+                return end if place is Place.SENTENCE and self._is_only_a_name(speculation, start) else start
             return start if (yield from self._is_last_word(place)) else end
         except MalformedCall:
             return start
@@ -223,6 +225,13 @@ class Speculator:
         else:
             self._scan.take()
             self._call.begin()
+
+    def _is_only_a_name(self, speculation: Speculation, start: int) -> bool:
+        """`The tag that lists them is <function=list_rooms>`, with neither arguments nor a closer."""
+        message = collect(speculation.events)
+        lacks_closer = any(problem.code == "missing_closer" for problem in message.problems)
+        has_no_arguments = [call.arguments for call in message.tool_calls] == ["{}"]
+        return lacks_closer and has_no_arguments and not any(sign in self._scan.since(start) for sign in "{(")
 
     def _began_call(self, error: MalformedCall, after_marker: int) -> bool:
         if error.subject or self._call.tools.has(self._call.name) or self._scan.try_peek() in ("{", "["):
