@@ -43,7 +43,9 @@ class Escapes:
 
     def __init__(self, special_chars: frozenset[str]) -> None:
         self.special_chars = special_chars | NEED_ESCAPES
-        """Text without these is JSON as it stands."""
+        others = {char for char in special_chars if char.isprintable()} - set('"\\')
+        self.special_char = "" if len(others) > 1 else others.pop() if others else '"'
+        """Printable text with no quote, no backslash and none of this is JSON as it stands. All text holds `""`."""
 
     def split(self, text: str) -> tuple[str, str] | None:
         """The JSON for a text inside the string, and its end that has to wait. `None`: the reader has to see it."""
@@ -71,12 +73,15 @@ class Feeder:
         self._held = ""  # what has come and has not been sent
         self._seen = 0  # how much of that the reader has, or will have with the backlog
         self._room = 0  # how many more characters may come before the reader runs
-        self._special_chars = _NO_CHARACTERS
         # Rule 1
+        self._first_chars = _NO_CHARACTERS  # of the markers
+        self._words_are_text = False
+        self._last_that_waits = ""  # at a delta's end; no whitespace sorts after the space
         self._text: InText | None = None
-        self._event: Callable[[str], Event] | None = None  # set while nothing is held
+        self._event: Callable[[str], Event] | None = None  # set while nothing but whitespace is held
         # Rule 2
         self._escapes: Escapes | None = None
+        self._special_char = ""
         self._index = 0
         # Rule 3
         self._has_come: Callable[[str], object] | None = None
@@ -87,31 +92,38 @@ class Feeder:
         try:
             text: str = delta
             event = self._event
-            if event is not None and self._special_chars.isdisjoint(text) and text[-1:] not in WHITESPACE:
-                backlog = self._backlog
-                backlog.append(text)
-                if len(backlog) > _MOST_DELTAS:
+            if event is not None and (
+                (self._words_are_text and text.lstrip().isalpha())
+                or (text and text[-1] > self._last_that_waits and self._first_chars.isdisjoint(text))
+            ):
+                self._backlog.append(text)
+                if len(self._backlog) > _MOST_DELTAS:
                     self._catch_up()
+                if self._held:
+                    text = self._held + text
+                    self._held = ""
                 return [event(text)]
             if self._text is not None:
                 return self._send_text(self._text, text)
-            held = self._held + text
-            self._room = room = self._room - len(text)
+            self._room -= len(text)
             escapes = self._escapes
-            if escapes is not None and room >= 0:
-                if not self._held and text and self._special_chars.isdisjoint(text):
+            if escapes is not None and self._room >= 0:
+                is_special = self._held or "\\" in text or '"' in text or self._special_char in text
+                if not is_special and text.isprintable() and text:
                     self._backlog.append(text)
                     return [CallArguments(self._index, text)]
-                parts = escapes.split(held)
+                parts = escapes.split(self._held + text)
                 if parts is not None:
                     self._backlog.append(text)
                     json, self._held = parts
                     return [CallArguments(self._index, json)] if json else []
                 self._leave_string()
             has_come = self._has_come
-            if has_come is not None and self._room >= 0 and not has_come(held):
-                self._held = held
-                return []
+            if has_come is not None and self._room >= 0:
+                held = self._held + text
+                if not has_come(held):
+                    self._held = held
+                    return []
             return self._resume(text)
         except (TypeError, AttributeError):
             if isinstance(delta, str):
@@ -130,22 +142,22 @@ class Feeder:
 
     def _send_text(self, place: InText, delta: str) -> list[Event]:
         text = words = self._held + delta
-        if not self._special_chars.isdisjoint(text):
+        event: Callable[[str], Event] = place.channel.event
+        self._event = event
+        if not self._first_chars.isdisjoint(text):
             marker = place.markers.patterns().open_ended.search(text)
             if marker is not None:
                 if marker.lastindex:
                     return self._resume(delta)
                 words = text[: marker.start()]
-        channel = place.channel
-        if channel.holds_trailing:  # Whitespace before a call is markup, so it waits.
+                self._event = None
+        if place.channel.holds_trailing:  # Whitespace before a call is markup, so it waits.
             words = words.rstrip(WHITESPACE)
-        held = text[len(words) :]
+        self._held = held = text[len(words) :]
         if len(held) > STRIDE or len(self._backlog) > _MOST_DELTAS:
             return self._resume(delta)
         self._backlog.append(delta)
-        self._held = held
-        self._event = None if held else channel.event
-        return [channel.event(words)] if words else []
+        return [event(words)] if words else []
 
     def _leave_string(self) -> None:
         """The string ends here, most likely, and what follows it can wait."""
@@ -182,14 +194,16 @@ class Feeder:
         """Choose the rule for the deltas to come."""
         scan = self._scan
         call = self._call
-        self._text = self._event = self._escapes = None
+        self._text = self._event = self._escapes = self._has_come = None
         self._held = held = scan.unread()
         self._seen = len(held)
         if isinstance(wait, InText):
             self._text = wait
             self._held = wait.channel.gap() + held
-            self._event = None if self._held else wait.channel.event
-            self._special_chars = wait.markers.first_chars
+            self._event = None if held else wait.channel.event
+            self._first_chars = wait.markers.first_chars
+            self._last_that_waits = " " if wait.channel.holds_trailing else ""
+            self._words_are_text = wait.markers.begin_with_signs
             return
         arrived = scan.offset + len(held)
         room = scan.limit - arrived
@@ -197,14 +211,15 @@ class Feeder:
         index = call.streaming_index()
         if isinstance(wait, InString) and wait.write is call.write and index is not None:
             self._escapes = wait.escapes
-            self._special_chars = wait.escapes.special_chars
+            self._special_char = wait.escapes.special_char
             self._index = index
             self._held = wait.held + held
             self._room = min(room, _MOST_CHARACTERS)
             return
         # A call that `hold` keeps back starts with the delta that takes it past that length, and with none before.
         before_start = call.held_until() - arrived
-        self._room = min(room, min(before_start, 4 * STRIDE) if before_start >= 0 else STRIDE)
+        stride = STRIDE + max(call.markup_end - arrived, 0)
+        self._room = min(room, min(before_start, 4 * STRIDE) if before_start >= 0 else stride)
 
     def _refusal(self, delta: object) -> Exception:
         if self._reader is None:

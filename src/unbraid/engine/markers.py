@@ -78,6 +78,7 @@ class MarkerSet:
             for spelling in options:
                 self._marks.setdefault(spelling, mark)
         self.first_chars = frozenset(spelling[0] for spelling in self._marks)
+        self.begin_with_signs = not any(char.isalpha() or char.isspace() for char in self.first_chars)
         self.compiled: Patterns | None = None
 
     def patterns(self) -> Patterns:
@@ -102,7 +103,7 @@ class MarkerSet:
         exceptions = {spelling: f"(?!{each.pattern})" for spelling, each in self._unless.items()}
         first = ["".join(steps[spelling]) + "()" for spelling in certain]
         last = ["".join(steps[spelling]) + exceptions.get(spelling, "") + "()" for spelling in doubtful]
-        begun = [_beginnings(each) for each in steps.values() if len(each) > 1]
+        begun = [beginnings(each) for each in steps.values() if len(each) > 1]
         begun += [rf"{re.escape(each.spelling)}{GAP_PATTERN}\Z" for each in self._unless.values() if each.waits]
         return Patterns(
             open_ended="|".join(first + begun + last) or NO_MATCH,
@@ -134,6 +135,6 @@ def _begins_another(spelling: str, steps: dict[str, list[str]]) -> bool:
     return any(other != spelling and theirs[: len(own)] == own for other, theirs in steps.items())
 
 
-def _beginnings(steps: Sequence[str]) -> str:
+def beginnings(steps: Sequence[str]) -> str:
     """A pattern for some of these steps, but not all, and then the end of the text."""
     return "".join(rf"{step}(?:\Z|" for step in steps[:-1]) + NO_MATCH + ")" * (len(steps) - 1)

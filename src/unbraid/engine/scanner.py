@@ -210,6 +210,10 @@ class Scanner:
         """Whether all that is left is this beginning of something, and the rest may yet come."""
         return beginning.fullmatch(self._buffer, self._pos, self._end) is not None and self._more_may_come()
 
+    def may_grow(self) -> bool:
+        """Whether the output may add to the text that is in sight."""
+        return not self.ended and self._end == len(self._buffer) and self.origin != NEVER
+
     def unread(self, most: int = NEVER) -> str:
         """The characters that have come and are not yet consumed, or the first so many."""
         return self._buffer[self._pos : self._end if most == NEVER else min(self._end, self._pos + most)]

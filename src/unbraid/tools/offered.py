@@ -54,7 +54,10 @@ class Tools:
         return self.accepts(name, arguments) and self.schema(name).admits(arguments)
 
     def has_name_beginning(self, beginning: str) -> bool:
-        return any(name.startswith(beginning) for name in self.by_name())
+        for name in self._by_name or self.by_name():  # noqa: SIM110 (a generator costs three times as much)
+            if name.startswith(beginning):
+                return True
+        return False
 
     def schema(self, name: str) -> Schema:
         if name != self._last_name:

@@ -98,6 +98,8 @@ class CallBuilder:
         self.notes = Notes()
         self.part_end: Callable[[str], object] | None = None
         """Whether a text may end the part that is being read. Until then `feed` need not resume the reader."""
+        self.markup_end = 0
+        """Up to this offset there is nothing to send, so `feed` loses no time by waiting."""
         self._id = ""
         self._index: int | None = None  # set once it has started to stream
         self._is_held = False
@@ -122,8 +124,9 @@ class CallBuilder:
         self.is_markerless = is_markerless
         self.lacks_section = lacks_section
 
-    def read_part(self, may_end: Callable[[str], object] | None) -> None:
+    def read_part(self, may_end: Callable[[str], object] | None, markup: int = 0) -> None:
         self.part_end = may_end
+        self.markup_end = self.scan.offset + markup if markup else 0
 
     def set_name(self, name: str) -> None:
         if len(name) > self.limits.name_length:
@@ -243,7 +246,7 @@ class CallBuilder:
     def end(self) -> None:
         self.made += 1
         self._last_whole = None
-        if self.scan.offset > self.scan.origin or self._index is not None:
+        if self.scan.offset > self.scan.origin or self._index is not None or self._is_only_a_header():
             self._last_whole = index = self._send_start() if self._index is None else self._index
             self._events += CallArguments(index, "".join(self._unsent) + "}"), CallEnd(index)
             self.spans.call_ends()
@@ -254,6 +257,11 @@ class CallBuilder:
         self.note_markup()
         self.clear()
         self.begin()
+
+    def _is_only_a_header(self) -> bool:
+        """After ` to=f<|message|>` in the prompt, it is the output that ends the call, though it adds no character."""
+        in_output = self.scan.origin != NEVER and not self._is_held
+        return in_output and self._format.messages is not None and self.arguments() == "{}"
 
     def end_as(self, meant: ToolCall, slips: Sequence[Slip]) -> None:
         """End a broken call as the one that it was meant to be."""

@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 
 def repair(broken: BrokenCall, found: Rewrite | None = None) -> Verdict:
-    """The one reading of a broken call that the tools accept. `found` is what a search proposes, in place of the rules."""
+    """The one reading of a broken call that the tools accept. `found` replaces what the rules would propose."""
     readings: dict[tuple[tuple[str, str], ...], Repaired] = {}
     needs_more = False
     # Each rewrite, with how much of its text the reader had left at the fault.

@@ -105,7 +105,7 @@ class TextTurn(Turn):
         return "|".join(sorted({rf"{re.escape(name[0])}(?:{re.escape(name[1:2])}|\Z)" for name in tools.by_name()}))
 
     def _markers(self, names: str | None) -> tuple[MarkerSet, MarkerSet | None]:
-        """What can end the text here, and what can until there is any: a fence that is the whole answer may hold calls."""
+        """What can end the text here, and what can before any text: an answer that is one fence may hold calls."""
         compiled = self._compiled
         tools = self.call.tools
         pair = self._open_pair

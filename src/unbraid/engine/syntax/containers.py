@@ -64,7 +64,7 @@ def check_backslashes(text: str) -> None:
 
 
 class EscapedString(Escapes):
-    """A string with backslash escapes. `run` matches what `to_json` can translate; `unfinished`, a part of an escape."""
+    """A string with escapes. `run` matches what `to_json` can translate; `unfinished`, a part of an escape."""
 
     def __init__(self, quote: str, run: re.Pattern[str], unfinished: re.Pattern[str]) -> None:
         super().__init__(frozenset(quote))

@@ -65,7 +65,7 @@ class Delimiters:
         return MarkerSet((_STOP_TOKEN, [each for each in self.stop_tokens if each not in self.outer_closers]), *entries)
 
     def markup_follows(self, scan: Scanner, followers: MarkerSet) -> Steps[Mark]:
-        """Like `expect`, but a stop token is markup only at the output's end: a file may hold `</tool_call><|im_end|>`."""
+        """Like `expect`, but a stop token is markup only at the end: a file may hold `</tool_call><|im_end|>`."""
         mark = yield from scan.expect(followers)
         while mark is _STOP_TOKEN:
             mark = yield from scan.expect(self._stop_tokens)

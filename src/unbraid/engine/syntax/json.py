@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any, Final, NamedTuple, NoReturn
 
 from unbraid.declaration import JsonCall
-from unbraid.declaration.markers import spellings
-from unbraid.engine.markers import END, OTHER, Mark, MarkerSet
+from unbraid.declaration.markers import spellings, written
+from unbraid.engine.markers import END, OTHER, Mark, MarkerSet, beginnings
 from unbraid.engine.output.call import CallBuilder, Notes
 from unbraid.engine.scanner import NEVER, NO_CHAR, Scanner, Steps
 from unbraid.engine.slips import Fault, MalformedCall, Slip
@@ -47,11 +47,16 @@ _BEGUN: Final = rf"\\(?:u{_HEX}{{0,3}})?"
 _VALID_RUN: Final = re.compile(
     rf'{_PLAIN}*(?:\\(?:["\\/bfnrt]|(?!{_HIGH}(?:{_BEGUN})?\Z)u{_HEX}{{4}}){_PLAIN}*){{0,1000}}'
 )
+_split_usual: Final = re.compile(rf'({_PLAIN}*(?:\\["\\nt]{_PLAIN}*){{0,16}})(\\?)').fullmatch
 _UNFINISHED_ESCAPE: Final = re.compile(rf"{_BEGUN}|\\{_HIGH}(?:{_BEGUN})?")
 _ESCAPE_OR_CHARACTER: Final = re.compile(rf'\\(?:["\\/bfnrt]|u{_HEX}{{4}})|.', re.DOTALL)
 
 
 class _JsonString(EscapedString):
+    def split(self, text: str) -> tuple[str, str] | None:
+        usual = _split_usual(text)
+        return (usual[1], usual[2]) if usual else super().split(text)
+
     def read_irregular(self, scan: Scanner, notes: Notes) -> str:
         text = scan.consume(_ESCAPE_OR_CHARACTER)
         if len(text) > 1:
@@ -235,6 +240,7 @@ _ID: Final = Mark("the id's key")
 _IGNORED: Final = Mark("a key that calls may have")
 _OBJECT_END: Final = Mark("the object's end")
 _LONGEST_PLAIN_NAME: Final = 64
+_GAP: Final = r"[ \n]{0,32}"
 
 
 class _Other(NamedTuple):
@@ -274,11 +280,28 @@ class JsonCallReader(ListedCalls):
         name_key = self._keys.pattern_of(_NAME)
         self._plain_name = re.compile(rf'\{{{SPACE}{name_key}:{SPACE}"([\w.-]{{1,{_LONGEST_PLAIN_NAME}}})"')
         self._then_arguments = re.compile(rf",{SPACE}{self._keys.pattern_of(_ARGUMENTS)}:{SPACE}(?=\{{)")
+        self._between_name_and_arguments = len(f', "{written(syntax.arguments_key)}": ')
+        self._up_to_name = self._up_to_arguments = re.compile("(?!)")
+        if syntax.name_key is not None:
+            opening = [_GAP, r"\[?", _GAP, r"\{", _GAP]
+            name = [*_key_steps(syntax.name_key), '"', rf"(?P<name>[\w.-]{{0,{_LONGEST_PLAIN_NAME}}})", '"']
+            typed = [*opening, *_key_steps("type"), '"', r"\w{0,32}", '"', ",", _GAP, '"', "(?!)"]
+            arguments = [",", _GAP, *_key_steps(written(syntax.arguments_key)), r"\{"]
+            self._up_to_name = re.compile(beginnings(opening + name))
+            self._up_to_arguments = re.compile(f"{beginnings(opening + name + arguments)}|{beginnings(typed)}")
         # A quote that closes a string other than the name's key, or what cannot stand before the name.
         self._may_end_name = re.compile(rf'(?<![\s{{:])(?<!"{re.escape(syntax.name_key or "")})"|[^\w\s{{":.-]').search
 
     def begins_call(self, char: str) -> bool:
         return char == "{"
+
+    def has_opening(self, call: CallBuilder, text: str) -> bool:
+        if not call.is_markerless:
+            return self._up_to_name.match(text) is None
+        begun = self._up_to_arguments.match(text)  # With no marker, the call cannot start before its arguments do.
+        if begun is None or not (begun["name"] and call.tools.is_known):
+            return begun is None
+        return not call.tools.has_name_beginning(begun["name"])
 
     def read_call(self, call: CallBuilder) -> Steps[None]:
         return self._read_keyed(call) if self._name_is_key else self._read_object(call)
@@ -289,6 +312,14 @@ class JsonCallReader(ListedCalls):
         others: list[_Other] = []
         char = "{"
         if self._takes_plain_name(call):
+            if call.is_committed and scan.may_grow() and scan.unread(2) in ("", ","):
+                call.read_part(may_end_call, self._between_name_and_arguments)
+                yield None
+            if scan.consume(self._then_arguments):
+                has_arguments = True
+                if call.is_markerless:
+                    call.commit()
+                yield from read_arguments(call, "{")
             char = yield from _after_member(scan)
         else:
             scan.advance()
@@ -358,6 +389,10 @@ class JsonCallReader(ListedCalls):
             raise unexpected(char, "the call's closing brace")
         scan.advance()
         call.commit()
+
+
+def _key_steps(key: str) -> list[str]:
+    return [*map(re.escape, json.dumps(key)), ":", _GAP]
 
 
 def _check_members(call: CallBuilder, others: list[_Other], *, has_arguments: bool) -> None:

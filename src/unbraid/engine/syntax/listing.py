@@ -4,6 +4,7 @@ JSON and Python share this. Either may also stand with no marker at all, and is 
 tool and stands alone.
 """
 
+import functools
 import re
 from typing import Final
 
@@ -19,6 +20,7 @@ from unbraid.tools.json_text import members_of
 _SEPARATORS: Final = (",", ";")
 _SPACES_END: Final = RunEnd(" \t")
 _TELLING_PREFIX: Final = 3
+_LONGEST_OPENING: Final = 1024
 _ONLY_A_BRACKET: Final = re.compile(r"\]?\s*\Z")
 
 
@@ -33,8 +35,19 @@ class ListedCalls(Reader):
         """Read one call, from its first character to its last."""
         raise NotImplementedError
 
+    def has_opening(self, call: CallBuilder, text: str) -> bool:
+        """Whether a text is more than a beginning of a call's usual opening, which is cheaper to read in one piece."""
+        return True
+
+    def _await_opening(self, call: CallBuilder) -> Steps[None]:
+        while call.scan.may_grow() and not self.has_opening(call, call.scan.unread(_LONGEST_OPENING)):
+            call.read_part(functools.partial(self.has_opening, call))
+            yield None
+        call.read_part(None)
+
     def read(self, call: CallBuilder) -> Steps[Mark | None]:
         scan = call.scan
+        yield from self._await_opening(call)
         char = yield from scan.peek_char()
         in_brackets = char == "["
         if in_brackets:
@@ -69,6 +82,7 @@ class ListedCalls(Reader):
                 char = yield from scan.peek_char()
             if not (self.begins_call(char) and (is_separated or in_brackets or has_closer)):
                 break
+            yield from self._await_opening(call)
         if in_brackets and char == "]":
             scan.advance()
             call.spans.closer_came(is_its_own=False)
@@ -78,7 +92,7 @@ class ListedCalls(Reader):
         return None
 
     def _leave_list(self, call: CallBuilder, *, in_brackets: bool, is_separated: bool) -> Steps[None]:
-        """What follows the last call is text, its whitespace too. But a separator that only markup follows is markup."""
+        """What follows the last call is text, its whitespace too. A separator that only markup follows is markup."""
         if is_separated and (yield from call.scan.peek_marker(self._delimiters.call_end)) is not OTHER:
             call.begin()
         call.scan.seek(call.start)

@@ -279,7 +279,7 @@ def _if_finite(value: str) -> str | None:
 
 
 def _flagged_as_json(word: str, types: Types | None, depth: int, notes: Notes) -> str | None:
-    """The flag says JSON. The schema wins where it forbids that JSON's type, and the text reads as one that it allows."""
+    """The flag says JSON. The schema wins where it forbids that type, and the text reads as one that it allows."""
     found = word if is_json_word(word) else _container(JSON, word, depth, notes) or _typed(word, None, depth, notes)
     if not types or found == "null" or (found is not None and type_of(found) in types):
         return found

@@ -31,7 +31,7 @@ class CallStyle:
         self._json_readers: list[Reader] | None = None
 
     def json_readers(self) -> list[Reader]:
-        """The first reads the call with its arguments in JSON, or under another key. A second reads a whole JSON call."""
+        """The first reads the call with its arguments in JSON, or under another key. A second reads a JSON call."""
         if self._json_readers is None:
             self._json_readers = [_reader(syntax, self.delimiters) for syntax in self._json_syntaxes()]
         return self._json_readers
