@@ -1,6 +1,8 @@
 """Helpers that many tests share."""
 
 import json
+import random
+import re
 from pathlib import Path
 
 import unbraid
@@ -41,6 +43,12 @@ def random_cuts(text, rng, longest=9):
         pieces.append(text[at : at + size])
         at += size
     return pieces
+
+
+def cuts_near_markup(text):
+    """Offsets on either side of each bracket and quote, and a few seeded others."""
+    edges = {at for found in re.finditer(r"[][<>{}()\"]", text) for at in found.span()}
+    return sorted(edges | {len(text), *random.Random(0).choices(range(len(text) + 1), k=5)})
 
 
 def stream(pieces, format, finish_reason="stop", **options):

@@ -3,6 +3,7 @@
 import doctest
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,11 @@ def test_python_examples(name):
     examples = doctest.DocTestParser().get_doctest("".join(blocks(ROOT / name, "pycon")), {}, name, name, 0)
     result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert result.attempted and not result.failed
+
+
+def test_the_page_of_problems_is_current():
+    page = runpy.run_path(str(ROOT / "scripts" / "problems_page.py"))
+    assert page["PAGE"].read_text(encoding="utf-8") == page["page"](), "run `make docs`"
 
 
 def test_the_readmes_command():

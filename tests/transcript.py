@@ -1,10 +1,14 @@
-"""What the running build makes of seeded outputs and of misuse, one line each: `python -m tests.transcript`."""
+"""What the running build makes of seeded outputs and of misuse, one line each.
+
+`python -m tests.transcript [OUTPUTS_FOR_EACH_FORMAT]`. Two builds, or two checkouts, should print the same.
+"""
 
 import collections
 import functools
 import json
 import random
 import re
+import sys
 import types
 
 import unbraid
@@ -56,14 +60,14 @@ def everything(pieces, format, finish_reason="stop", **options):
     return events, reading.message, reading.spans, reading.left_open, reading.well_formed
 
 
-def outputs(rng):
+def outputs(rng, count):
     for case in load_cases("slips") + load_cases("reported") + load_cases("formats"):
         options = {name: case[name] for name in ("tools", "prompt", "finish_reason")}
         yield functools.partial(everything, random_cuts(case["output"], rng), case["format"], **options)
     for format in ALL_FORMATS:
         whole = render(format, CALL, CALL, content="So `x`.", reasoning="Hm." * can_reason(format))
         fragments = markers_of(format) + FRAGMENTS
-        for _ in range(40):
+        for _ in range(count):
             text = whole
             for _ in range(rng.randrange(4)):
                 at = rng.randrange(len(text) + 1)
@@ -101,8 +105,8 @@ def misuses():
         yield functools.partial(everything, list(map(Text, text)), format, tools=TOOLS)
 
 
-def transcript():
-    for attempt in (*outputs(random.Random(0)), *misuses()):
+def transcript(count=40):
+    for attempt in (*outputs(random.Random(0), count), *misuses()):
         try:
             result = attempt()
         except Exception as error:
@@ -111,4 +115,4 @@ def transcript():
 
 
 if __name__ == "__main__":
-    print(*transcript(), sep="\n")
+    print(*transcript(*map(int, sys.argv[1:])), sep="\n")

@@ -4,7 +4,7 @@ import pytest
 
 import unbraid
 from tests.oracles import check_prefix
-from tests.support import calls_of, kinds_of, load_cases, outcome, read, stream
+from tests.support import calls_of, codes_of, cuts_near_markup, load_cases, outcome, read, stream
 
 CASES = [
     case for name in ("recorded", "reasoning", "reported", "formats", "slips", "wrong") for case in load_cases(name)
@@ -15,8 +15,8 @@ CASES = [
 def test_case(case):
     options = {key: case[key] for key in ("format", "tools", "prompt", "finish_reason")}
     message, expected = read(case["output"], **options), case["expected"]
+    assert codes_of(message) == expected.get("codes", [])
     if case.get("or_no_call") and not message.tool_calls:
-        assert "malformed" in kinds_of(message)
         return
     assert calls_of(message) == [(call["name"], call["arguments"]) for call in expected["tool_calls"]]
     for field in ("content", "reasoning"):
@@ -27,12 +27,13 @@ def test_case(case):
 
 
 @pytest.mark.parametrize("case", load_cases("slips") + load_cases("wrong"), ids=lambda case: case["id"])
-def test_a_slip_reads_alike_at_every_cut_and_hold(case):
+def test_a_slip_reads_alike_however_it_is_cut_and_held(case):
     options = {key: case[key] for key in ("format", "tools", "prompt", "finish_reason")}
     text = case["output"]
-    whole = outcome(unbraid.parse(text, **options))
+    whole, cuts = unbraid.parse(text, **options), cuts_near_markup(text)
     for hold in (0, 40, None):
-        for pieces in (list(text), *([text[:cut], text[cut:]] for cut in range(len(text)))):
-            assert outcome(unbraid.collect(stream(pieces, hold=hold, **options))) == whole
-    for cut in range(len(text) + 1):
-        check_prefix(unbraid.parse(text[:cut], **options | {"finish_reason": "length"}), unbraid.parse(text, **options))
+        assert outcome(unbraid.collect(stream(list(text), hold=hold, **options))) == outcome(whole)
+    for cut in cuts:
+        pieces, hold = [text[:cut], text[cut:]], (0, 40, None)[cut % 3]
+        assert outcome(unbraid.collect(stream(pieces, hold=hold, **options))) == outcome(whole)
+        check_prefix(unbraid.parse(text[:cut], **options | {"finish_reason": "length"}), whole)

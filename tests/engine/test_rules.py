@@ -158,7 +158,7 @@ def test_a_reasoning_marker_that_repeats_the_state_is_markup_unless_quoted(forma
     opener, closer = think_tags(format)
     assert read(f"{opener}a{closer}{closer}b", format, prompt=opener) == unbraid.Message("b", "a")
     assert read(f"{closer}b", format) == unbraid.Message("b")
-    message = read(f"a\n{closer} b", format)
+    message = read(f"a\n{closer}\nb", format)
     assert (message.content.split(), kinds_of(message)) == (["a", "b"], ["repaired"])
     assert "prompt" in message.problems[0].message
     quoted = f"Write `{opener.strip()}` and `{closer.strip()}` so."

@@ -153,7 +153,8 @@ def test_stray_text_before_a_closer(format):
     assert_recovered(markup(format, READ).replace(closer, " ok " + closer), format)
 
 
-@formats(lambda format, call: getattr(call, "open", "") and not format.messages and getattr(call, "close", ""))
+# Where the closer is a fence, the second opener's fence ends the first call, which is then only broken.
+@formats(lambda format, call: not format.messages and getattr(call, "open", "") and call.close not in ("", "```"))
 def test_an_opener_is_doubled(format):
     opener = written((FORMATS[format].section or FORMATS[format].calls[0]).open)
     assert_recovered(opener + markup(format, READ), format)

@@ -23,8 +23,8 @@ def nested(levels):
 
 
 PAST_A_LIMIT = {
-    # A tagged value that is no string is read at its closer, so the call goes on past that.
-    "depth": [("g", {"l": nested(LIMITS.depth), "o": END})],
+    # A tagged value that is no string is read at its closer, and 64 characters may gather after that.
+    "depth": [("g", {"l": nested(LIMITS.depth), "o": "x" * 70 + END})],
     # A message's header has room for other fields besides the name.
     "name_length": [("n" * (LIMITS.name_length + 300) + END, {})],
     "call_length": [("f", {"s": "x" * (LIMITS.call_length + 1) + END})],
