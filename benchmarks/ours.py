@@ -24,19 +24,19 @@ def stream_floor(deltas: Sequence[str]) -> None:
 class Unbraid(Driver):
     """`Parser` and `parse`, with their default options."""
 
-    def parser(self) -> unbraid.Parser:
-        return unbraid.Parser(self.workload.family.name, tools=TOOLS, prompt=self.workload.prompt)
+    def parser(self, hold: int = 0) -> unbraid.Parser:
+        return unbraid.Parser(self.workload.family.name, tools=TOOLS, prompt=self.workload.prompt, hold=hold)
 
     def steps(self) -> Iterator[list[unbraid.Event]]:
         parser = self.parser()
         yield from map(parser.feed, self.workload.deltas)
         yield parser.finish("stop")
 
-    def stream(self) -> None:
+    def stream(self, deltas: Sequence[str] = (), hold: int = 0) -> None:
         # The same bare loop as the floor's: a generator around both would shrink the ratio between them.
-        parser = self.parser()
+        parser = self.parser(hold)
         feed = parser.feed
-        for delta in self.workload.deltas:
+        for delta in deltas or self.workload.deltas:
             feed(delta)
         parser.finish("stop")
 

@@ -3,10 +3,8 @@
 import functools
 import gc
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from statistics import geometric_mean
 from time import thread_time
 from typing import Any
 
@@ -24,41 +22,8 @@ from unbraid.builds import Build, running_build
 
 OURS = "unbraid"
 CAP_SECONDS = 2.5
-ROUNDS = 31
-
-
-class Target(Struct):
-    title: str
-    least_lead: float
-    """The fastest correct peer's cost, in multiples of ours."""
-    most_floors: float = math.inf
-    """Our cost, in multiples of the floor's."""
-
-
-TARGETS = {
-    "prose": Target("Prose", 10, 3),
-    "markdown": Target("Markdown", 7, 4),
-    "reasoning": Target("Reasoning", 10, 3),
-    "file_2k": Target("File, 2k", 4, 5),
-    "file_8k": Target("File, 8k", 4, 5),
-    "file_32k": Target("File, 32k", 4, 5),
-    "small_call": Target("Small call", 2),
-    "parallel": Target("8 calls", 2),
-    "objects": Target("200 objects", 2),
-}
-"""The other workloads are only for the chart."""
-COMPILED_TARGETS = {
-    "prose": Target("Prose", 15, 1.8),
-    "markdown": Target("Markdown", 12, 2.5),
-    "reasoning": Target("Reasoning", 15, 2),
-    "file_2k": Target("File, 2k", 12, 2.5),
-    "file_8k": Target("File, 8k", 12, 2.5),
-    "file_32k": Target("File, 32k", 12, 2.5),
-    "small_call": Target("Small call", 4),
-    "parallel": Target("8 calls", 4),
-    "objects": Target("200 objects", 7),
-}
-_NO_TARGET = Target("", 0)
+ROUNDS = 11
+SERVER_HOLD = 256
 
 
 class Cost(Struct):
@@ -81,14 +46,10 @@ class Row(Struct):
     floor: float
     streamed: dict[str, Cost]
     whole: dict[str, Cost]
-
-    @property
-    def target(self) -> Target:
-        return (COMPILED_TARGETS if self.build == "compiled" else TARGETS).get(self.workload, _NO_TARGET)
-
-    @property
-    def floors(self) -> float:
-        return self.streamed[OURS].seconds / self.floor
+    in_fours: float
+    """Our seconds in deltas of four tokens, as speculative decoding gives."""
+    held: float
+    """Our seconds with the servers' `hold`."""
 
     @property
     def fault(self) -> str | None:
@@ -115,13 +76,6 @@ def lead(costs: Mapping[str, Cost]) -> float | None:
     return None if peer is None else costs[peer].seconds / costs[OURS].seconds
 
 
-def whole_lead(rows: Sequence[Row]) -> float | None:
-    """The geometric mean over the workloads that have a target, Markdown aside."""
-    counted = [row for row in rows if row.workload in TARGETS and row.workload != "markdown"]
-    leads = [ratio for row in counted if (ratio := lead(row.whole)) is not None]
-    return geometric_mean(leads) if leads else None
-
-
 def measure(
     families: Sequence[str], workloads: Sequence[str], peers: Sequence[str], rounds: int = ROUNDS
 ) -> Iterator[Row]:
@@ -144,14 +98,22 @@ def _measure_row(workload: Workload, drivers: Mapping[str, Driver], rounds: int)
     for name, driver in drivers.items():
         streamed[name], whole[name] = check(driver)
     # Ours is listed first, so that every ratio is taken against it within a round.
-    streams = {OURS: drivers[OURS].stream, "floor": functools.partial(stream_floor, workload.deltas)}
+    ours, deltas = drivers[OURS].stream, workload.deltas
+    streams = {
+        OURS: ours,
+        "floor": functools.partial(stream_floor, deltas),
+        "in_fours": functools.partial(ours, ["".join(deltas[at : at + 4]) for at in range(0, len(deltas), 4)]),
+        "held": functools.partial(ours, hold=SERVER_HOLD),
+    }
     stream_times = interleaved(streams | {name: drivers[name].stream for name in _worth_repeating(streamed)}, rounds)
     whole_times = interleaved({name: drivers[name].whole for name in (OURS, *_worth_repeating(whole))}, rounds)
-    floor = stream_times.pop("floor")
+    floor, in_fours, held = map(stream_times.pop, ("floor", "in_fours", "held"))
     for costs, times in ((streamed, stream_times), (whole, whole_times)):
         for name, seconds in times.items():
             costs[name].seconds = seconds
-    return Row(running_build(), workload.family.name, workload.name, len(workload.deltas), floor, streamed, whole)
+    return Row(
+        running_build(), workload.family.name, workload.name, len(deltas), floor, streamed, whole, in_fours, held
+    )
 
 
 def _worth_repeating(costs: Mapping[str, Cost]) -> list[str]:
@@ -190,19 +152,16 @@ def _attempt(task: Callable[[], None], progress: list[Any]) -> Cost:
 
 
 def _line(row: Row) -> str:
-    def against_peer(costs: Mapping[str, Cost], least: float) -> str:
+    def against_peer(costs: Mapping[str, Cost]) -> str:
         if (peer := fastest_peer(costs)) is None:
             return " " * 30
-        cost, ratio = row.microseconds(costs[peer].seconds), lead(costs)
-        return f"{peer:>13} {cost:7.2f} {ratio:6.1f}x{'!' if ratio < least else ' '}"
+        return f"{peer:>13} {row.microseconds(costs[peer].seconds):7.2f} {lead(costs):6.1f}x "
 
-    target, least_whole = row.target, 1 if row.build == "compiled" else 0
-    missed = "!" if row.floors > target.most_floors else " "
+    ours = (row.floor, row.held, row.in_fours, row.streamed[OURS].seconds)
     return (
-        f"{row.family:13}{row.workload:11}{row.tokens:6}{row.microseconds(row.floor):7.3f}"
-        f"{row.microseconds(row.streamed[OURS].seconds):9.3f}{row.floors:7.1f}x{missed}"
-        f"{against_peer(row.streamed, target.least_lead)}"
-        f"{row.microseconds(row.whole[OURS].seconds):8.3f}{against_peer(row.whole, least_whole)} {row.fault or ''}"
+        f"{row.family:13}{row.workload:11}{row.tokens:6}{''.join(f'{row.microseconds(each):9.3f}' for each in ours)}"
+        f"{against_peer(row.streamed)}"
+        f"{row.microseconds(row.whole[OURS].seconds):8.3f}{against_peer(row.whole)} {row.fault or ''}"
     ).rstrip()
 
 
@@ -221,16 +180,14 @@ def main(
     rounds: int,
     output: Path | None,
 ) -> None:
-    """Print CPU microseconds per token, and the ratios. `!` marks a missed target; a wrong result is an error."""
+    """Print CPU microseconds per token, and the leads. A wrong result is an error."""
     peer_columns = " " * 30 if no_peers else f"{'fastest peer':>13}{'cost':>8}{'lead':>8} "
-    click.echo(f"{running_build():24}tokens  floor streamed  floors {peer_columns}   whole{peer_columns}".rstrip())
+    columns = f"tokens    floor hold=256 in fours streamed{peer_columns}   whole{peer_columns}"
+    click.echo(f"{running_build():24}{columns}".rstrip())
     rows = []
     for row in measure(families or list(FAMILIES), workloads or WORKLOADS, () if no_peers else peers or PEERS, rounds):
         click.echo(_line(row))
         rows.append(row)
-    for family in dict.fromkeys(row.family for row in rows):
-        if (ratio := whole_lead([row for row in rows if row.family == family])) is not None:
-            click.echo(f"{family:13}whole outputs, lead in geometric mean: {ratio:.2f}x{'!' if ratio <= 1 else ''}")
     save(rows, output)
     if any(row.fault for row in rows):
         raise click.ClickException("unbraid gave a wrong result")
