@@ -27,8 +27,9 @@ lint: $(DEV) ## Check style, formatting, types and the order of imports
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports --no-cache --no-logo
 
-docs: $(DEV) ## Write docs/formats.md from the declarations
+docs: $(DEV) ## Write docs/formats.md and docs/problems.md from the source
 	$(BIN)/python scripts/formats_page.py
+	$(BIN)/python scripts/problems_page.py
 
 conformance: $(DEV) ## Print the table of results on canitoolcall's fixtures
 	@$(BIN)/python -m tests.conformance
