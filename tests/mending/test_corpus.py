@@ -43,7 +43,7 @@ def cases():
         for case in load_cases(name):
             options = {key: case[key] for key in ("format", "tools", "prompt", "finish_reason")}
             calls = expected_calls(case["expected"])
-            yield case["output"], options, [calls, []] if case["expected"].get("or_no_call") else [calls]
+            yield case["output"], options, [calls, []] if case.get("or_no_call") else [calls]
 
 
 def by_mending(text, tools, finish_reason):

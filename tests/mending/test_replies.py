@@ -42,6 +42,7 @@ def test_calls_in_every_format(format):
         (render("minimax_m3", RUN).replace("]<]minimax[>[", ""), "", ""),
         (f"Checking.run{LS}", "", "Checking."),
         (f"好的。{LINE}", "", "好的。"),
+        *((f"{text}\n{CALL}", "", text) for text in (">>> f(1)\n2", "<|im_start|>assistant")),
         *((f"{text}\n{CALL}", "", text) for text in ("I will fix the <pre> element.", "Let me run the example:")),
         (f'It is 5" wide.{LINE}', "", 'It is 5" wide.'),
         (f"I use <tool_call> tags.\n{LINE}", "", "I use <tool_call> tags."),
@@ -95,6 +96,10 @@ def test_reasoning_and_stray_markup(sent):
         *("```python\n[run(command='ls')]\n```", '{"name": "status"}', f'{{"steps": [{BARE}]}}', "[run](http://a)"),
         *('{"name": "status", "parameters": {"type": "object"}}', "div.status{}", "body{}\nstatus{}"),
         "call:run{command:ls}",
+        # openers that are everyday text
+        *(">>> status", ">>> status\n{}", f">>> run\n{LS}", "Its tag:\n<function=status>"),
+        '<tools>\n{"name": "status", "parameters": {"type": "object"}}\n</tools>',
+        "Four.<|im_end|>\n<|im_start|>assistant\nFive.",
         # markers that are only named
         *("<s>old</s>", "Its last token is </s>", "The token is:\n<|im_end|>", "<|im_start|>user\nHi<|im_end|>"),
         *("<think> is Qwen's tag.", "Close it with </think> and go on.", "re.sub(r'.*</think>', '', s)"),

@@ -30,6 +30,13 @@ class Candidate(NamedTuple):
     def calls(self) -> list[tuple[str, str]]:
         return [(call.name, call.arguments) for call in self.reading.message.tool_calls]
 
+    @property
+    def ends_in_name(self) -> bool:
+        """Whether its last call has no arguments and no closer: `<function=status>` may only be named."""
+        calls, problems = self.calls, self.reading.message.problems
+        is_unclosed = any(each.code == "missing_closer" and each.index == len(calls) - 1 for each in problems)
+        return is_unclosed and calls[-1][1] == "{}"
+
 
 class Guess(NamedTuple):
     """What to give the parser for a text."""
@@ -110,19 +117,22 @@ def foreign_format(text: str, own: str | Format, *, tools: Iterable[Any] | None 
 
 
 def _guess(text: str, request: Request, finish_reason: str) -> Guess | None:
-    has_tags, has_brackets = request.markup.tags.whole.search(text), "{" in text or "[" in text
+    used = "\0".join({marker[0] for marker in used_markers(text, request.markup.tags)})
+    has_brackets = "{" in text or "[" in text
     possible = (
         dialect
         for dialect in request.markup.dialects
         if not dialect.is_damaged
-        if (has_brackets and dialect.has_bare_calls) or (has_tags and dialect.tags.whole.search(text))
+        if (has_brackets and dialect.has_bare_calls) or (used and dialect.tags.whole.search(used))
     )
     candidates = []
     for dialect in worth_reading(possible, text, request):
         prompt = _prompt_for(text, dialect.format)
         reading = read(text, dialect.format, tools=request.tools, prompt=prompt, finish_reason=finish_reason)
-        if reading.message.content != text or reading.message.problems:
-            candidates.append(Candidate(dialect, reading, prompt))
+        candidate = Candidate(dialect, reading, prompt)
+        is_only_named = candidate.ends_in_name and len(candidate.calls) == 1 and "{" not in text
+        if (reading.message.content != text or reading.message.problems) and not is_only_named:
+            candidates.append(candidate)
     if not candidates:
         return None
     best, rivals = best_of(candidates, text, request)

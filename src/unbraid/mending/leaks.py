@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from unbraid.declaration.markers import spellings
+from unbraid.declaration import BodyCall, NamedCall
+from unbraid.declaration.markers import spellings, written
 from unbraid.events import Problem
 from unbraid.mending.arguments import fitted, has_only_declared_keys
 from unbraid.mending.faults import Fault
@@ -29,7 +30,6 @@ _ANNOUNCES_EXAMPLE = re.compile(
     r"(?i)(?:(?:\bfor example|\bfor instance|\be\.g\.|例如|^\W*example|^assistant)[*_]*[:：,][*_]*|\be\.g\.)\Z",
     re.MULTILINE,
 ).search
-_MOVES_A_VALUES_END = ("damaged_value_closer", "unbalanced_value")
 _STRAY_WORDS = re.compile(r"(?:[^\w<{(\"=]*(?:(?:\w{1,16}\b|</\w+>)[^\w<{(\"=]*){0,3})").fullmatch
 _BEFORE_BARE_CALLS = re.compile(r"\s*(?:```(?:json|tool_call)?\s*(?:\[\s*)?\{|(?:\[\s*)?.)", re.DOTALL).fullmatch
 """They are the whole answer, or its one fence of JSON. This takes the first character of the first call too."""
@@ -200,9 +200,10 @@ def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) ->
     content = message.content.rstrip().removesuffix(rest) if rest else message.content
     goes_on = any(_is_text(text, span) for span in spans[first:] if span is not broken)
     drops_text = any(_holds_prose(text, span, best.dialect) for span in spans[first if is_routed else 0 :])
-    # With its tokens gone, a damaged closer such as `</>` cannot be told from the value's own text.
-    is_guess = best.dialect.is_damaged and any(problem.code in _MOVES_A_VALUES_END for problem in message.problems)
-    if goes_on or drops_text or is_guess or _may_be_data(content if is_routed else text[:start], request):
+    is_weak = not is_bare and not is_routed and not _has_telling_marker(text, start, calls[-1].end, request)
+    if is_weak and not _is_written_exactly(text[start:], best):
+        return None
+    if goes_on or drops_text or _is_guess(best) or _may_be_data(content if is_routed else text[:start], request):
         return Fault.UNMENDED_CALL.problem(text[start:])
 
     concerned = {
@@ -213,9 +214,35 @@ def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) ->
     }
     problems = [problem for problem in message.problems if problem.kind == "repaired"]
     problems += [fault.problem(part) for fault, part in concerned.items() if part]
-    written = tuple(text[span.start : span.end] for span in calls)
-    leak = Leak(content + rest, message.reasoning, tuple(message.tool_calls), written, tuple(problems))
-    return _judged(leak, request, is_marked=not is_bare)
+    texts = tuple(text[span.start : span.end] for span in calls)
+    leak = Leak(content + rest, message.reasoning, tuple(message.tool_calls), texts, tuple(problems))
+    return _judged(leak, request, is_marked=not (is_bare or is_weak))
+
+
+def _has_telling_marker(text: str, start: int, end: int, request: Request) -> bool:
+    markup = request.markup
+    return bool(markup.call_beginnings.whole.search(text, start, end)) or not markup.call_openers.whole.match(
+        text, start
+    )
+
+
+def _is_written_exactly(text: str, candidate: Candidate) -> bool:
+    """Where the opener is everyday text, nothing else may be off: `>>> status` is Python's prompt."""
+    message = candidate.reading.message
+    openers = (
+        written(call.open).lstrip() + (message.tool_calls[0].name if isinstance(call, NamedCall) else "")
+        for call in candidate.dialect.format.calls
+        if not isinstance(call, BodyCall)
+    )
+    return not message.problems and "{" in text and text.startswith(tuple(openers))
+
+
+def _is_guess(candidate: Candidate) -> bool:
+    """Whether the parser made a repair that is safe only for one who knows the format."""
+    # With its tokens gone, a damaged closer such as `</>` cannot be told from the value's own text.
+    codes = {problem.code for problem in candidate.reading.message.problems}
+    moves_a_values_end = not codes.isdisjoint(("damaged_value_closer", "unbalanced_value"))
+    return candidate.ends_in_name or (candidate.dialect.is_damaged and moves_a_values_end)
 
 
 def _start_of_markup(text: str, spans: list[Span], call: int) -> int:
@@ -247,9 +274,9 @@ def _broken_last_call(text: str, spans: list[Span], last: Span, request: Request
     span = next((span for span in spans if span.start >= last.end and span.kind == "broken_call"), None)
     if span is None or any(problem.kind == "truncated" for problem in span.problems):
         return span
-    written = text[span.start : span.end].rstrip()
-    is_closed = request.markup.call_markup.ending(written)
-    return span if is_closed and any(name in written for name in request.callable) else None
+    call = text[span.start : span.end].rstrip()
+    is_closed = request.markup.call_markup.ending(call)
+    return span if is_closed and any(name in call for name in request.callable) else None
 
 
 def _holds_prose(text: str, span: Span, dialect: Dialect) -> bool:
@@ -274,23 +301,23 @@ def _named(text: str, request: Request) -> Leak | Problem | None:
     if _is_shown(before) or _may_be_data(before, request):
         return None
     calls = tuple(ToolCall(each.id or new_id(), each.name, each.arguments) for each in found)
-    written = tuple(text[each.start : each.end] for each in found)
+    texts = tuple(text[each.start : each.end] for each in found)
     problem = Fault.STRIPPED_TOKENS.problem(text[found[0].start :])
-    return _judged(Leak(before.rstrip(), "", calls, written, (problem,)), request, is_marked=False)
+    return _judged(Leak(before.rstrip(), "", calls, texts, (problem,)), request, is_marked=False)
 
 
 def _judged(leak: Leak, request: Request, *, is_marked: bool) -> Leak | Problem:
     calls, problems = [], list(leak.problems)
-    for index, (call, written) in enumerate(zip(leak.calls, leak.written, strict=True)):
+    for index, (call, text) in enumerate(zip(leak.calls, leak.written, strict=True)):
         if call.name not in request.callable:
-            return Fault.UNOFFERED_CALL.problem(written)
+            return Fault.UNOFFERED_CALL.problem(text)
         schema = request.schema(call.name)
         fit = fitted(call.arguments, schema)
         # A tool's definition has a call's shape: `{"name": "f", "parameters": {"type": "object"}}`.
         if fit is None or not (is_marked or has_only_declared_keys(fit.arguments, schema)):
-            return Fault.UNFIT_CALL.problem(written)
-        if request.is_echo(written):
-            return Fault.ECHOED_CALL.problem(written)
+            return Fault.UNFIT_CALL.problem(text)
+        if request.is_echo(text):
+            return Fault.ECHOED_CALL.problem(text)
         calls.append(replace(call, arguments=fit.arguments))
         problems += [fault.problem(call.arguments, index) for fault in fit.faults]
     return leak._replace(calls=tuple(calls), problems=tuple(problems))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from unbraid.declaration import Format, JsonCall, Messages, NamedCall, Nested, Section, Tagged, Tags
-from unbraid.declaration.markers import Marker, pattern_steps, spellings, stripped_spellings, without_suffix
+from unbraid.declaration.markers import Marker, pattern_steps, spellings, stripped_spellings, without_suffix, written
 from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.formats.registry import get_format, list_formats
 
@@ -109,11 +109,14 @@ class Markup:
 
         self.call_openers = Markers(*(dialect.openers for dialect in self.dialects))
         self.call_markup = Markers(self.call_openers.spellings, *(_call_tags(each.format) for each in self.dialects))
-        self.call_beginnings = Markers(self.call_openers.spellings, *map(_key_openers, self.formats))
+        telling = (self._telling(dialect.format, dialect.openers) for dialect in self.dialects)
+        self.call_beginnings = Markers(*telling, *map(_key_openers, self.formats))
+        """Those that show a call by themselves, as `>>>` and `<tools>` do not."""
         self.stops = Markers(*(format.stop for format in self.formats), *(route.end for route in self.routes))
         self.tags = Markers(*(dialect.tags.spellings for dialect in self.dialects))
 
         answers = [(format, format.answer) for format in self.formats if format.answer]
+        answers = [(format, answer) for format, answer in answers if format == hint or written(answer.open)]
         headers = [route.start + header for route in self.routes for header in spellings(route.content)]
         self.answer_openers = Markers(
             *(self._telling(format, answer.open) for format, answer in answers),
@@ -123,7 +126,8 @@ class Markup:
         self.answer_closers = Markers(*(self._telling(format, answer.close) for format, answer in answers))
         self.thoughts = list(self._thoughts())
         wrappers = {*self.answer_openers.spellings, *self.answer_closers.spellings}
-        declared = (self._tags_of(format, tags.close) for format in self.formats for tags in format.reasoning)
+        pairs = ((format, tags) for format in self.formats for tags in format.reasoning)
+        declared = (self._tags_of(format, tags.close) for format, tags in pairs if self._tags_of(format, tags.open))
         self.lone_closers = Markers(
             *(closer for closers in declared for closer in closers if closer not in wrappers),
             *(spellings(route.end)[0] + route.start + spellings(route.content)[0] for route in self.routes),
@@ -145,7 +149,10 @@ class Markup:
         openers = (thought.openers.spellings for thought in (*self.thoughts, *self.headers))
         self.leads = Markers(*openers, self.answer_openers.spellings, self.lone_closers.spellings)
         """What may be left over at the start of an answer."""
-        self.endings = Markers(self.call_markup.spellings, self.stops.spellings, self.answer_closers.spellings)
+        closers = (_call_tags(dialect.format) for dialect in self.dialects)
+        self.endings = Markers(
+            self.call_beginnings.spellings, *closers, self.stops.spellings, self.answer_closers.spellings
+        )
         """What may be left over at the end of an answer."""
 
     def begins_with_header(self, text: str, route: Messages | None = None) -> bool:

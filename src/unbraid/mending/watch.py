@@ -9,6 +9,7 @@ from bisect import bisect_left
 from itertools import product
 from typing import NamedTuple
 
+from unbraid.declaration.markers import without_suffix
 from unbraid.mending.markup import Markers, Markup
 from unbraid.mending.named import SENTENCE_ENDS, scraps_of
 from unbraid.mending.quoting import Quoting
@@ -35,7 +36,7 @@ class _Signs(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def _tags_of(markup: Markup) -> Markers:
-    tags = (each for each in markup.endings.spellings if not each[0].isalnum())
+    tags = (each for each in (*markup.endings.spellings, *markup.call_openers.spellings) if not each[0].isalnum())
     return Markers(*tags, "<function=", "<function/", "<tool_call ")
 
 
@@ -48,7 +49,10 @@ def _signs_of(markup: Markup, tools: frozenset[str]) -> _Signs:
         *product(("", *scraps.header_words), scraps.header_words, " ", scraps.recipients),
         *product(scraps.recipients, scraps.prefixes),
     ]
-    words = [*map("".join, headers), *(each for each in markup.endings.spellings if each[0].isalnum())]
+    words = [
+        *map("".join, headers),
+        *(without_suffix(each) for each in markup.call_openers.spellings if each[0].isalnum()),
+    ]
     bare = [form % name for form in ('{"name": "%s"', '{"name":"%s"', "[%s(") for name in tools]
     beginnings = sorted([*names, *bare, *words]) if tools else []
 
