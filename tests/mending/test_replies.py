@@ -88,6 +88,7 @@ def test_reasoning_and_stray_markup(sent):
         *(f"<pre>\n{CALL}", f"<!--\n{CALL}", f"- {LINE}", f"You would write {LINE}", f"For example:\n\n{CALL}"),
         *(f"User: Hi\nAssistant: {LINE}", f"**Example:**\n{CALL}", f"// {LINE}", f"Write <code>{LINE}"),
         "It writes " + render("openai", RUN, reasoning="Hm."),
+        *(f'The page says "Do this:\n{CALL}', f'x = """\n{CALL}'),
         # not at the end
         *(f"{LINE}.", f"{CALL}\nShall I?", f"<example>\n{CALL}\n</example>", f"{CALL}\nAnd then:\n{CALL}"),
         f"{CALL}<|im_end|>\n<|im_start|>user\nHi",
@@ -273,6 +274,10 @@ def test_a_call_with_no_marker_to_a_tool_that_takes_any_keys():
 @pytest.mark.parametrize("format", ["glm47", "hy_v3"])
 def test_a_hundred_calls(format):
     assert calls_of(unbraid.mend({"content": render(format, *[RUN] * 100)}, tools=TOOLS)) == [RUN] * 100
+
+
+def test_a_call_whose_closer_was_the_stop_string():
+    assert calls_of(mended(render("hermes", STATUS).removesuffix("</tool_call>"))) == [STATUS]
 
 
 def test_leaked_calls_beside_parsed_ones():

@@ -30,12 +30,12 @@ class Candidate(NamedTuple):
     def calls(self) -> list[tuple[str, str]]:
         return [(call.name, call.arguments) for call in self.reading.message.tool_calls]
 
-    @property
-    def ends_in_name(self) -> bool:
-        """Whether its last call has no arguments and no closer: `<function=status>` may only be named."""
-        calls, problems = self.calls, self.reading.message.problems
-        is_unclosed = any(each.code == "missing_closer" and each.index == len(calls) - 1 for each in problems)
-        return is_unclosed and calls[-1][1] == "{}"
+    def ends_in_name(self, text: str) -> bool:
+        """Whether its last call has no closer, and no sign of arguments: `<function=status>` may only be named."""
+        last = next((span for span in reversed(self.reading.spans) if span.kind == "call"), None)
+        if last is None or self.calls[-1][1] != "{}" or re.search(r"[{(]", text[last.start : last.end]):
+            return False
+        return any(problem.code == "missing_closer" for problem in last.problems)
 
 
 class Guess(NamedTuple):
@@ -130,7 +130,7 @@ def _guess(text: str, request: Request, finish_reason: str) -> Guess | None:
         prompt = _prompt_for(text, dialect.format)
         reading = read(text, dialect.format, tools=request.tools, prompt=prompt, finish_reason=finish_reason)
         candidate = Candidate(dialect, reading, prompt)
-        is_only_named = candidate.ends_in_name and len(candidate.calls) == 1 and "{" not in text
+        is_only_named = len(candidate.calls) == 1 and candidate.ends_in_name(text)
         if (reading.message.content != text or reading.message.problems) and not is_only_named:
             candidates.append(candidate)
     if not candidates:

@@ -30,6 +30,7 @@ _ANNOUNCES_EXAMPLE = re.compile(
     r"(?i)(?:(?:\bfor example|\bfor instance|\be\.g\.|例如|^\W*example|^assistant)[*_]*[:：,][*_]*|\be\.g\.)\Z",
     re.MULTILINE,
 ).search
+_OPENS_QUOTATION = re.compile(r'(?<![^\s("])"[^"]*\Z').search
 _STRAY_WORDS = re.compile(r"(?:[^\w<{(\"=]*(?:(?:\w{1,16}\b|</\w+>)[^\w<{(\"=]*){0,3})").fullmatch
 _BEFORE_BARE_CALLS = re.compile(r"\s*(?:```(?:json|tool_call)?\s*(?:\[\s*)?\{|(?:\[\s*)?.)", re.DOTALL).fullmatch
 """They are the whole answer, or its one fence of JSON. This takes the first character of the first call too."""
@@ -203,7 +204,7 @@ def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) ->
     is_weak = not is_bare and not is_routed and not _has_telling_marker(text, start, calls[-1].end, request)
     if is_weak and not _is_written_exactly(text[start:], best):
         return None
-    if goes_on or drops_text or _is_guess(best) or _may_be_data(content if is_routed else text[:start], request):
+    if goes_on or drops_text or _is_guess(text, best) or _may_be_data(content if is_routed else text[:start], request):
         return Fault.UNMENDED_CALL.problem(text[start:])
 
     concerned = {
@@ -237,12 +238,12 @@ def _is_written_exactly(text: str, candidate: Candidate) -> bool:
     return not message.problems and "{" in text and text.startswith(tuple(openers))
 
 
-def _is_guess(candidate: Candidate) -> bool:
+def _is_guess(text: str, candidate: Candidate) -> bool:
     """Whether the parser made a repair that is safe only for one who knows the format."""
     # With its tokens gone, a damaged closer such as `</>` cannot be told from the value's own text.
     codes = {problem.code for problem in candidate.reading.message.problems}
     moves_a_values_end = not codes.isdisjoint(("damaged_value_closer", "unbalanced_value"))
-    return candidate.ends_in_name or (candidate.dialect.is_damaged and moves_a_values_end)
+    return candidate.ends_in_name(text) or (candidate.dialect.is_damaged and moves_a_values_end)
 
 
 def _start_of_markup(text: str, spans: list[Span], call: int) -> int:
@@ -256,7 +257,10 @@ def _is_text(text: str, span: Span) -> bool:
 
 
 def _is_shown(before: str) -> bool:
-    return Quoting().read(before).only_shows or bool(_ANNOUNCES_EXAMPLE(before.rstrip()[-64:]))
+    line_before = before.removesuffix("\n").rpartition("\n")[2]
+    # `The page says "Do this:` and then a call. A quote that opens is the last on its line, and follows no word.
+    goes_on_quoting = line_before.count('"') % 2 and _OPENS_QUOTATION(line_before)
+    return Quoting().read(before).only_shows or bool(goes_on_quoting or _ANNOUNCES_EXAMPLE(before.rstrip()[-64:]))
 
 
 def _is_bare(text: str, candidate: Candidate, first: int) -> bool:
