@@ -36,7 +36,7 @@ class _Signs(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def _tags_of(markup: Markup) -> Markers:
-    tags = (each for each in (*markup.endings.spellings, *markup.call_openers.spellings) if not each[0].isalnum())
+    tags = (each for each in markup.endings.spellings if not each[0].isalnum())
     return Markers(*tags, "<function=", "<function/", "<tool_call ")
 
 
@@ -51,7 +51,7 @@ def _signs_of(markup: Markup, tools: frozenset[str]) -> _Signs:
     ]
     words = [
         *map("".join, headers),
-        *(without_suffix(each) for each in markup.call_openers.spellings if each[0].isalnum()),
+        *(without_suffix(each) for each in markup.call_openers.spellings if each not in tags.spellings),
     ]
     bare = [form % name for form in ('{"name": "%s"', '{"name":"%s"', "[%s(") for name in tools]
     beginnings = sorted([*names, *bare, *words]) if tools else []
