@@ -244,7 +244,9 @@ def _balanced_pair(syntax: Tagged, markers: Markers) -> tuple[Expression, Expres
     example = sequence(markers.first(syntax.key_open, exact_end=True), name, rest)
     if not element:
         return example, closer
-    return choice(example, element, sequence(element[:-1], ' name="', name, '">') if flag is None else NEVER), closer
+    another = sequence(repeat(one_of(" \n"), 1), name, '="', name, '"')
+    with_attributes = sequence(element[:-1], ' name="', name, '"', repeat(another), ">") if flag is None else NEVER
+    return choice(example, element, with_attributes), closer
 
 
 def _free_tags(syntax: Tagged, markers: Markers, around: Surroundings) -> Nesting:

@@ -97,8 +97,8 @@ class Dice:
         writer.add_token_types(kinds + [gguf.TokenType.USER_DEFINED] * (len(self._tokens) - len(kinds)))
         writer.add_eos_token_id(self._stop)
 
-    def walk(self, server, grammar, weights, stop_weight, seed):
-        """The tokens of one whole output."""
+    def walk(self, server, grammar, weights, stop_weight, seed, most=None):
+        """The tokens of one whole output, or at `most` its first ones."""
         weights = {**weights, "<stop>": stop_weight}
         # `False` bars a token.
         bias = [[id, token in weights and math.log(weights[token])] for id, token in enumerate(self._tokens)]
@@ -109,9 +109,9 @@ class Dice:
             samplers=["temperature"],
             temperature=1,
             seed=seed,
-            n_predict=_CONTEXT - 2,
+            n_predict=most or _CONTEXT - 2,
             return_tokens=True,
         )
         tokens = [self._tokens[id] for id in reply["tokens"] if id != self._stop]
-        assert reply["stop_type"] == "eos", f"the walk does not end: {''.join(tokens)[-500:]!r}"
+        assert most or reply["stop_type"] == "eos", f"the walk does not end: {''.join(tokens)[-500:]!r}"
         return tokens

@@ -22,8 +22,8 @@ def walk(tmp_path_factory):
     dice.save(folder / "dice.gguf")
     with serve(folder / "dice.gguf", folder / "log") as server:
 
-        def walk(format, tools, grammar, seed):
-            return dice.walk(server, grammar, weighted_tokens(format, tools), STOP_WEIGHT, seed)
+        def walk(format, tools, grammar, seed, most=None):
+            return dice.walk(server, grammar, weighted_tokens(format, tools), STOP_WEIGHT, seed, most)
 
         yield walk
 
@@ -55,10 +55,20 @@ def test_every_walk_parses_into_valid_calls(walk, format):
 
 @pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
 def test_the_grammar_for_any_answer_loads(walk, format):
-    output = "".join(walk(format, TOOLS, unbraid.gbnf(format, TOOLS), 0))
-    assert not [
-        problem for problem in unbraid.parse(output, format, tools=TOOLS).problems if problem.kind == "malformed"
-    ]
+    """A walk need not end: by chance alone, it does not find the way out of a raw value."""
+    assert len(walk(format, TOOLS, unbraid.gbnf(format, TOOLS), 0, most=8)) <= 8
+
+
+def test_llama_cpp_takes_quotations_and_xml_but_no_call_that_lacks_an_argument(tmp_path):
+    format = unbraid.get_format("qwen3_coder")
+    example = format.render(message(("erase", {})))
+    xml = '<parameter name="a"/>\n<parameter>b</parameter>\n  </parameter>\n' * 50
+    good = format.render(message(("note", {"text": xml}), content=f"Not `<tool_call>`, nor:\n```\n{example}\n```\nSo."))
+    bad = format.render(message(("note", {}), content="So."))
+    dice = Dice([good, bad])
+    dice.save(tmp_path / "dice.gguf")
+    with serve(tmp_path / "dice.gguf", tmp_path / "log") as server:
+        assert dice.walk(server, unbraid.gbnf(format, TOOLS), {good: 1, bad: 1e9}, 1e-9, 0, most=1) == [good]
 
 
 @pytest.mark.parametrize(

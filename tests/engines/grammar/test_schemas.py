@@ -229,6 +229,13 @@ TAGGED = [
 ]
 
 
+@pytest.mark.parametrize("format", ["qwen3_coder", "minimax_m2", "seed_oss"])
+def test_a_required_call_may_write_xml_whose_elements_balance(format):
+    text = '<parameters>\n<parameter name="a" kind="in">1</parameter>\n<parameter>b</parameter>\n</parameters>'
+    output = unbraid.get_format(format).render(message(("note", {"text": text})))
+    assert Tag(format, TOOLS, tool_choice="required").accepts(output)
+
+
 @pytest.mark.parametrize("format", TAGGED, ids=lambda format: format.name)
 def test_a_raw_value_may_hold_whole_calls_but_no_opener_alone(format):
     tools = [tool("f", record(["s"], s=STRING))]
