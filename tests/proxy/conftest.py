@@ -1,5 +1,7 @@
 """A fake upstream and the proxy, on loopback, in an event loop beside the test."""
 
+import pickle
+
 import pytest
 
 from tests.proxy.fake_upstream import FakeUpstream
@@ -30,6 +32,16 @@ def start(listen, upstream):
         return Client(listen(lambda: Proxy(settings, model).app))
 
     return start_proxy
+
+
+@pytest.fixture
+def without_processes(monkeypatch):
+    """A worker takes a second to start. Its work is done in place, on copies such as a process would get."""
+
+    async def run_sync(_, function, arguments, **__):
+        return pickle.loads(pickle.dumps(function(*pickle.loads(pickle.dumps(arguments)))))
+
+    monkeypatch.setattr("unbraid.proxy.workers.to_process.run_sync", run_sync)
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from aiohttp import web
 from tests.proxy.fake_upstream import DIE, DONE, HANG, FakeUpstream, answer, event, piece, pieces, refusal
 from tests.proxy.rig import PATIENCE, QUESTION, TOOLS, calls_of, hermes_call, wait_until
 
+pytestmark = pytest.mark.usefixtures("without_processes")
+
 # A natural stop here would be repaired into a call about the wrong city.
 HALF_CALL = "<tool_call>\n<function=get_weather>\n<parameter=city>\nNew\n</parameter>\n"
 

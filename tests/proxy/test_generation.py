@@ -11,6 +11,8 @@ from tests.proxy.fake_upstream import DONE, HANG, answer, event, piece
 from tests.proxy.rig import CHATML, PATIENCE, QUESTION, TOOLS, calls_of, hermes_call
 from unbraid.proxy.choice import StopStrings
 
+pytestmark = pytest.mark.usefixtures("without_processes")
+
 REASONING = ["<think>", "\n", "One", " END", "\n\n", "two", "\n", "</think>"]
 both_arrivals = pytest.mark.parametrize("together", [False, True], ids=["one by one", "in one read"])
 

@@ -12,6 +12,8 @@ from unbraid.grammar import gbnf_for, tag_for
 from unbraid.serving.prefill import answer_opening, call_opening, reasoning_closer, reasoning_opener
 from unbraid.tools.policy import ToolPolicy, policy_of
 
+pytestmark = pytest.mark.usefixtures("without_processes")
+
 WEATHER = ("get_weather", {"city": "Zürich"})
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 HERMES = unbraid.get_format("hermes")

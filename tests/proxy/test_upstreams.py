@@ -8,6 +8,8 @@ from aiohttp import web
 from tests.proxy.fake_upstream import DONE, FakeUpstream, answer, event, piece, refusal
 from tests.proxy.rig import CHATML, QUESTION, TOOLS, calls_of, hermes_call, wait_until
 
+pytestmark = pytest.mark.usefixtures("without_processes")
+
 WEATHER = ("get_weather", {"city": "Zürich"})
 
 
