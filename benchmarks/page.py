@@ -11,7 +11,7 @@ from statistics import geometric_mean
 
 import click
 
-from benchmarks import chart, inside_vllm, speed
+from benchmarks import chart, front_end, speed
 from benchmarks.peers import PEERS
 from benchmarks.results import load
 from benchmarks.speed import OURS, Row, lead
@@ -23,6 +23,7 @@ _GROUPS = {
     "One small call, or eight": ("small_call", "parallel"),
     "200 small objects": ("objects",),
 }
+_OUTPUTS = {"prose": "prose", "reasoning": "reasoning", "file_2k": "a file of 2k tokens", "parallel": "eight calls"}
 
 
 def number(value: float) -> str:
@@ -35,7 +36,7 @@ def _spread(ratios: Sequence[float | None]) -> str:
     return f"{number(min(known))}× ({number(geometric_mean(known))}×)"
 
 
-def _lines(pure: Sequence[Row], compiled: Sequence[Row], inside: Sequence[inside_vllm.Row]) -> Iterator[str]:
+def _lines(pure: Sequence[Row], compiled: Sequence[Row]) -> Iterator[str]:
     for title, workloads in _GROUPS.items():
         rows = [row for row in pure if row.workload in workloads]
         costs = zip(
@@ -43,13 +44,17 @@ def _lines(pure: Sequence[Row], compiled: Sequence[Row], inside: Sequence[inside
         )
         cells = (
             title,
-            _spread([row.lead for row in inside if row.workload in workloads]),
             _spread([lead(row.streamed) for row in rows]),
             _spread([lead(row.streamed) for row in compiled if row.workload in workloads]),
             _spread([lead(row.whole) for row in rows]),
             " / ".join(number(geometric_mean(each)) for each in costs),
         )
         yield f"| {' | '.join(cells)} |"
+
+
+def _front_end_line(row: front_end.Row) -> str:
+    costs = f"{row.none_us:.0f} | {row.builtin_adds_us:+.1f} | {row.unbraid_adds_us:+.1f}"
+    return f"| `{row.family}`, {_OUTPUTS[row.workload]} | {costs} |"
 
 
 def _machine() -> str:
@@ -67,10 +72,14 @@ def _machine() -> str:
 @click.argument("page", type=click.Path(dir_okay=False, path_type=Path))
 def main(figures: Path, page: Path) -> None:
     pure, compiled = (load(figures / f"{name}.json", list[Row]) for name in ("speed", "compiled"))
-    inside = load(figures / "inside_vllm.json", list[inside_vllm.Row])
+    served = load(figures / "front_end.json", list[front_end.Row])
     template = string.Template(Path(__file__).with_name("page.md.in").read_text(encoding="utf-8"))
     text = template.substitute(
-        rows="\n".join(_lines(pure, compiled, inside)), machine=_machine(), rounds=speed.ROUNDS, cap=speed.CAP_SECONDS
+        front_end="\n".join(map(_front_end_line, served)),
+        rows="\n".join(_lines(pure, compiled)),
+        machine=_machine(),
+        rounds=speed.ROUNDS,
+        cap=speed.CAP_SECONDS,
     )
     page.write_text(text, encoding="utf-8")
     chart.draw(pure, page.with_suffix(".svg"))

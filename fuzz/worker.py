@@ -3,8 +3,6 @@
 libFuzzer would stop at its first finding. Instead the first finding for each rule is shrunk and saved, and it goes on.
 """
 
-import importlib
-import pkgutil
 import random
 import sys
 from pathlib import Path
@@ -12,11 +10,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["unbraid"]):
-    import unbraid.engine.syntax
-
-    # The parts that it imports on first use must be instrumented too.
-    for _module in pkgutil.iter_modules(unbraid.engine.syntax.__path__, "unbraid.engine.syntax."):
-        importlib.import_module(_module.name)
+    import unbraid.parser  # noqa: F401 (it imports the whole engine)
 
 from fuzz import corpus
 from fuzz.case import HEADER_LENGTH, Case, decode, encode

@@ -43,38 +43,36 @@ class MessageTurn(Turn):
         scan = self.scan
         headers = self._headers
         content = self._content
+        is_data = self._constrained_answer
         mark = OTHER
         while True:
             previous = mark
-            header = ""
-            with scan.lookahead() as markup:
+            header, header_end = "", None
+            with scan.lookahead() as markup:  # Unless markup follows, the whitespace here is text.
                 mark = yield from scan.peek_marker(headers.between)
-                if mark is START or mark is MESSAGE_END:
-                    scan.take()
-                    markup.keep()
-                    if (
-                        mark is previous
-                        and scan.since(markup.start).strip(WHITESPACE) not in self._compiled.format.stop
-                    ):
-                        self.spans.marker_repeats()
-                    content.markup(trims=False)
-                    continue
+                is_markup = mark is START or mark is MESSAGE_END
                 may_begin_with_word = mark is OTHER and (headers.name_leads or content.has_markup)
-                is_header = (
-                    mark is FIELD or mark is BODY or (may_begin_with_word and (yield from self._word_then_header()))
-                )
-                if is_header:
+                if is_markup:
+                    self._between_messages(markup.start, repeats=mark is previous)
+                elif mark is FIELD or mark is BODY or (may_begin_with_word and (yield from self._word_then_header())):
                     header, header_end = yield from scan.until(headers.header_end, self._longest_header)
-                    markup.keep()
+                    is_markup = True
                 elif mark is OTHER and content.has_markup and self._is_cut_in_marker():
                     scan.advance(len(scan.unread()))
-                    markup.keep()
                     self.call.report(Fault.CUT_HEADER, scan.since(markup.start))
-                    continue
-            if is_header:
+                    is_markup = True
+                if is_markup:
+                    markup.keep()
+            if header_end is not None:
                 yield from self._message(markup.start, header, header_end)
-            elif not (yield from self._body(content, headers.in_plain_text, is_data=self._constrained_answer)):
+            elif not (is_markup or (yield from self._body(content, headers.in_plain_text, is_data=is_data))):
                 return
+
+    def _between_messages(self, start: int, *, repeats: bool) -> None:
+        self.scan.take()
+        if repeats and self.scan.since(start).strip(WHITESPACE) not in self._compiled.format.stop:
+            self.spans.marker_repeats()
+        self._content.markup(trims=False)
 
     def _is_cut_in_marker(self) -> bool:
         found = self.scan.match(self._headers.between.patterns().open_ended) if self.scan.cut else None

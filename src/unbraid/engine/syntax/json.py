@@ -256,7 +256,7 @@ class _Other(NamedTuple):
         given = members_of(call.arguments())
         if self.role is _ARGUMENTS:
             return not self.value.startswith("{") or not set(members_of(self.value)) <= set(given)
-        if (self.key, self.value) in (("type", '"function"'), *given):
+        if (self.key, self.value) == ("type", '"function"') or (self.key, self.value) in given:
             return False
         if self.role is OTHER and self.follows_arguments:
             return call.schema().allows(self.key)
