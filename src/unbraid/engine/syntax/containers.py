@@ -149,8 +149,7 @@ class ContainerReader:
         self._depth = depth
         self._is_arguments = is_arguments
         self._closers: list[str] = []
-        # `(x)` is x but `(x,)` is a list, so a parenthesis's first item waits apart. By level: it, and where it is to
-        # go.
+        # `(x)` is x but `(x,)` is a list, so a parenthesis's first item waits apart. By level: it, and its writer.
         self._parentheses: dict[int, tuple[list[str], Write]] = {}
 
     def read(self) -> Steps[None]:
