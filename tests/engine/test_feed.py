@@ -11,6 +11,7 @@ from msgspec.structs import replace
 import unbraid
 from tests.strategies import markers_of
 from tests.support import (
+    ALL_FORMATS,
     calls_of,
     kinds_of,
     outcome,
@@ -144,3 +145,14 @@ def test_a_chunk_that_ends_one_call_and_names_the_next_carries_no_state_over(res
     pieces = ['<tool_call>{"name": "f", "arguments": {"s": "a', "b", '"}}</tool_call><tool_call>{"name": "f"' + rest]
     expected = [("f", {"s": "ab"}), ("f", {"n": 2} if "arguments" in rest else {})]
     assert calls_of(unbraid.collect(stream([*pieces, "</tool_call>"], "hermes"))) == expected
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_a_string_after_short_arguments_starts_within_a_stride(format):
+    """Tags do not count towards the stride, and must not put the string off for longer than that."""
+    short = {f"k{number}": "v" for number in range(9)}
+    tools = [tool("f", s="string", **dict.fromkeys(short, "string"))]
+    text = render(format, ("f", {**short, "s": "x" * 200}))
+    parser = unbraid.Parser(format, tools=tools)
+    events = [event for char in text[: text.index("x" * 200) + 65] for event in parser.feed(char)]
+    assert "".join(event.text for event in events if isinstance(event, unbraid.CallArguments)).endswith("x" * 65)

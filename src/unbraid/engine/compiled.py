@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Final, NamedTuple
+from typing import Final
 
 from unbraid.declaration import BodyCall, Format, Nested, PythonCall
 from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE, any_of, may_be_absent, stripped_spellings, written
@@ -61,16 +61,8 @@ class ReasoningOpener(Mark):
         self.closers = closers
 
 
-class TextState(NamedTuple):
-    """All that decides which markers can end a stretch of text."""
-
-    open_pair: ReasoningOpener | None
-    allows_calls: bool
-    allows_missing_opener: bool
-    after_call: bool
-    fence_may_hold_calls: bool
-    names: str | None
-    """A pattern for what may begin a Python call's name. `None`: every bracket is tried as a call."""
+TextState = tuple[ReasoningOpener | None, bool, bool, bool, bool, str | None]
+"""All that decides which markers can end a stretch of text: the arguments of `_compile_text`."""
 
 
 def begins_block(mark: Mark) -> bool:
@@ -194,26 +186,35 @@ class CompiledFormat:
         if markers is None:
             if len(self._in_text) >= _MOST_MARKER_SETS:
                 self._in_text.clear()
-            markers = self._in_text[state] = self._compile_text(state)
+            markers = self._in_text[state] = self._compile_text(*state)
         return markers
 
-    def _compile_text(self, state: TextState) -> MarkerSet:
-        entries = [*self._block_openers] if state.allows_calls else []
+    def _compile_text(
+        self,
+        open_pair: ReasoningOpener | None,
+        allows_calls: bool,
+        allows_missing_opener: bool,
+        after_call: bool,
+        fence_may_hold_calls: bool,
+        names: str | None,
+    ) -> MarkerSet:
+        """`names` is a pattern for what may begin a Python call's name. `None`: every bracket is tried as a call."""
+        entries = [*self._block_openers] if allows_calls else []
         # Of an opener and a closer that are spelled alike, the one that changes the state comes first.
-        if state.open_pair is not None:
-            entries += (REASONING_END, state.open_pair.closers), (state.open_pair, state.open_pair.openers)
+        if open_pair is not None:
+            entries += (REASONING_END, open_pair.closers), (open_pair, open_pair.openers)
         else:
             entries += (ANSWER, self._answer_openers), (ANSWER_END, self.answer_closers)
-            entries.append((MISSING_OPENER, ('{ "name"', '{ "arguments"') if state.allows_missing_opener else ()))
+            entries.append((MISSING_OPENER, ('{ "name"', '{ "arguments"') if allows_missing_opener else ()))
             for pair in self._pairs:
                 entries += (pair, pair.openers), (REASONING_END, pair.closers)
-        if state.after_call:
+        if after_call:
             entries += self._closers
-        entries += self._stop, (TICK, "`~" if state.fence_may_hold_calls else "")
+        entries += self._stop, (TICK, "`~" if fence_may_hold_calls else "")
         unless: list[Unless] = []
-        if state.names is not None and state.allows_calls:
-            unless += _brackets_in_text(self._brackets, state.names)
-        if state.names is not None and state.fence_may_hold_calls:
+        if names is not None and allows_calls:
+            unless += _brackets_in_text(self._brackets, names)
+        if names is not None and fence_may_hold_calls:
             unless += _ticks_in_text(self.block.first_chars | {"{", "["})
         return MarkerSet(*entries, unless=unless)
 

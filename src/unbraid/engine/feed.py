@@ -4,7 +4,7 @@ Resuming the reader costs ten times what passing a delta on does. So there are t
 
 1. Text with no marker in it is sent at once, less its trailing whitespace.
 2. So is a delta inside a string, escaped if need be.
-3. Any other delta waits until what the reader waits for has come, or `STRIDE` characters have.
+3. Any other delta waits until what the reader waits for has come, or `STRIDE` characters that are no markup.
 
 What is sent ahead joins a bounded backlog. Before the reader next runs it reads the backlog in one piece, and its
 events for that are dropped. So the reader sees every character and owns all state, and nothing here can change a
@@ -26,6 +26,8 @@ NEED_ESCAPES: Final = frozenset('"\\' + "".join(map(chr, range(32))))
 
 _MOST_DELTAS: Final = 1024
 _MOST_CHARACTERS: Final = 16_384
+_LONGEST_WAIT: Final = 4 * STRIDE
+_is_word: Final = str.isalpha  # Unlike the method, it refuses bytes.
 _NO_CHARACTERS: Final[frozenset[str]] = frozenset()
 
 
@@ -72,7 +74,7 @@ class Feeder:
         self._backlog: list[str] = []
         self._held = ""  # what has come and has not been sent
         self._seen = 0  # how much of that the reader has, or will have with the backlog
-        self._room = 0  # how many more characters may come before the reader runs
+        self._room = 0  # before the reader runs: how many more characters of a string may come, or else be held
         # Rule 1
         self._first_chars = _NO_CHARACTERS  # of the markers
         self._words_are_text = False
@@ -81,10 +83,11 @@ class Feeder:
         self._event: Callable[[str], Event] | None = None  # set while nothing but whitespace is held
         # Rule 2
         self._escapes: Escapes | None = None
-        self._special_char = ""
+        self._sign = ""
         self._index = 0
         # Rule 3
         self._has_come: Callable[[str], object] | None = None
+        self._most_room = 0  # however much of what is held is markup
 
     def feed(self, delta: Any) -> list[Event]:
         """`delta` should be text. Its annotation keeps compiled code from refusing anything else in its own words."""
@@ -93,7 +96,7 @@ class Feeder:
             text: str = delta
             event = self._event
             if event is not None and (
-                (self._words_are_text and text.lstrip().isalpha())
+                (self._words_are_text and _is_word(text.lstrip()))
                 or (text and text[-1] > self._last_that_waits and self._first_chars.isdisjoint(text))
             ):
                 self._backlog.append(text)
@@ -105,11 +108,16 @@ class Feeder:
                 return [event(text)]
             if self._text is not None:
                 return self._send_text(self._text, text)
-            self._room -= len(text)
             escapes = self._escapes
-            if escapes is not None and self._room >= 0:
-                is_special = self._held or "\\" in text or '"' in text or self._special_char in text
-                if not is_special and text.isprintable() and text:
+            if escapes is not None:
+                self._room = room = self._room - len(text)
+                if room < 0:
+                    return self._resume(text)
+                if (
+                    text.isprintable()
+                    and text
+                    and not (self._held or '"' in text or "\\" in text or self._sign in text)
+                ):
                     self._backlog.append(text)
                     return [CallArguments(self._index, text)]
                 parts = escapes.split(self._held + text)
@@ -119,11 +127,10 @@ class Feeder:
                     return [CallArguments(self._index, json)] if json else []
                 self._leave_string()
             has_come = self._has_come
-            if has_come is not None and self._room >= 0:
-                held = self._held + text
-                if not has_come(held):
-                    self._held = held
-                    return []
+            held = self._held + text
+            if has_come is not None and (len(held) <= self._room or self._gains_room(held)) and not has_come(held):
+                self._held = held
+                return []
             return self._resume(text)
         except (TypeError, AttributeError):
             if isinstance(delta, str):
@@ -159,11 +166,22 @@ class Feeder:
         self._backlog.append(delta)
         return [event(words)] if words else []
 
+    def _gains_room(self, held: str) -> bool:
+        """Markup is never sent, so `</parameter><parameter=` does not count towards the stride."""
+        call = self._call
+        if call.part_end and call.part_markup and call.has_started():
+            self._room = min(STRIDE + len(held) - len(call.part_markup.sub("", held)), self._most_room)
+        return len(held) <= self._room
+
     def _leave_string(self) -> None:
         """The string ends here, most likely, and what follows it can wait."""
         self._escapes = None
         self._seen = len(self._held)
-        self._room = min(self._room, STRIDE)
+        self._allow(STRIDE, self._room)
+
+    def _allow(self, stride: int, before_limit: int) -> None:
+        self._most_room = self._seen + (before_limit if before_limit < _LONGEST_WAIT else _LONGEST_WAIT)
+        self._room = self._seen + stride if self._seen + stride < self._most_room else self._most_room
 
     def _catch_up(self) -> None:
         if self._backlog and self._reader is not None:
@@ -194,7 +212,7 @@ class Feeder:
         """Choose the rule for the deltas to come."""
         scan = self._scan
         call = self._call
-        self._text = self._event = self._escapes = self._has_come = None
+        self._text = self._event = self._escapes = None
         self._held = held = scan.unread()
         self._seen = len(held)
         if isinstance(wait, InText):
@@ -205,21 +223,18 @@ class Feeder:
             self._last_that_waits = " " if wait.channel.holds_trailing else ""
             self._words_are_text = wait.markers.begin_with_signs
             return
-        arrived = scan.offset + len(held)
-        room = scan.limit - arrived
+        arrived = scan.arrived()
         self._has_come = call.part_end or (wait.search if isinstance(wait, re.Pattern) else None)
-        index = call.streaming_index()
-        if isinstance(wait, InString) and wait.write is call.write and index is not None:
+        if isinstance(wait, InString) and wait.write is call.write and (index := call.streaming_index()) is not None:
             self._escapes = wait.escapes
-            self._special_char = wait.escapes.special_char
+            self._sign = wait.escapes.special_char
             self._index = index
             self._held = wait.held + held
-            self._room = min(room, _MOST_CHARACTERS)
+            self._room = min(scan.limit - arrived, _MOST_CHARACTERS)
             return
         # A call that `hold` keeps back starts with the delta that takes it past that length, and with none before.
-        before_start = call.held_until() - arrived
-        stride = STRIDE + max(call.markup_end - arrived, 0)
-        self._room = min(room, min(before_start, 4 * STRIDE) if before_start >= 0 else stride)
+        before_start = call.held_until() - arrived if call.hold else -1
+        self._allow(STRIDE if before_start < 0 else before_start, scan.limit - arrived)
 
     def _refusal(self, delta: object) -> Exception:
         if self._reader is None:

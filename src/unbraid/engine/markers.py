@@ -47,22 +47,8 @@ class Patterns:
         self.marks = [OTHER, *marks]
         self.longest = longest
         """The most characters that one marker can take."""
-        self._whole_source = whole
-        self._beginning = beginning
-        self._whole: re.Pattern[str] | None = None
-        self._decided: re.Pattern[str] | None = None
-
-    def whole(self) -> re.Pattern[str]:
-        """Whole markers only, as when no more text will come."""
-        if self._whole is None:
-            self._whole = re.compile(self._whole_source)
-        return self._whole
-
-    def decided(self) -> re.Pattern[str]:
-        """It is found in any text but whitespace and then the beginning of a marker."""
-        if self._decided is None:
-            self._decided = re.compile(rf"\A(?!{GAP_PATTERN}(?:{self._beginning})?\Z)")
-        return self._decided
+        self.whole = whole
+        self.beginning = beginning
 
 
 class MarkerSet:
@@ -80,11 +66,25 @@ class MarkerSet:
         self.first_chars = frozenset(spelling[0] for spelling in self._marks)
         self.begin_with_signs = not any(char.isalpha() or char.isspace() for char in self.first_chars)
         self.compiled: Patterns | None = None
+        self._whole: re.Pattern[str] | None = None
+        self._decided: re.Pattern[str] | None = None
 
     def patterns(self) -> Patterns:
         if self.compiled is None:
             self.compiled = self._compile()
         return self.compiled
+
+    def whole(self) -> re.Pattern[str]:
+        """Whole markers only, as when no more text will come."""
+        if self._whole is None:
+            self._whole = re.compile(self.patterns().whole)
+        return self._whole
+
+    def decided(self) -> re.Pattern[str]:
+        """It is found in any text but whitespace and then the beginning of a marker."""
+        if self._decided is None:
+            self._decided = re.compile(rf"\A(?!{GAP_PATTERN}(?:{self.patterns().beginning})?\Z)")
+        return self._decided
 
     def pattern_of(self, mark: Mark) -> str:
         """A mark's first spelling, for a pattern that takes several markers at once.

@@ -30,6 +30,7 @@ NEVER: Final = 1 << 60
 STRIDE: Final = 64
 """The most characters that may gather before a waiting reader is resumed."""
 
+_LONGEST_UNFINISHED: Final = 1024
 _NON_WHITESPACE: Final = re.compile(f"[^{WHITESPACE}]")
 
 _Result = TypeVar("_Result")
@@ -122,22 +123,22 @@ class Scanner:
     def peek_marker(self, markers: MarkerSet) -> Steps[Mark]:
         """Consume whitespace, and see which marker stands after it. `OTHER` and `END` take nothing."""
         while (mark := self.try_peek_marker(markers)) is None:
-            yield markers.patterns().decided()
+            yield markers.decided()
         return mark
 
     def expect(self, markers: MarkerSet) -> Steps[Mark]:
         """`peek_marker`, and then `take`."""
         while (mark := self.try_peek_marker(markers)) is None:
-            yield markers.patterns().decided()
+            yield markers.decided()
         self._pos += self._marker_length
         return mark
 
     def until(self, markers: MarkerSet, longest: int = NEVER) -> Steps[tuple[str, Mark]]:
         """Consume text up to a marker, or else so many characters."""
         pieces: list[str] = []
-        last = self.offset + longest
+        last = self._base + self._pos + longest
         while (mark := self.try_until(markers, pieces.append, last)) is None:
-            yield markers.patterns().whole() if last - self.offset >= STRIDE else None
+            yield markers.whole() if last - self._base - self._pos >= STRIDE else None
         return "".join(pieces), mark
 
     # Asking without waiting
@@ -170,7 +171,7 @@ class Scanner:
         if found and not found.lastindex:
             if self._more_may_come():
                 return None
-            found = patterns.whole().match(self._buffer, pos, self._end)
+            found = markers.whole().match(self._buffer, pos, self._end)
         if not found:
             return OTHER
         self._marker_length = found.end() - pos
@@ -188,7 +189,7 @@ class Scanner:
         far = end if end <= last else min(end, last + patterns.longest + 1)
         found = patterns.open_ended.search(buffer, pos, far)
         if found and not found.lastindex and self._ends_by_itself():
-            found = patterns.whole().search(buffer, found.start(), far)
+            found = markers.whole().search(buffer, found.start(), far)
         stop = found.start() if found else end
         if stop > last:
             self._pos = last
@@ -210,13 +211,18 @@ class Scanner:
         """Whether all that is left is this beginning of something, and the rest may yet come."""
         return beginning.fullmatch(self._buffer, self._pos, self._end) is not None and self._more_may_come()
 
-    def may_grow(self) -> bool:
-        """Whether the output may add to the text that is in sight."""
-        return not self.ended and self._end == len(self._buffer) and self.origin != NEVER
-
     def unread(self, most: int = NEVER) -> str:
         """The characters that have come and are not yet consumed, or the first so many."""
-        return self._buffer[self._pos : self._end if most == NEVER else min(self._end, self._pos + most)]
+        return self._buffer[self._pos : self._end if most >= self._end else min(self._end, self._pos + most)]
+
+    def unfinished(self) -> str | None:
+        """All that is unread, if that is little and the output may yet add to it."""
+        is_all = self._end == len(self._buffer) and self._end - self._pos <= _LONGEST_UNFINISHED
+        return self._buffer[self._pos :] if is_all and not self.ended and self.origin != NEVER else None
+
+    def arrived(self) -> int:
+        """The offset at which the text in sight ends."""
+        return self._base + self._end
 
     def _skip_whitespace(self) -> None:
         found = _NON_WHITESPACE.search(self._buffer, self._pos, self._end)
@@ -284,10 +290,14 @@ class Scanner:
         room = offset - self._base
         self._end = len(self._buffer) if len(self._buffer) < room else room
 
-    def forget(self) -> None:
-        """Nothing before here will be read again, unless a lookahead began there."""
+    def begin_call(self, longest: int) -> int:
+        """`set_limit` from here, which is returned. Nothing before is read again, unless a lookahead began there."""
         if not self._lookaheads:
             self._kept.clear()
+        self.limit = self._base + self._pos + longest
+        room = self._pos + longest
+        self._end = len(self._buffer) if len(self._buffer) < room else room
+        return self._base + self._pos
 
     def lookahead(self) -> "Lookahead":
         """`with` this, read on and then come back, unless `keep` is called. A fault stays where it was met."""

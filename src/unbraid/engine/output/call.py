@@ -24,6 +24,7 @@ from unbraid.tools.schema import Schema
 
 _WRAPPED: Final = re.compile(rf'\{{\s*"(?:{"|".join(WRAPPER_KEYS)})"')
 _PIECES_UP_TO_FIRST_KEY: Final = 32
+_BARE_OPENING: Final = len('{"')
 _ALPHANUMERIC: Final = (b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" * 5)[:256]
 
 
@@ -72,7 +73,7 @@ class CallBuilder:
         self._real_events = events
         self._events = events  # or a speculation's
         self._content = content
-        self._hold = NEVER if hold is None or hold > NEVER else hold
+        self.hold = NEVER if hold is None or hold > NEVER else hold
         self.scan = scan
         self.tools = tools
         self.limits = limits
@@ -98,8 +99,8 @@ class CallBuilder:
         self.notes = Notes()
         self.part_end: Callable[[str], object] | None = None
         """Whether a text may end the part that is being read. Until then `feed` need not resume the reader."""
-        self.markup_end = 0
-        """Up to this offset there is nothing to send, so `feed` loses no time by waiting."""
+        self.part_markup: re.Pattern[str] | None = None
+        """What is never sent of that part, such as its tags. `feed` loses no time by waiting for that."""
         self._id = ""
         self._index: int | None = None  # set once it has started to stream
         self._is_held = False
@@ -111,9 +112,7 @@ class CallBuilder:
 
     def begin(self) -> None:
         """Everything before here is dealt with, and the raw text of the next call begins."""
-        self.scan.forget()
-        self.start = self.scan.offset
-        self.scan.set_limit(self.start + self.limits.call_length)
+        self.start = self.scan.begin_call(self.limits.call_length)
 
     def begin_at(self, start: int) -> None:
         """The raw text began earlier, with the header of its message."""
@@ -124,9 +123,18 @@ class CallBuilder:
         self.is_markerless = is_markerless
         self.lacks_section = lacks_section
 
-    def read_part(self, may_end: Callable[[str], object] | None, markup: int = 0) -> None:
+    def read_part(self, may_end: Callable[[str], object] | None) -> None:
         self.part_end = may_end
-        self.markup_end = self.scan.offset + markup if markup else 0
+
+    def awaits_arguments(self, may_end: Callable[[str], object], markup: re.Pattern[str] | None = None) -> bool:
+        """`read_part`, for the arguments. Whether the reader should wait for them, since they are cheapest whole."""
+        self.part_end = may_end
+        self.part_markup = markup
+        begun = self.scan.unfinished()
+        if begun is None:
+            return False
+        has_words = len(begun) > _BARE_OPENING and len(markup.sub("", begun) if markup else begun) > _BARE_OPENING
+        return not (has_words or may_end(begun))
 
     def set_name(self, name: str) -> None:
         if len(name) > self.limits.name_length:
@@ -187,7 +195,7 @@ class CallBuilder:
             return
         index = self._index
         if index is None:
-            is_short = self._hold > 0 and self.scan.offset - self.start <= self._hold
+            is_short = self.hold > 0 and self.scan.offset - self.start <= self.hold
             if is_short or self.scan.origin == NEVER:  # In the prompt, its events would be dropped.
                 return
             if self._unsent and self._may_be_unwrapped():
@@ -212,8 +220,7 @@ class CallBuilder:
 
     def held_until(self) -> int:
         """The offset up to which `hold` keeps this call back. Negative if nothing waits for that."""
-        is_waiting = self._hold > 0 and self._index is None and self.scan.limit != NEVER
-        return self.start + self._hold if is_waiting else -1
+        return self.start + self.hold if self._index is None and self.scan.limit != NEVER else -1
 
     def hold_back(self) -> None:
         """Send nothing more for now, because what is being read may prove to mean something else."""

@@ -312,7 +312,7 @@ class _Search:
             if Slip.DAMAGED_VALUE_CLOSER in value.slips:
                 text = self._without_loose_end(text, opener.key)
             if value.nesting.cost():
-                text = self._values.markers.patterns().whole().sub(_masked, text)
+                text = self._values.markers.whole().sub(_masked, text)
             pieces += self._text[opener.start : opener.end], text, self._values.closers(opener.key)[0]
         slips = self._slips(last)
         end = self._after(last)

@@ -41,7 +41,7 @@ class Prose:
         return self._markdown
 
     def in_code(self) -> bool:
-        return self._markdown is not None and self._markdown.in_code()
+        return self.has_text and self.markdown().in_code()
 
     def is_in_line(self) -> bool:
         """Whether text, and not markup or a line's start, stands before here."""
@@ -78,7 +78,7 @@ class Prose:
     def _wait(self, markers: MarkerSet) -> object:
         channel = self.channel
         if channel.is_blank:  # Whitespace is held here, so nothing is sent before something else comes.
-            return markers.patterns().decided()
+            return markers.decided()
         return InText(markers, channel) if self.has_text and channel.gap_length <= STRIDE else None
 
     def pass_ticks(self) -> None:

@@ -17,7 +17,6 @@ from unbraid.engine.compiled import (
     CallOpener,
     CompiledFormat,
     ReasoningOpener,
-    TextState,
     begins_block,
 )
 from unbraid.engine.headers import STOP
@@ -93,7 +92,7 @@ class TextTurn(Turn):
         self._prose.channel.finish()
 
     def _name_beginnings(self) -> str | None:
-        """For `TextState.names`."""
+        """The last part of a `TextState`."""
         tools = self.call.tools
         limits = self.call.limits
         if limits.call_length < 512 or limits.name_length < 64:  # Even `[link]` might pass such a limit.
@@ -115,10 +114,10 @@ class TextTurn(Turn):
         in_any_fence = needs_no_marker and compiled.format.fenced_calls
         if self._blocks.closer_pending:  # Then even a bracket that is no call has an effect: the closer is not awaited.
             names = None
-        markers = compiled.in_text(TextState(pair, tools.allows_calls, lacks_opener, after_call, in_any_fence, names))
+        markers = compiled.in_text((pair, tools.allows_calls, lacks_opener, after_call, in_any_fence, names))
         if not needs_no_marker or after_call or in_any_fence:
             return markers, None
-        return markers, compiled.in_text(TextState(None, tools.allows_calls, lacks_opener, False, True, names))
+        return markers, compiled.in_text((None, tools.allows_calls, lacks_opener, False, True, names))
 
     def _answer_begins(self, markers: MarkerSet) -> Steps[bool]:
         """Whether text comes next, and not markup."""

@@ -14,6 +14,7 @@ from unbraid.engine.markers import RunEnd
 from unbraid.engine.output.call import CallBuilder, Notes
 from unbraid.engine.scanner import NO_CHAR, Scanner, Steps
 from unbraid.engine.slips import Fault, MalformedCall, Slip
+from unbraid.engine.syntax.delimiters import AFTER_LAST_BRACKET
 
 Write = Callable[[str], None]
 
@@ -22,8 +23,7 @@ IN_WORD: Final = r"A-Za-z0-9_.+\-"
 SPACE: Final = r"[ \t\r\n]*"
 PYTHON_CONSTANTS: Final = {"True": "true", "False": "false", "None": "null"}
 is_json_word: Final = re.compile(f"true|false|null|{NUMBER}").fullmatch
-may_end_call: Final = re.compile(r"[})][\s})\]]*[^\s})\]]").search
-"""A call of JSON or Python ends with the first thing that follows its last bracket."""
+may_end_call: Final = re.compile(AFTER_LAST_BRACKET).search
 
 _WORD_END: Final = RunEnd(IN_WORD)
 _ESCAPE_OR_QUOTE: Final = re.compile(
@@ -253,6 +253,11 @@ def read_value(literals: Literals, scan: Scanner, write: Write, notes: Notes, de
 
 def read_object(literals: Literals, scan: Scanner, call: CallBuilder) -> Steps[None]:
     """Read a call's arguments, whose opening brace comes next."""
+    members = literals.whole_container(scan, call.limits.depth)
+    if members:
+        call.write(members)
+        scan.advance()
+        return
     start = scan.offset
     yield from ContainerReader(literals, scan, call.write, call.notes, call.limits.depth, is_arguments=True).read()
     if call.notes.has_invalid_escape:

@@ -1,6 +1,7 @@
 """The markup around a call, as its reader needs to know it."""
 
 import re
+from collections.abc import Callable
 from typing import Final
 
 from unbraid.declaration import BodyCall, CallSyntax, Format, NamedCall, Nested, Quoted, Tagged
@@ -12,6 +13,8 @@ from unbraid.engine.scanner import Scanner, Steps
 CLOSE: Final = Mark("the call's own closer")
 BOUNDARY: Final = Mark("markup that cannot be inside a call, and so shows that the call is over")
 _STOP_TOKEN: Final = Mark("a stop token")
+AFTER_LAST_BRACKET: Final = r"[})][\s})\]]*[^\s})\]]"
+"""A call of JSON or Python ends with the first thing that follows its last bracket."""
 
 
 class Reader:
@@ -51,6 +54,7 @@ class Delimiters:
         self._stop_tokens = MarkerSet((_STOP_TOKEN, self.stop_tokens))
         self._closing_markup = MarkerSet((BOUNDARY, (*self.closers, *self.outer_closers, *self.stop_tokens, "]")))
         self._plain_end: re.Pattern[str] | None = None
+        self._bracketed_end: re.Pattern[str] | None = None
 
     def plain_end(self) -> re.Pattern[str]:
         """Markup right after a call of JSON or Python, or after its list. It shows at a glance that nothing is left."""
@@ -59,6 +63,12 @@ class Delimiters:
                 rf"\]?{GAP_PATTERN}(?=\W)(?![{{,;(:)}}\]])(?:{any_of(self.closers + self.boundaries)})"
             )
         return self._plain_end
+
+    def may_end_bracketed(self) -> Callable[[str], object]:
+        """For `CallBuilder.read_part`, where a call ends with a bracket, or has no arguments and ends at a marker."""
+        if self._bracketed_end is None:
+            self._bracketed_end = re.compile(f"{AFTER_LAST_BRACKET}|{any_of(self.closers + self.boundaries)}")
+        return self._bracketed_end.search
 
     def followers(self, *entries: Entry) -> MarkerSet:
         """A set for `markup_follows`."""

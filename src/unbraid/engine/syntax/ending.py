@@ -48,7 +48,7 @@ def check_nothing_follows(call: CallBuilder, delimiters: Delimiters) -> Steps[No
     """Raise at the rest of `{"table": "users"}, "where": "id = 7"}`, or of `{"code": "d = {k: "}; go()"}`."""
     scan = call.scan
     call.read_part(None)
-    if scan.match(delimiters.plain_end()):
+    if scan.match(delimiters.plain_end()) or (scan.ended and not scan.unread(1)):
         return
     call.hold_if_in_prompt()
     with scan.lookahead():

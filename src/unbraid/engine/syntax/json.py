@@ -36,6 +36,7 @@ from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.ending import check_nothing_follows, check_unclosed, end_call
 from unbraid.engine.syntax.listing import ListedCalls, read_name
 from unbraid.tools.json_text import members_of
+from unbraid.tools.offered import Tools
 
 # Strings
 
@@ -163,6 +164,8 @@ class JsonArguments(Reader):
         self._delimiters = delimiters
 
     def read(self, call: CallBuilder) -> Steps[Mark | None]:
+        if call.is_committed and call.awaits_arguments(self._delimiters.may_end_bracketed()):
+            yield None
         mark = yield from call.scan.peek_marker(self._delimiters.call_end)
         if mark is OTHER:
             yield from read_arguments(call, (yield from call.scan.peek()))
@@ -280,14 +283,15 @@ class JsonCallReader(ListedCalls):
         name_key = self._keys.pattern_of(_NAME)
         self._plain_name = re.compile(rf'\{{{SPACE}{name_key}:{SPACE}"([\w.-]{{1,{_LONGEST_PLAIN_NAME}}})"')
         self._then_arguments = re.compile(rf",{SPACE}{self._keys.pattern_of(_ARGUMENTS)}:{SPACE}(?=\{{)")
-        self._between_name_and_arguments = len(f', "{written(syntax.arguments_key)}": ')
-        self._up_to_name = self._up_to_arguments = re.compile("(?!)")
+        self._arguments_key = re.compile(re.escape(f', "{written(syntax.arguments_key)}": '))
+        self._past_name = re.compile("")
+        self._up_to_arguments = re.compile("(?!)")
         if syntax.name_key is not None:
             opening = [_GAP, r"\[?", _GAP, r"\{", _GAP]
             name = [*_key_steps(syntax.name_key), '"', rf"(?P<name>[\w.-]{{0,{_LONGEST_PLAIN_NAME}}})", '"']
             typed = [*opening, *_key_steps("type"), '"', r"\w{0,32}", '"', ",", _GAP, '"', "(?!)"]
             arguments = [",", _GAP, *_key_steps(written(syntax.arguments_key)), r"\{"]
-            self._up_to_name = re.compile(beginnings(opening + name))
+            self._past_name = re.compile(f"(?!{beginnings(opening + name)})")
             self._up_to_arguments = re.compile(f"{beginnings(opening + name + arguments)}|{beginnings(typed)}")
         # A quote that closes a string other than the name's key, or what cannot stand before the name.
         self._may_end_name = re.compile(rf'(?<![\s{{:])(?<!"{re.escape(syntax.name_key or "")})"|[^\w\s{{":.-]').search
@@ -295,13 +299,18 @@ class JsonCallReader(ListedCalls):
     def begins_call(self, char: str) -> bool:
         return char == "{"
 
-    def has_opening(self, call: CallBuilder, text: str) -> bool:
+    def opening_test(self, call: CallBuilder) -> Callable[[str], object]:
         if not call.is_markerless:
-            return self._up_to_name.match(text) is None
-        begun = self._up_to_arguments.match(text)  # With no marker, the call cannot start before its arguments do.
-        if begun is None or not (begun["name"] and call.tools.is_known):
-            return begun is None
-        return not call.tools.has_name_beginning(begun["name"])
+            return self._past_name.match
+        # With no marker, the call cannot start before its arguments do.
+        return functools.partial(self._is_past_opening, call.tools)
+
+    def _is_past_opening(self, tools: Tools, text: str) -> bool:
+        begun = self._up_to_arguments.match(text)
+        if begun is None:
+            return True
+        name = begun["name"]
+        return bool(name and tools.lacks(name) and not tools.has_name_beginning(name))
 
     def read_call(self, call: CallBuilder) -> Steps[None]:
         return self._read_keyed(call) if self._name_is_key else self._read_object(call)
@@ -312,13 +321,14 @@ class JsonCallReader(ListedCalls):
         others: list[_Other] = []
         char = "{"
         if self._takes_plain_name(call):
-            if call.is_committed and scan.may_grow() and scan.unread(2) in ("", ","):
-                call.read_part(may_end_call, self._between_name_and_arguments)
+            if call.is_committed and call.awaits_arguments(may_end_call, self._arguments_key):
                 yield None
             if scan.consume(self._then_arguments):
                 has_arguments = True
                 if call.is_markerless:
                     call.commit()
+                    if call.awaits_arguments(may_end_call):
+                        yield None
                 yield from read_arguments(call, "{")
             char = yield from _after_member(scan)
         else:

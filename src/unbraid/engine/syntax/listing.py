@@ -4,8 +4,8 @@ JSON and Python share this. Either may also stand with no marker at all, and is 
 tool and stands alone.
 """
 
-import functools
 import re
+from collections.abc import Callable
 from typing import Final
 
 from unbraid.engine.markers import OTHER, Mark, RunEnd
@@ -20,7 +20,6 @@ from unbraid.tools.json_text import members_of
 _SEPARATORS: Final = (",", ";")
 _SPACES_END: Final = RunEnd(" \t")
 _TELLING_PREFIX: Final = 3
-_LONGEST_OPENING: Final = 1024
 _ONLY_A_BRACKET: Final = re.compile(r"\]?\s*\Z")
 
 
@@ -35,19 +34,21 @@ class ListedCalls(Reader):
         """Read one call, from its first character to its last."""
         raise NotImplementedError
 
-    def has_opening(self, call: CallBuilder, text: str) -> bool:
+    def opening_test(self, call: CallBuilder) -> Callable[[str], object]:
         """Whether a text is more than a beginning of a call's usual opening, which is cheaper to read in one piece."""
-        return True
+        return bool
 
-    def _await_opening(self, call: CallBuilder) -> Steps[None]:
-        while call.scan.may_grow() and not self.has_opening(call, call.scan.unread(_LONGEST_OPENING)):
-            call.read_part(functools.partial(self.has_opening, call))
-            yield None
-        call.read_part(None)
+    def _awaits_opening(self, call: CallBuilder) -> bool:
+        begun = call.scan.unfinished()
+        has_opening = self.opening_test(call)
+        is_awaited = begun is not None and not has_opening(begun)
+        call.read_part(has_opening if is_awaited else None)
+        return is_awaited
 
     def read(self, call: CallBuilder) -> Steps[Mark | None]:
         scan = call.scan
-        yield from self._await_opening(call)
+        while self._awaits_opening(call):
+            yield None
         char = yield from scan.peek_char()
         in_brackets = char == "["
         if in_brackets:
@@ -82,7 +83,8 @@ class ListedCalls(Reader):
                 char = yield from scan.peek_char()
             if not (self.begins_call(char) and (is_separated or in_brackets or has_closer)):
                 break
-            yield from self._await_opening(call)
+            while self._awaits_opening(call):
+                yield None
         if in_brackets and char == "]":
             scan.advance()
             call.spans.closer_came(is_its_own=False)

@@ -122,7 +122,7 @@ class NestedArguments(Reader):
     def read(self, call: CallBuilder) -> Steps[Mark | None]:
         scan = call.scan
         values = self.values
-        call.read_part(self._delimiters.call_end.patterns().whole().search)
+        call.read_part(self._delimiters.call_end.whole().search)
         call.write("{")
         root = _Element("", call.schema(), is_list=False)
         stack = [root]

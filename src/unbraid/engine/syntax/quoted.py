@@ -29,6 +29,7 @@ _DEEPEST_KEY: Final = 16
 class QuotedArguments(Reader):
     def __init__(self, syntax: Quoted, delimiters: Delimiters) -> None:
         self._delimiters = delimiters
+        self._quote = re.compile(re.escape(syntax.quote))
         self._literals = _QuotedLiterals(syntax.quote.strip(WHITESPACE), delimiters)
 
     def read(self, call: CallBuilder) -> Steps[Mark | None]:
@@ -36,7 +37,9 @@ class QuotedArguments(Reader):
         delimiters = self._delimiters
         has_object = (yield from scan.peek_char()) == "{"
         if has_object:
-            call.read_part(delimiters.call_end.patterns().whole().search if delimiters.closers else may_end_call)
+            may_end = delimiters.call_end.whole().search if delimiters.closers else may_end_call
+            if call.awaits_arguments(may_end, self._quote):
+                yield None
             yield from read_object(self._literals, scan, call)
             if call.tools.has(call.name):
                 _conform(call)
@@ -85,14 +88,13 @@ class _QuotedLiterals(Literals):
         token = self._in_string.markers.pattern_of(_QUOTE)
         key = rf"[^\W{re.escape(''.join(self._key_end.first_chars))}]+"
         text = rf"[^{re.escape(''.join(self._in_string.special_chars))}]*"
-        self._plain_member = re.compile(rf"({key}):(?:{token}({text}){token}|({NUMBER}|true|false|null))(?=[,}}])")
+        member = rf"({key}):(?:{token}({text}){token}|({NUMBER}|true|false|null))"
+        self._plain_member = re.compile(member)
+        self._plain_members = re.compile(rf"{member}(?:,{member}){{0,100}}(?=[,}}])")
 
     def whole_members(self, scan: Scanner) -> str:
-        found = scan.match(self._plain_member)
-        if found is None:
-            return ""
-        scan.advance(len(found[0]))
-        return f'"{found[1]}":{found[3]}' if found[3] else f'"{found[1]}":"{found[2]}"'
+        members = self._plain_member.findall(scan.consume(self._plain_members))
+        return ",".join([f'"{key}":{word}' if word else f'"{key}":"{text}"' for key, text, word in members])
 
     def read_scalar(self, char: str, scan: Scanner, write: Write, notes: Notes) -> Steps[None]:
         if char != self._first_char:

@@ -79,17 +79,18 @@ class RawEscapes(Escapes):
         super().__init__(markers.first_chars.union(*tails))
         self.markers = markers
         self.tails = tails
+        self._sign = min(markers.first_chars) if len(markers.first_chars) == 1 else ""  # All text holds "".
 
     def split(self, text: str) -> tuple[str, str] | None:
         sure = text
-        if not self.markers.first_chars.isdisjoint(text):
-            marker = self.markers.patterns().open_ended.search(text)
-            if marker is not None:
-                if marker.lastindex:
-                    return None
-                sure = text[: marker.start()]
-        if self.tails and sure.endswith(self.tails):
-            sure = sure.removesuffix(_final_tail(sure, self.tails))
+        if self._sign in text and (marker := self.markers.patterns().open_ended.search(text)):
+            if marker.lastindex:
+                return None
+            sure = text[: marker.start()]
+        for tail in self.tails:
+            if sure.endswith(tail):
+                sure = sure.removesuffix(tail)
+                break
         return encode_basestring(sure)[1:-1], text[len(sure) :]
 
 

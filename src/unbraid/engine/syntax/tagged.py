@@ -6,7 +6,7 @@ from json.encoder import encode_basestring
 from typing import Final
 
 from unbraid.declaration import Tagged
-from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE, stripped_spellings, without_suffix, written
+from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE, any_of, stripped_spellings, without_suffix, written
 from unbraid.engine.markers import NO_MATCH, OTHER, TOO_LONG, Entry, Mark, MarkerSet
 from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.scanner import Scanner, Steps
@@ -73,7 +73,7 @@ class TaggedValues(RawValues):
         between: list[Entry] = [(_KEY, keys), (CLOSE, delimiters.closers), (BOUNDARY, delimiters.boundaries)]
         misplaced = BOUNDARY, keys + delimiters.closers + delimiters.boundaries
         self.between = MarkerSet(*between)
-        self.first = MarkerSet(*between, (_OBJECT, "{")) if syntax.or_json else self.between
+        self.first = MarkerSet(*between, (_OBJECT, "{"))
         self.key_end = MarkerSet((_FLAG, flag_openers), (_VALUE, openers), misplaced)
         self.flag_end = MarkerSet((_VALUE, stripped_spellings(flag.close if flag else ())), misplaced)
         self._opener_end = MarkerSet((_FLAG, flag_openers), (_VALUE, openers), misplaced, (BOUNDARY, "\n"))
@@ -84,6 +84,8 @@ class TaggedValues(RawValues):
             CLOSE: delimiters.followers((BOUNDARY, delimiters.outer_closers + after_section)),
             _SECTION_END: delimiters.followers((BOUNDARY, after_section)),
         }
+        flag_closers = stripped_spellings(flag.close if flag else ())
+        self.tags = re.compile(rf"(?:{any_of(keys + openers + closers + flag_openers + flag_closers)})\n?")
         self._with_attributes = tuple(f"{opener} " for opener in elements[0])
         self._closers = [without_suffix(closer) for closer in stripped_spellings(syntax.value_close, self.key_closer)]
         self._whole_lines = syntax.whole_lines and self.layout.is_padded
@@ -149,12 +151,14 @@ class TaggedValues(RawValues):
             flag = f"{self.key_end.pattern_of(_FLAG)}{word}{self.flag_end.pattern_of(_VALUE)}"
         lead = re.escape(self.layout.lead)
         tail = re.escape(self.layout.tail)
-        value = rf"([^{re.escape(''.join(self.markers.first_chars))}]*)"
+        value = rf"""(?![{WHITESPACE}]*[{{\[("])([^{re.escape("".join(self.markers.first_chars))}]*)"""
         followers = self._followers[_VALUE_END]
         following = f"{followers.pattern_of(_KEY)}|{followers.pattern_of(CLOSE)}"
         opener = self.between.pattern_of(_KEY) if len(self.layout.tail) < 2 else NO_MATCH
         closer = self.markers.pattern_of(_VALUE_END)
-        return re.compile(f"{opener}{word}{flag}{lead}{value}{tail}{closer}(?={GAP_PATTERN}(?:{following}))")
+        return re.compile(
+            f"{GAP_PATTERN}{opener}{word}{flag}{lead}{value}{tail}{closer}(?={GAP_PATTERN}(?:{following}))"
+        )
 
 
 def _layout_of(syntax: Tagged) -> Layout:
@@ -198,6 +202,7 @@ class TaggedArguments(Reader):
     def __init__(self, syntax: Tagged, delimiters: Delimiters, *, escaped_names: bool = False) -> None:
         self._delimiters = delimiters
         self._escaped_names = escaped_names
+        self._or_json = syntax.or_json
         self.values = TaggedValues(syntax, delimiters)
         self._edges = _doubled_edges(syntax, has_two_tags=bool(self.values.key_closer))
         self._is_flagged = syntax.flag is not None and syntax.flag.rendered
@@ -211,9 +216,9 @@ class TaggedArguments(Reader):
     def read(self, call: CallBuilder) -> Steps[Mark | None]:
         scan = call.scan
         values = self.values
-        call.read_part(self._delimiters.call_end.patterns().whole().search)
-        mark = yield from scan.peek_marker(values.first)
-        if mark is _OBJECT:
+        if call.awaits_arguments(self._delimiters.call_end.whole().search, values.tags):
+            yield None
+        if self._or_json and (yield from scan.peek_marker(values.first)) is _OBJECT:
             yield from read_arguments(call, "{")
             yield from check_nothing_follows(call, self._delimiters)
             yield from end_call(call, self._delimiters)
@@ -221,31 +226,29 @@ class TaggedArguments(Reader):
         call.write("{")
         given: set[str] = set()
         holds_tags = False
-        while mark is _KEY:
-            if not self._takes_plain_argument(call, given):
-                scan.take()
-                key, flag = yield from self._read_key(call)
-                lead = (yield from values.layout.read_lead(scan)) if values.layout.lead else ""
-                holds_tags |= yield from values.read(call, self._begin_argument(call, key, flag, lead, given))
+        while True:
+            self._read_plain_arguments(call, given)
             mark = yield from scan.peek_marker(values.between)
+            if mark is not _KEY:
+                break
+            scan.take()
+            key, flag = yield from self._read_key(call)
+            lead = (yield from values.layout.read_lead(scan)) if values.layout.lead else ""
+            holds_tags |= yield from values.read(call, self._begin_argument(call, key, flag, lead, given))
         note_tags_at_edges(call, self._edges)
         return (yield from end_at(call, self._delimiters, mark, has_arguments=bool(given), holds_tags=holds_tags))
 
-    def _takes_plain_argument(self, call: CallBuilder, given: set[str]) -> bool:
-        """Read an argument in one step, if it has come whole and is a string or a scalar."""
+    def _read_plain_arguments(self, call: CallBuilder, given: set[str]) -> None:
+        """Read in one step each argument that has come whole, and is a string or a scalar."""
         if self._plain_argument is None:
             self._plain_argument = self.values.plain_argument(is_flagged=self._is_flagged)
-        found = call.scan.match(self._plain_argument)
-        if found is None:
-            return False
-        key, flag, text = found.groups()
-        if max(len(key), len(flag)) > call.limits.name_length or text.lstrip(WHITESPACE)[:1] in ("{", "[", "(", '"'):
-            return False
-        argument = self._begin_argument(call, key, flag, "", given)
-        call.write(encode_basestring(text) if argument.is_text() else as_json(text, argument, call.notes))
-        call.scan.advance(len(found[0]))
-        call.go_on()
-        return True
+        while found := call.scan.match(self._plain_argument):
+            key, flag, text = found.groups()
+            if max(len(key), len(flag)) > call.limits.name_length:
+                return
+            argument = self._begin_argument(call, key, flag, "", given)
+            call.write(encode_basestring(text) if argument.is_text() else as_json(text, argument, call.notes))
+            call.scan.advance(len(found[0]))
 
     def _read_key(self, call: CallBuilder) -> Steps[tuple[str, str]]:
         """Consume all that stands between a key's opener and its value. Returns the key and the flag's word."""
