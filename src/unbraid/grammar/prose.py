@@ -44,6 +44,7 @@ _FULL_STOP = one_of(".!?")
 _BLANKS = repeat(one_of(" \t"), 1)
 _FENCED = text_without([FENCE_LINE])
 
+_TAG = re.compile(r".*[<\[].+[>\]]")
 _QUOTING_LINE = re.compile(rf"^( {{0,3}}(>|\t)|    )|\S[ \t]+$|[{re.escape(_BEFORE_A_NAME)}]$")
 
 
@@ -61,10 +62,23 @@ def ends_in_quote(text: str) -> bool:
     return bool(line.count("`") % 2 or quotes % 2 or _QUOTING_LINE.search(line))
 
 
+def stems_of(markers: list[str]) -> dict[str, str]:
+    """Tags less their last character, each with the characters with which it goes on in any of the markers.
+
+    The rules beside a run take the character before a quote, or a word's last. After a run that ended in `<tool_call`
+    that could be `>`, and a model that may not call would write its opener all the same. So a run stops at the stem.
+    """
+    stems = {marker[:-1] for marker in markers if _TAG.fullmatch(marker)}
+    shortest = sorted(stem for stem in stems if not any(other in stem for other in stems - {stem}))
+    return {stem: "".join(marker.partition(stem)[2][:1] for marker in markers) for stem in shortest}
+
+
 class Places(Struct, frozen=True):
     """Where markers stand in one kind of text."""
 
     markers: list[str]
+    stems: dict[str, str] = {}
+    """What `stems_of` gives, if the run has none of them."""
     line_markers: list[str] = []
     """Those that are markup only at a line's start."""
     line_starts: list[str] = []
@@ -125,6 +139,10 @@ class Prose:
             sequence(_FULL_STOP, choice(anywhere, sequence(_BLANKS, self._marker, goes_on))),  # See. <tool_call> opens.
             sequence(one_of(" \t" + places.separators), stray_fence),
             sequence(one_of_texts(places.unsure_markers), ANY_TEXT),
+            *(
+                sequence(stem, optional(_either(none_of(nexts + " "), one_of(" ")), choice(self.whole, self._mention)))
+                for stem, nexts in places.stems.items()
+            ),
         )
         return choice(line, sequence("\n", line) if heads else NEVER, sequence(self._run, aside))
 
@@ -164,9 +182,13 @@ def reasoning_text(grammar: Grammar, run: Text, closers: list[str]) -> Expressio
     return whole
 
 
+def _either(first: Expression, second: Expression) -> Expression:
+    """Written so, xgrammar leaves the many tokens past the two until a mask needs them."""
+    return choice(automaton(first), automaton(second))
+
+
 def _any_text_after(first: Expression, second: Expression) -> Expression:
-    """Any text that begins in one of two ways. xgrammar leaves the many tokens past them until a mask needs them."""
-    return sequence(choice(automaton(first), automaton(second)), ANY_TEXT)
+    return sequence(_either(first, second), ANY_TEXT)
 
 
 def _quoted(grammar: Grammar, initials: Expression, marker: Expression) -> Expression:

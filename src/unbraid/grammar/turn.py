@@ -16,7 +16,7 @@ from unbraid.declaration.markers import TOKEN_MARK
 from unbraid.declaration.properties import has_bare_calls, is_bare
 from unbraid.grammar.calls import Calls, bare_heads, call_beginnings, call_triggers
 from unbraid.grammar.markers import Markers, triggers
-from unbraid.grammar.prose import ANY_TEXT, FENCE_LINE, Places, Prose, reasoning_text
+from unbraid.grammar.prose import ANY_TEXT, FENCE_LINE, Places, Prose, reasoning_text, stems_of
 from unbraid.grammar.rules.expressions import (
     NEVER,
     Expression,
@@ -103,9 +103,11 @@ class MarkedGrammar(TurnGrammar):
         format = self.format
         reasoning_openers = triggers(*(pair.open for pair in format.reasoning))
         excludes = self.markers.shortened([*self._triggers, *reasoning_openers, FENCE_LINE])
-        run = text_without_many(self.grammar, excludes, bare_heads(format))
+        stems = stems_of([trigger for trigger in self._triggers if trigger in excludes])
+        run = text_without_many(self.grammar, [*excludes, *stems], bare_heads(format))
         places = Places(
             call_beginnings(format, self.policy.offered),
+            stems=stems,
             line_markers=reasoning_openers,
             line_starts=triggers(format.answer.open) if format.answer else [],
             shows_examples=not any(isinstance(call, NamedCall) and call.name_end == "\n" for call in format.calls),

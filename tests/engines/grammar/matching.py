@@ -35,6 +35,9 @@ class Compiled:
         matcher = xgrammar.GrammarMatcher(self._compiled)
         return matcher.accept_string(text) and matcher.accept_token(_STOP)
 
+    def may_begin_with(self, text):
+        return xgrammar.GrammarMatcher(self._compiled).accept_string(text)
+
 
 class Tag:
     """A request's structural tag. Its GBNF has to give each output the same verdict."""
@@ -48,6 +51,9 @@ class Tag:
         verdict = self._tag.accepts(text)
         assert self._gbnf.accepts(text) == verdict, f"the tag and the GBNF differ on {text!r}"
         return verdict
+
+    def may_begin_with(self, text):
+        return self._tag.may_begin_with(text) or self._gbnf.may_begin_with(text)
 
 
 _PLAIN = [*map(chr, range(32, 127)), "\n", "\t", "\r", "\x01", "é", "語", "🎉", "\u00a0", "\u2028"]

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import random
+import re
 
 import jsonschema
 import pytest
@@ -14,6 +15,7 @@ from tests.engines.grammar.matching import Tag
 from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, message, record, tool
 from unbraid.declaration import Nested, spellings, written
 from unbraid.declaration.markers import stripped_spellings, without_suffix
+from unbraid.grammar.calls import call_triggers
 
 OUTPUTS = int(os.environ.get("UNBRAID_OUTPUTS", "30"))
 """For each format. Set it to 500 for a full run."""
@@ -186,3 +188,18 @@ def test_a_prompt_may_end_in_a_quotation(name):
     example = calls_text(format, LACKING)
     for begun, rest in [("It looks for the `", "` tag."), ("So:\n```\n", "\n```\nShall I?"), ("> ", "\n\nOdd.")]:
         assert Tag(format, TOOLS, prompt=turn + begun).accepts(example + rest), begun
+
+
+def tag_that_opens_calls(format):
+    opener = without_suffix(written(format.section.open if format.section else getattr(format.calls[0], "open", "")))
+    tag = re.match(r"<[^<>]+>|\[[A-Z_]+\]", opener.strip())
+    return tag[0] if tag and not format.messages and tag[0] in call_triggers(format, ()) else None
+
+
+@pytest.mark.parametrize("format", [*filter(tag_that_opens_calls, FORMATS)], ids=lambda format: format.name)
+def test_a_model_that_may_not_call_cannot_write_its_opener(format):
+    """It is one token, and the likeliest. Any way in which the output could go on from it would be taken."""
+    tag, opener = Tag(format, TOOLS, tool_choice="none"), tag_that_opens_calls(format)
+    for before in ("", "Checking.", "Checking.\n"):
+        assert not tag.may_begin_with(before + opener), before
+    assert tag.accepts(f"It is `{opener}`, and not {opener[:-1]}-a{opener[-1]} or {opener} x.")
