@@ -27,8 +27,6 @@ NEED_ESCAPES: Final = frozenset('"\\' + "".join(map(chr, range(32))))
 _MOST_DELTAS: Final = 1024
 _MOST_CHARACTERS: Final = 16_384
 _LONGEST_WAIT: Final = 4 * STRIDE
-_is_word: Final = str.isalpha  # Unlike the method, it refuses bytes.
-_NO_CHARACTERS: Final[frozenset[str]] = frozenset()
 
 
 @final
@@ -76,14 +74,14 @@ class Feeder:
         self._seen = 0  # how much of that the reader has, or will have with the backlog
         self._room = 0  # before the reader runs: how many more characters of a string may come, or else be held
         # Rule 1
-        self._first_chars = _NO_CHARACTERS  # of the markers
-        self._words_are_text = False
-        self._last_that_waits = ""  # at a delta's end; no whitespace sorts after the space
+        self._sign = self._second_sign = self._third_sign = ""  # with which the markers begin
+        self._has_one_sign = False
+        self._layout = ""  # the whitespace that markup may take, and that waits at a delta's end
         self._text: InText | None = None
-        self._event: Callable[[str], Event] | None = None  # set while nothing but whitespace is held
+        self._event: Callable[[str], Event] | None = None  # set while nothing but a little whitespace is held
         # Rule 2
         self._escapes: Escapes | None = None
-        self._sign = ""
+        self._special_char = ""
         self._index = 0
         # Rule 3
         self._has_come: Callable[[str], object] | None = None
@@ -95,17 +93,23 @@ class Feeder:
         try:
             text: str = delta
             event = self._event
-            if event is not None and (
-                (self._words_are_text and _is_word(text.lstrip()))
-                or (text and text[-1] > self._last_that_waits and self._first_chars.isdisjoint(text))
+            if (
+                event is not None
+                and self._sign not in text
+                and (self._has_one_sign or (self._second_sign not in text and self._third_sign not in text))
             ):
+                words = text.rstrip()
                 self._backlog.append(text)
                 if len(self._backlog) > _MOST_DELTAS:
                     self._catch_up()
-                if self._held:
-                    text = self._held + text
-                    self._held = ""
-                return [event(text)]
+                if words is text and text and not self._held:  # `rstrip` makes no copy if it strips nothing.
+                    return [event(text)]
+                text = self._held + text
+                words = text.rstrip(self._layout)
+                self._held = text[len(words) :]
+                if len(self._held) > STRIDE:  # The reader holds a longer gap.
+                    self._event = None
+                return [event(words)] if words else []
             if self._text is not None:
                 return self._send_text(self._text, text)
             escapes = self._escapes
@@ -113,11 +117,8 @@ class Feeder:
                 self._room = room = self._room - len(text)
                 if room < 0:
                     return self._resume(text)
-                if (
-                    text.isprintable()
-                    and text
-                    and not (self._held or '"' in text or "\\" in text or self._sign in text)
-                ):
+                is_special = self._held or '"' in text or "\\" in text or self._special_char in text
+                if not is_special and text.isprintable() and text:
                     self._backlog.append(text)
                     return [CallArguments(self._index, text)]
                 parts = escapes.split(self._held + text)
@@ -151,15 +152,14 @@ class Feeder:
         text = words = self._held + delta
         event: Callable[[str], Event] = place.channel.event
         self._event = event
-        if not self._first_chars.isdisjoint(text):
+        if not place.markers.first_chars.isdisjoint(text):
             marker = place.markers.patterns().open_ended.search(text)
             if marker is not None:
                 if marker.lastindex:
                     return self._resume(delta)
                 words = text[: marker.start()]
                 self._event = None
-        if place.channel.holds_trailing:  # Whitespace before a call is markup, so it waits.
-            words = words.rstrip(WHITESPACE)
+        words = words.rstrip(self._layout)
         self._held = held = text[len(words) :]
         if len(held) > STRIDE or len(self._backlog) > _MOST_DELTAS:
             return self._resume(delta)
@@ -219,15 +219,15 @@ class Feeder:
             self._text = wait
             self._held = wait.channel.gap() + held
             self._event = None if held else wait.channel.event
-            self._first_chars = wait.markers.first_chars
-            self._last_that_waits = " " if wait.channel.holds_trailing else ""
-            self._words_are_text = wait.markers.begin_with_signs
+            self._sign, self._second_sign, self._third_sign = wait.markers.signs
+            self._has_one_sign = len(wait.markers.first_chars) == 1
+            self._layout = WHITESPACE if wait.channel.holds_trailing else ""
             return
         arrived = scan.arrived()
         self._has_come = call.part_end or (wait.search if isinstance(wait, re.Pattern) else None)
         if isinstance(wait, InString) and wait.write is call.write and (index := call.streaming_index()) is not None:
             self._escapes = wait.escapes
-            self._sign = wait.escapes.special_char
+            self._special_char = wait.escapes.special_char
             self._index = index
             self._held = wait.held + held
             self._room = min(scan.limit - arrived, _MOST_CHARACTERS)

@@ -64,7 +64,9 @@ class MarkerSet:
             for spelling in options:
                 self._marks.setdefault(spelling, mark)
         self.first_chars = frozenset(spelling[0] for spelling in self._marks)
-        self.begin_with_signs = not any(char.isalpha() or char.isspace() for char in self.first_chars)
+        signs = sorted(self.first_chars) * 3 if 0 < len(self.first_chars) <= 3 else ["", "", ""]
+        self.signs = signs[0], signs[1], signs[2]
+        """Text that holds none of the three holds no first character, which is quicker to test. All text holds `""`."""
         self.compiled: Patterns | None = None
         self._whole: re.Pattern[str] | None = None
         self._decided: re.Pattern[str] | None = None

@@ -16,7 +16,7 @@ it got with `rule_out`, and none of its kind begins before there again.
 
 import re
 from collections.abc import Callable, Generator
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Final, Literal, TypeVar
 
 from unbraid.declaration.markers import WHITESPACE
@@ -39,7 +39,7 @@ Steps = Generator[object, None, _Result]
 """
 
 
-class Search(Enum):
+class Search(IntEnum):
     """The kinds of lookahead that have no bound."""
 
     CALL = auto()

@@ -217,6 +217,8 @@ class Markdown:
 
     def _closes_fence(self) -> bool:
         assert self._fence is not None
+        if self._fence.run not in self._tail:
+            return False
         is_whole_line = self._head == self._tail
         return self._fence.is_closed_by(self._tail if is_whole_line else "x" + self._tail)
 
