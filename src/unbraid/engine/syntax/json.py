@@ -48,15 +48,17 @@ _BEGUN: Final = rf"\\(?:u{_HEX}{{0,3}})?"
 _VALID_RUN: Final = re.compile(
     rf'{_PLAIN}*(?:\\(?:["\\/bfnrt]|(?!{_HIGH}(?:{_BEGUN})?\Z)u{_HEX}{{4}}){_PLAIN}*){{0,1000}}'
 )
-_split_usual: Final = re.compile(rf'({_PLAIN}*(?:\\["\\nt]{_PLAIN}*){{0,16}})(\\?)').fullmatch
 _UNFINISHED_ESCAPE: Final = re.compile(rf"{_BEGUN}|\\{_HIGH}(?:{_BEGUN})?")
 _ESCAPE_OR_CHARACTER: Final = re.compile(rf'\\(?:["\\/bfnrt]|u{_HEX}{{4}})|.', re.DOTALL)
 
 
 class _JsonString(EscapedString):
     def split(self, text: str) -> tuple[str, str] | None:
-        usual = _split_usual(text)
-        return (usual[1], usual[2]) if usual else super().split(text)
+        sure = text.removesuffix("\\")
+        rest = sure.replace("\\n", " ").replace('\\"', " ")  # Nearly all escapes are these two.
+        if "\\" in rest or '"' in rest or not rest.isprintable():
+            return super().split(text)
+        return sure, text[len(sure) :]
 
     def read_irregular(self, scan: Scanner, notes: Notes) -> str:
         text = scan.consume(_ESCAPE_OR_CHARACTER)

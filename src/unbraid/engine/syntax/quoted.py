@@ -6,7 +6,7 @@ from typing import Final
 
 from unbraid.declaration import Quoted
 from unbraid.declaration.markers import WHITESPACE, stripped_spellings
-from unbraid.engine.markers import END, Entry, Mark, MarkerSet
+from unbraid.engine.markers import END, NO_MATCH, Entry, Mark, MarkerSet
 from unbraid.engine.output.call import CallBuilder, Notes
 from unbraid.engine.scanner import Scanner, Search, Steps
 from unbraid.engine.slips import Fault, MalformedCall, Slip
@@ -37,7 +37,7 @@ class QuotedArguments(Reader):
         delimiters = self._delimiters
         has_object = (yield from scan.peek_char()) == "{"
         if has_object:
-            may_end = delimiters.call_end.whole().search if delimiters.closers else may_end_call
+            may_end = delimiters.closer.whole().search if delimiters.closers else may_end_call
             if call.awaits_arguments(may_end, self._quote):
                 yield None
             yield from read_object(self._literals, scan, call)
@@ -85,16 +85,19 @@ class _QuotedLiterals(Literals):
         quote_or_call: list[Entry] = [(_QUOTE, [quote]), (_CALL, delimiters.call_openers if delimiters.closers else ())]
         self._in_string = RawEscapes(MarkerSet(*quote_or_call))
         self._in_example = MarkerSet(*quote_or_call, (CLOSE, delimiters.closers))
-        token = self._in_string.markers.pattern_of(_QUOTE)
+        self._token = quote
+        token = re.escape(quote) if self._in_string.markers.pattern_of(_QUOTE) != NO_MATCH else NO_MATCH
         key = rf"[^\W{re.escape(''.join(self._key_end.first_chars))}]+"
         text = rf"[^{re.escape(''.join(self._in_string.special_chars))}]*"
-        member = rf"({key}):(?:{token}({text}){token}|({NUMBER}|true|false|null))"
-        self._plain_member = re.compile(member)
+        member = rf"{key}:(?:{token}{text}{token}|{NUMBER}|true|false|null)"
         self._plain_members = re.compile(rf"{member}(?:,{member}){{0,100}}(?=[,}}])")
 
     def whole_members(self, scan: Scanner) -> str:
-        members = self._plain_member.findall(scan.consume(self._plain_members))
-        return ",".join([f'"{key}":{word}' if word else f'"{key}":"{text}"' for key, text, word in members])
+        members = scan.consume(self._plain_members)
+        parts = members.split(self._token)  # Every other part is a string.
+        for at in range(0, len(parts), 2):
+            parts[at] = parts[at].replace(":", '":').replace(",", ',"')
+        return members and '"' + '"'.join(parts)
 
     def read_scalar(self, char: str, scan: Scanner, write: Write, notes: Notes) -> Steps[None]:
         if char != self._first_char:
