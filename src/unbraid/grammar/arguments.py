@@ -147,10 +147,12 @@ class TaggedArguments:
         self._syntax = syntax
         self._grammar = grammar
         self._is_strict = around.is_strict
+        self._json = json_values(grammar)
         self._markers = markers
         self._spell_name: Callable[[str], str] = attribute if escaped_names else str
         self._names = (markers.bare_name("&" if escaped_names else ""),)
-        key_open = grammar.named("key", markers.first(syntax.key_open, exact_end=True))
+        self._marker = markers.first if around.is_strict else markers.any
+        key_open = grammar.named("key", self._marker(syntax.key_open, exact_end=True))
         # xgrammar would copy a rule of mere literals into each member.
         self._lead = grammar.named("lead", after_any(markers.gap, key_open))
         closer = markers.first(syntax.value_close, exact_start=True)
@@ -172,12 +174,15 @@ class TaggedArguments:
         if syntax.xml_escapes:
             section = Quoting(_CDATA_OPEN, sequence(_CDATA_CLOSE, closer)).without([_CDATA_CLOSE])
             sections.append((section, literals(grammar, lambda quoting: quoting.between_tags([_CDATA_CLOSE]))))
-        unpadded = markers.first(syntax.value_close)
+        unpadded = self._marker(syntax.value_close)
         self._notations = [(text, others), *sections]
         self._loose_notations = [(replace(text, close=choice(closer, unpadded)), others), *sections]
 
     def object(self, shape: Shape) -> Expression:
-        return object_members(self._grammar, shape, self._member, self._spell_name, self._names, "").whole()
+        tags = object_members(self._grammar, shape, self._member, self._spell_name, self._names, "").whole()
+        if not self._syntax.or_json or self._is_strict:
+            return tags
+        return choice(tags, after_any(self._markers.gap, self._json.shaped(shape)))
 
     def _member(self, name: Expression, schema: Conjunction) -> Expression:
         value = self._grammar.lazy("argument", (self, schema.key), lambda: self._value(schema))
@@ -200,7 +205,7 @@ class TaggedArguments:
         markers = self._markers
         flag = self._syntax.flag
         ends = (True, False) if is_loose else (True,)
-        plain = choice(*(markers.first(self._syntax.value_open, exact_start=True, exact_end=end) for end in ends))
+        plain = choice(*(self._marker(self._syntax.value_open, exact_start=True, exact_end=end) for end in ends))
         if flag is None:
             return plain
         opener = markers.first(flag.open, exact_start=True, exact_end=True)

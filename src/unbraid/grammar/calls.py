@@ -94,6 +94,7 @@ class Calls:
         self._format = format
         self._parallel = policy.parallel
         self._is_strict = policy.required
+        self._marker = markers.first if policy.required else markers.any
         # Syntaxes that differ only in their markers share their arguments' rules.
         self._notations: dict[Hashable, ArgumentsOf] = {}
         for syntax in format.calls:
@@ -103,8 +104,11 @@ class Calls:
         self._arguments: dict[str, dict[Hashable, Expression]] = {}
         for tool in tools:
             self._arguments |= dict.fromkeys(tool.names, self._strictest_arguments(tool))
-        in_json = {name: rules[Json()] for name, rules in self._arguments.items() if Json() in rules}
-        self._need_nothing = {name for name, rule in in_json.items() if remainder(grammar, rule, "{}") is not NEVER}
+        self._need_nothing = {name for name, rules in self._arguments.items() if self._may_be_empty(rules)}
+
+    def _may_be_empty(self, rules: dict[Hashable, Expression]) -> bool:
+        in_json = (rule for notation, rule in rules.items() if notation == Json() or _has_json_too(notation))
+        return any(remainder(self._grammar, rule, "{}") is not NEVER for rule in in_json)
 
     def _strictest_arguments(self, tool: Tool) -> dict[Hashable, Expression]:
         fault = tool.fault
@@ -152,8 +156,12 @@ class Calls:
         if section is None:
             return calls
         inside = calls if section.each else self._several(calls, markers.gap)
-        closer = sequence(markers.first(section.close), then)
-        return self._grammar.named("section", markers.spaced(markers.first(section.open), inside, closer))
+        opener = self._grammar.named("opener", self._marker(section.open or ""))
+        closer = self._grammar.named("closer", sequence(self._marker(section.close or ""), then))
+        # A model that thinks better of it closes the section at once, and must not be made to call.
+        may_be_empty = written(section.close).strip() and calls is not NEVER and not (self._is_strict or section.each)
+        empty = markers.spaced(opener, closer) if may_be_empty else NEVER
+        return self._grammar.named("section", choice(markers.spaced(opener, inside, closer), empty))
 
     def _several(self, one: Expression, separator: Expression) -> Expression:
         return sequence(one, repeat(after_any(separator, one))) if self._parallel else one
@@ -164,10 +172,11 @@ class Calls:
         call = self._grammar.named("call", self._call(syntax, names))
         if isinstance(syntax, BodyCall):
             return sequence(call, then)
-        closer = markers.first(syntax.close)
+        closer = self._marker(syntax.close or "")
         ending = after_any(markers.gap, closer, then) if closer else then
         if isinstance(syntax, NamedCall):
-            return sequence(markers.first(syntax.open, exact_end=True), call, ending)
+            opener = self._marker(syntax.open or "", exact_end=True)
+            return sequence(opener, choice(sequence(call, ending), sequence(self._self_closed(syntax, names), then)))
         calls = call
         if syntax.separator is not None:
             mark = syntax.separator.strip()
@@ -177,7 +186,17 @@ class Calls:
             calls = sequence(markers.first(syntax.brackets.open), layouts, calls, bracket)
             if isinstance(syntax, JsonCall) and not is_bare(self._format, syntax):
                 calls = choice(calls, call)  # Some checkpoints write a single call without the list.
+            if calls is not NEVER and not (self._is_strict or is_bare(self._format, syntax)):  # `[TOOL_CALLS] []`
+                calls = choice(calls, sequence(markers.first(syntax.brackets.open), bracket))
         return sequence(markers.spaced(markers.any(syntax.open or ""), calls), ending)
+
+    def _self_closed(self, syntax: NamedCall, names: tuple[str, ...]) -> Expression:
+        """`<invoke name="f" />`, for the tools that need no argument."""
+        if self._is_strict or not syntax.self_closing:
+            return NEVER
+        end = written(syntax.self_closing)
+        names = tuple(name for name in names if name in self._need_nothing)
+        return sequence(choice(*names), choice(self._markers.exactly(end), self._markers.exactly(end.replace(" ", ""))))
 
     def _call(self, syntax: CallSyntax, names: tuple[str, ...]) -> Expression:
         """What all tools' calls have in common is written once, or xgrammar would compile it for each."""
@@ -190,7 +209,7 @@ class Calls:
                 return choice(*(sequence(name, rule) for name, rule in arguments.items()))
             case NamedCall():
                 spell = attribute if syntax.escaped_names else str
-                name_end = self._markers.first(syntax.name_end, exact_start=True)
+                name_end = self._marker(syntax.name_end or "", exact_start=True)
                 prefix: Expression = spell(syntax.name_prefix)
                 if (
                     syntax.name_prefix and not self._is_strict
@@ -257,6 +276,10 @@ def _notation(syntax: CallSyntax) -> Hashable:
     if isinstance(syntax, PythonCall):
         return syntax if syntax.loose_quotes else PythonCall()
     return Json() if isinstance(syntax, JsonCall) or isinstance(syntax.arguments, Json) else syntax
+
+
+def _has_json_too(notation: Hashable) -> bool:
+    return isinstance(notation, NamedCall) and isinstance(notation.arguments, Tagged) and notation.arguments.or_json
 
 
 def _label(label: Label | None) -> Expression:

@@ -23,7 +23,7 @@ from unbraid.grammar.schema.quoting import Quoting
 
 _ANY_SUFFIX = optional(":", repeat(ALPHANUMERIC | one_of("_.-"), 1, 31))
 _ANY_ID = automaton(repeat(ALPHANUMERIC | one_of("_-"), 1, 32))
-_SPACE_AFTER_A_TOKEN = re.compile(r"(?<=\|>) (?=\w)")
+_SPACE_AFTER_A_TOKEN = re.compile(r"(?:(?<=\|>)|(?<=｜)) (?=\w)")
 _SPECIAL = re.compile(f"{TOKEN_MARK}?</?[|｜]")
 _UNMISTAKABLE_BYTES = 12
 _UNUSUAL_GAPS = ("\t", "\r", "\n", "  ", " \t", " \r", " \n")
@@ -67,7 +67,7 @@ class Markers:
         return [_shortened(exclude, others) if _SPECIAL.match(exclude) else exclude for exclude in excludes]
 
     def first(self, marker: Marker, *, exact_start: bool = False, exact_end: bool = False) -> Expression:
-        """The spelling that is written. The others are mostly slips, and could be paired wrongly."""
+        """The spelling that is written, to which a model is led where a call is required."""
         text = next(iter(spellings(marker)), "")
         text = text if exact_start else text.lstrip()
         text = text if exact_end else text.rstrip()
@@ -83,8 +83,8 @@ class Markers:
         tag = _JOINT.split(next(iter(spellings(marker)), "").strip())[0]
         return tag.replace(SUFFIX, self._suffix if isinstance(self._suffix, str) else "")
 
-    def any(self, marker: Marker) -> Expression:
-        return choice(*map(self.first, spellings(marker)))
+    def any(self, marker: Marker, *, exact_start: bool = False, exact_end: bool = False) -> Expression:
+        return choice(*(self.first(each, exact_start=exact_start, exact_end=exact_end) for each in spellings(marker)))
 
     def exactly(self, text: str) -> Expression:
         placeholders = {SUFFIX: self._suffix, ID: _ANY_ID, "{space}": optional(" ")}
@@ -99,7 +99,7 @@ class Markers:
 
 
 def _literal(text: str) -> Expression:
-    """LLM-jp's tokenizer puts a space after a special token, where the model may have written one too, or none."""
+    """After a special token, LLM-jp's tokenizer may add a space, and DeepSeek V4.1 may leave out its own."""
     first, *others = _SPACE_AFTER_A_TOKEN.split(without_suffix(text))
     return sequence(first, *(after_any(choice("", " ", "  "), other) for other in others))
 

@@ -139,10 +139,7 @@ class Prose:
             sequence(_FULL_STOP, choice(anywhere, sequence(_BLANKS, self._marker, goes_on))),  # See. <tool_call> opens.
             sequence(one_of(" \t" + places.separators), stray_fence),
             sequence(one_of_texts(places.unsure_markers), ANY_TEXT),
-            *(
-                sequence(stem, optional(_either(none_of(nexts + " "), one_of(" ")), choice(self.whole, self._mention)))
-                for stem, nexts in places.stems.items()
-            ),
+            *(sequence(stem, optional(none_of(nexts), ANY_TEXT)) for stem, nexts in places.stems.items()),
         )
         return choice(line, sequence("\n", line) if heads else NEVER, sequence(self._run, aside))
 
@@ -182,13 +179,9 @@ def reasoning_text(grammar: Grammar, run: Text, closers: list[str]) -> Expressio
     return whole
 
 
-def _either(first: Expression, second: Expression) -> Expression:
-    """Written so, xgrammar leaves the many tokens past the two until a mask needs them."""
-    return choice(automaton(first), automaton(second))
-
-
 def _any_text_after(first: Expression, second: Expression) -> Expression:
-    return sequence(_either(first, second), ANY_TEXT)
+    """Any text that begins in one of two ways. xgrammar leaves the many tokens past them until a mask needs them."""
+    return sequence(choice(automaton(first), automaton(second)), ANY_TEXT)
 
 
 def _quoted(grammar: Grammar, initials: Expression, marker: Expression) -> Expression:

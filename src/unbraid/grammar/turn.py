@@ -283,7 +283,7 @@ class RoutedGrammar(TurnGrammar):
         joint = grammar.named("joint", sequence(end, after_any(markers.gap, opener)))
         closing = sequence(optional(end), self.ending)
         texts = choice(
-            sequence(self._header(spellings(layout.reasoning)), thought),
+            sequence(choice(self._header(spellings(layout.reasoning)), self._header_to_itself(layout)), thought),
             sequence(self._header(spellings(layout.content)), prose.whole),
         )
         text = grammar.named("text", texts)
@@ -328,6 +328,14 @@ class RoutedGrammar(TurnGrammar):
             block = self.calls.block(self.format.calls, self.policy.names)
             return sequence(exactly(written(layout.call)), repeat(block, 1, None if self.policy.parallel else 1))
         return choice(*map(message, self.policy.names))
+
+    def _header_to_itself(self, layout: Messages) -> Expression:
+        """`commentary to=assistant<|channel|>analysis` begins like a call, and the model must not be led to one."""
+        role = re.split("[<>|]", layout.start)[-1].strip()
+        if not (layout.recipient and layout.channel and role):
+            return NEVER
+        heads = [header.partition(layout.recipient)[0] + layout.recipient + role for header in spellings(layout.call)]
+        return sequence(self._header(tuple(heads)), self._header(spellings(layout.reasoning)))
 
     def _header(self, headers: tuple[str, ...]) -> Expression:
         return choice(*map(self.markers.exactly, headers))

@@ -11,11 +11,15 @@ import pytest
 from msgspec.structs import replace
 
 import unbraid
+from tests.conformance import FIXTURES, options_of
 from tests.engines.grammar.matching import Tag
 from tests.grammar.samples import BOOLEAN, FORMATS, INTEGER, STRING, message, record, tool
+from tests.support import load_cases
 from unbraid.declaration import Nested, spellings, written
 from unbraid.declaration.markers import stripped_spellings, without_suffix
 from unbraid.grammar.calls import call_triggers
+from unbraid.tools.definitions import index_tools, parameters_of
+from unbraid.tools.validation import fits
 
 OUTPUTS = int(os.environ.get("UNBRAID_OUTPUTS", "30"))
 """For each format. Set it to 500 for a full run."""
@@ -203,3 +207,34 @@ def test_a_model_that_may_not_call_cannot_write_its_opener(format):
     for before in ("", "Checking.", "Checking.\n"):
         assert not tag.may_begin_with(before + opener), before
     assert tag.accepts(f"It is `{opener}`, and not {opener[:-1]}-a{opener[-1]} or {opener} x.")
+
+
+# The model is led to the usual spelling of the same call.
+OTHER_SPELLINGS = (
+    "box=(2, -8)",
+    "commentary to=functions.run_shell <|c",
+    "commentary to=functions.tide_table<|channel|>",
+)
+STORED = [case for name in ("slips", "reported", "formats", "wrong", "reasoning") for case in load_cases(name)]
+STORED += [options_of(fixture) | {"output": fixture.raw_output} for fixture in FIXTURES]
+
+
+def fits_strictly(call, tools):
+    schema = parameters_of(index_tools(tools)[call.name]) or {}
+    return fits({"additionalProperties": False} | schema, call.arguments)
+
+
+@pytest.mark.parametrize("name", sorted({case["format"] for case in STORED}))
+def test_stored_outputs_that_are_read_soundly_are_accepted(name):
+    tags, refused = {}, []
+    for case in STORED:
+        output, tools, prompt = case["output"], case["tools"], case["prompt"]
+        if case["format"] != name or not tools or case["finish_reason"] != "stop":
+            continue
+        read = unbraid.parse(output, name, tools=tools, prompt=prompt)
+        if read.problems or not all(fits_strictly(call, tools) for call in read.tool_calls):
+            continue
+        request = json.dumps([tools, prompt])
+        tags[request] = tags.get(request) or Tag(name, tools, prompt=prompt)
+        refused += [] if tags[request].accepts(output) else [output]
+    assert [output for output in refused if not any(text in output for text in OTHER_SPELLINGS)] == []
