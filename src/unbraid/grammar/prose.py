@@ -62,15 +62,15 @@ def ends_in_quote(text: str) -> bool:
     return bool(line.count("`") % 2 or quotes % 2 or _QUOTING_LINE.search(line))
 
 
-def stems_of(markers: list[str]) -> dict[str, str]:
-    """Tags less their last character, each with the characters with which it goes on in any of the markers.
+def stems_of(markers: list[str], excludes: list[str]) -> dict[str, str]:
+    """Tags less their last character, each with the characters with which it goes on in any of `excludes`.
 
     The rules beside a run take the character before a quote, or a word's last. After a run that ended in `<tool_call`
     that could be `>`, and a model that may not call would write its opener all the same. So a run stops at the stem.
     """
-    stems = {marker[:-1] for marker in markers if _TAG.fullmatch(marker)}
+    stems = {marker[:-1] for marker in markers if marker in excludes and _TAG.fullmatch(marker)}
     shortest = sorted(stem for stem in stems if not any(other in stem for other in stems - {stem}))
-    return {stem: "".join(marker.partition(stem)[2][:1] for marker in markers) for stem in shortest}
+    return {stem: "".join(exclude.partition(stem)[2][:1] for exclude in excludes) for stem in shortest}
 
 
 class Places(Struct, frozen=True):

@@ -103,7 +103,7 @@ class MarkedGrammar(TurnGrammar):
         format = self.format
         reasoning_openers = triggers(*(pair.open for pair in format.reasoning))
         excludes = self.markers.shortened([*self._triggers, *reasoning_openers, FENCE_LINE])
-        stems = stems_of([trigger for trigger in self._triggers if trigger in excludes])
+        stems = stems_of(self._triggers, excludes)
         run = text_without_many(self.grammar, [*excludes, *stems], bare_heads(format))
         places = Places(
             call_beginnings(format, self.policy.offered),
