@@ -29,7 +29,7 @@ def test_every_name_that_the_engines_use_is_known(group):
 
 def test_no_name_is_given_twice():
     names = [name for format in ALL for name in (format.name, *format.aliases)]
-    assert len(names) == len(set(names)) and len(ALL) == 62
+    assert len(names) == len(set(names)) and len(ALL) == 63
 
 
 @pytest.mark.parametrize("name", ALL_FORMATS)

@@ -30,6 +30,7 @@ KNOWN = {
     "xlam": chat_template(**LIST, before="[", after="]"),
     "longcat": chat_template(HERMES_CALL.replace("tool_call", "longcat_tool_call"), stop="</longcat_s>"),
     "qwen3_coder": chat_template(qwen_call("\n"), thought=("<think>", "</think>")),
+    "sarashina": chat_template("{{ f }}", ", ", "<|tool_calls|>[", "]", stop="</s>"),
     "mimo": chat_template(qwen_call("")),
     "mistral": chat_template(
         JSON_CALL[:-1] + ', "id": "{{ c.id }}"}', ", ", "[TOOL_CALLS] [", "]", stop="</s>", check=NINE_ONLY

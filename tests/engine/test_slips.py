@@ -66,7 +66,8 @@ def assert_slip(format, old, new, call=READ):
 @formats(is_marked_json)
 @pytest.mark.parametrize("key", ["args", "input"])
 def test_arguments_under_another_key(format, key):
-    own = f'"{written(FORMATS[format].calls[0].arguments_key)}"'
+    quote = "'" if FORMATS[format].calls[0].literals == "python" else '"'
+    own = quote + written(FORMATS[format].calls[0].arguments_key) + quote
     if key not in FORMATS[format].calls[0].arguments_key:
         assert_recovered(markup(format, READ, READ).replace(own, f'"{key}"'), format, [READ, READ])
     undeclared = markup(format, ("read_file", {"path": "a", "colour": "red"})).replace(own, '"input"')

@@ -150,6 +150,8 @@ class JsonCall(Part, frozen=True, tag="json"):
     """The member in which the model numbers its calls."""
     compact: bool = False
     """Written without spaces."""
+    literals: Literal["json", "python"] = "json"
+    """`python`: a dict as Python prints it, `{'name': 'f', 'arguments': {'on': True}}`."""
 
     def __post_init__(self) -> None:
         self._require("arguments_key")

@@ -106,14 +106,16 @@ def _call(syntax: CallSyntax, call: ToolCall, position: int) -> str:
 
 
 def _json_call(syntax: JsonCall, call: ToolCall, position: int) -> str:
+    literal = repr if syntax.literals == "python" else _json
+    arguments = repr(json.loads(call.arguments)) if syntax.literals == "python" else call.arguments
     if syntax.name_key is None:
-        members = [(call.name, call.arguments)]
+        members = [(call.name, arguments)]
     else:
-        members = [(syntax.name_key, _json(call.name)), (written(syntax.arguments_key), call.arguments)]
+        members = [(syntax.name_key, literal(call.name)), (written(syntax.arguments_key), arguments)]
     if syntax.id_key is not None:
-        members.insert(0, (syntax.id_key, _json(_number(call, position))))
+        members.insert(0, (syntax.id_key, literal(_number(call, position))))
     comma, colon = (",", ":") if syntax.compact else (", ", ": ")
-    return "{" + comma.join(_json(key) + colon + value for key, value in members) + "}"
+    return "{" + comma.join(literal(key) + colon + value for key, value in members) + "}"
 
 
 def _number(call: ToolCall, position: int, after: str = "") -> str:

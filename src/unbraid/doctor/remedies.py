@@ -14,7 +14,7 @@ _ENGINES = {"vllm": "vLLM", "sglang": "SGLang"}
 _IN_NEITHER_ENGINE = dict.fromkeys(
     [
         *("cofl", "command_r", "firefunction_v2", "functionary_v31", "functionary_v32", "hyperclovax", "llm_jp"),
-        *("nemotron_nano_v2", "qwen25_coder", "solar_open"),
+        *("nemotron_nano_v2", "qwen25_coder", "sarashina", "solar_open"),
     ]
 )
 _OWN_PARSERS: dict[str, dict[str, str | None]] = {

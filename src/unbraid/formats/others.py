@@ -144,7 +144,17 @@ NEMOTRON_NANO_V2 = Format(
     turn=("<SPECIAL_11>Assistant",),
 )
 
+SARASHINA = Format(
+    name="sarashina",
+    models="Sarashina 2.2",
+    # The opener is a special token, which servers often strip.
+    calls=tuple(
+        JsonCall(opener, separator=", ", brackets=LIST, literals="python") for opener in ("<|tool_calls|>", "")
+    ),
+    stop=("</s>",),
+)
+
 FORMATS = (
     *(APERTUS, DOTS, ERGO, INTERNLM, MINICPM5, PHI4_MINI_JSON, PLAMO3, STEP3),
-    *(FIREFUNCTION_V2, HYPERCLOVAX, NEMOTRON_NANO_V2),
+    *(FIREFUNCTION_V2, HYPERCLOVAX, NEMOTRON_NANO_V2, SARASHINA),
 )

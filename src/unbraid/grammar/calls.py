@@ -33,11 +33,13 @@ from unbraid.grammar.rules.expressions import (
     sequence,
 )
 from unbraid.grammar.rules.grammar import Grammar, remainder
-from unbraid.grammar.schema.quoting import JSON_STRING
+from unbraid.grammar.schema.quoting import JSON_STRING, python_string
 from unbraid.grammar.schema.shapes import Conjunction
-from unbraid.grammar.schema.values import COLON, comma, rules_for, space
+from unbraid.grammar.schema.values import COLON, comma, python_values, rules_for, space
 from unbraid.grammar.tools import Tool, outline
 from unbraid.tools.policy import ToolPolicy
+
+QUOTES = ('"', "'")
 
 _LONGEST_TRIGGER = 128
 _NUMBER = automaton(repeat(DIGIT, 1, 6))
@@ -60,12 +62,12 @@ def call_triggers(format: Format, names: Iterable[str]) -> list[str]:
 
 def call_beginnings(format: Format, names: Iterable[str]) -> list[str]:
     """`call_triggers`, but from the call's first character on. That of a bare object lies before its trigger."""
-    found = [trigger for trigger in call_triggers(format, names) if not trigger.startswith('"')]
+    found = [trigger for trigger in call_triggers(format, names) if not trigger.startswith(QUOTES)]
     for syntax in format.calls:
         if isinstance(syntax, JsonCall) and is_bare(format, syntax):
-            key = '"' if syntax.name_key is None else _json(syntax.name_key)
+            keys = [text[:1] if syntax.name_key is None else text for text in quoted(syntax, syntax.name_key or "")]
             heads = ("{", "{ ", '{"type": "function", ')
-            found += [bracket + head + key for bracket in ("", "[") for head in heads]
+            found += [bracket + head + key for bracket in ("", "[") for head in heads for key in keys]
     return found
 
 
@@ -79,8 +81,14 @@ def _bare_triggers(syntax: CallSyntax, name: str) -> list[str]:
     if isinstance(syntax, PythonCall):
         return [f"{written(syntax.brackets.open).strip() if syntax.brackets else ''}{name}("]
     if isinstance(syntax, JsonCall) and syntax.name_key is not None:
-        return [_json(syntax.name_key) + colon + _json(name) for colon in (":", ": ")]
-    return [_json(name) + ":"]
+        pairs = zip(quoted(syntax, syntax.name_key), quoted(syntax, name), strict=True)
+        return [key + colon + value for key, value in pairs for colon in (":", ": ")]
+    return [text + ":" for text in quoted(syntax, name)]
+
+
+def quoted(syntax: CallSyntax, text: str) -> list[str]:
+    """A key or a name, in each kind of quotes."""
+    return [_json(text), repr(text)] if isinstance(syntax, JsonCall) and syntax.literals == "python" else [_json(text)]
 
 
 class Calls:
@@ -107,8 +115,8 @@ class Calls:
         self._need_nothing = {name for name, rules in self._arguments.items() if self._may_be_empty(rules)}
 
     def _may_be_empty(self, rules: dict[Hashable, Expression]) -> bool:
-        in_json = (rule for notation, rule in rules.items() if notation == Json() or _has_json_too(notation))
-        return any(remainder(self._grammar, rule, "{}") is not NEVER for rule in in_json)
+        objects = (rule for notation, rule in rules.items() if _has_braces(notation))
+        return any(remainder(self._grammar, rule, "{}") is not NEVER for rule in objects)
 
     def _strictest_arguments(self, tool: Tool) -> dict[Hashable, Expression]:
         fault = tool.fault
@@ -136,6 +144,8 @@ class Calls:
     def _arguments_of(self, syntax: CallSyntax) -> ArgumentsOf:
         if isinstance(syntax, PythonCall):
             return keyword_arguments(syntax, self._grammar, self._markers, self._around(syntax))
+        if isinstance(syntax, JsonCall) and syntax.literals == "python":
+            return python_values(self._grammar).shaped
         return arguments_in(
             Json() if isinstance(syntax, JsonCall) else syntax.arguments,
             self._grammar,
@@ -227,24 +237,24 @@ class Calls:
         layouts = space(grammar)
         commas = comma(grammar)
         if syntax.name_key is None:
-            calls = (
-                sequence(JSON_STRING.constants([name]), after_any(COLON, rule)) for name, rule in arguments.items()
-            )
+            calls = (sequence(_string(syntax, name), after_any(COLON, rule)) for name, rule in arguments.items())
             members = grammar.named("tool", choice(*calls))
         else:
-            members = self._name_and_arguments(syntax, _json(syntax.name_key), arguments)
+            members = self._name_and_arguments(syntax, _string(syntax, syntax.name_key), arguments)
             if has_bare_calls(self._format):
                 # Llama often begins so. That much would pass as text, and then the model would be refused the name.
                 members = sequence(optional('"type"', COLON, '"function"', commas), members)
         if syntax.id_key is not None:
-            members = sequence(_json(syntax.id_key), COLON, '"', _NUMBER, '"', commas, members)
+            members = sequence(_string(syntax, syntax.id_key), COLON, '"', _NUMBER, '"', commas, members)
         return sequence("{", layouts, members, after_any(layouts, "}"))
 
-    def _name_and_arguments(self, syntax: JsonCall, name_key: str, arguments: dict[str, Expression]) -> Expression:
+    def _name_and_arguments(
+        self, syntax: JsonCall, name_key: Expression, arguments: dict[str, Expression]
+    ) -> Expression:
         grammar = self._grammar
-        arguments_key = choice(*map(_json, spellings(syntax.arguments_key)))
+        arguments_key = choice(*(_string(syntax, key) for key in spellings(syntax.arguments_key)))
         middle = grammar.named("name-end", after_any(comma(grammar), arguments_key))
-        names = {name: JSON_STRING.constants([name]) for name in arguments}
+        names = {name: _string(syntax, name) for name in arguments}
         calls = [sequence(names[name], middle, after_any(COLON, rule)) for name, rule in arguments.items()]
         reordered: Expression = NEVER
         if not (self._is_strict or has_bare_calls(self._format)):
@@ -275,11 +285,20 @@ class Calls:
 def _notation(syntax: CallSyntax) -> Hashable:
     if isinstance(syntax, PythonCall):
         return syntax if syntax.loose_quotes else PythonCall()
-    return Json() if isinstance(syntax, JsonCall) or isinstance(syntax.arguments, Json) else syntax
+    if isinstance(syntax, JsonCall):
+        return Json() if syntax.literals == "json" else syntax.literals
+    return Json() if isinstance(syntax.arguments, Json) else syntax
 
 
-def _has_json_too(notation: Hashable) -> bool:
-    return isinstance(notation, NamedCall) and isinstance(notation.arguments, Tagged) and notation.arguments.or_json
+def _string(syntax: JsonCall, text: str) -> Expression:
+    quotings = map(python_string, "'\"") if syntax.literals == "python" else [JSON_STRING]
+    return choice(*(quoting.constants([text]) for quoting in quotings))
+
+
+def _has_braces(notation: Hashable) -> bool:
+    if isinstance(notation, NamedCall):
+        return isinstance(notation.arguments, Tagged) and notation.arguments.or_json
+    return notation in (Json(), "python")
 
 
 def _label(label: Label | None) -> Expression:

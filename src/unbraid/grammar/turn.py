@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from unbraid.declaration import Format, JsonCall, Messages, NamedCall, Tags, spellings, written
 from unbraid.declaration.markers import TOKEN_MARK
 from unbraid.declaration.properties import has_bare_calls, is_bare
-from unbraid.grammar.calls import Calls, bare_heads, call_beginnings, call_triggers
+from unbraid.grammar.calls import QUOTES, Calls, bare_heads, call_beginnings, call_triggers, quoted
 from unbraid.grammar.markers import Markers, triggers
 from unbraid.grammar.prose import ANY_TEXT, FENCE_LINE, Places, Prose, reasoning_text, stems_of
 from unbraid.grammar.rules.expressions import (
@@ -184,10 +184,11 @@ class MarkedGrammar(TurnGrammar):
     def _lookalike(self) -> Expression:
         """`{"name": "book", "price": 3}` names a tool, and is no call: it has no arguments."""
         bare = [call for call in self.format.calls if isinstance(call, JsonCall) and is_bare(self.format, call)]
-        keys = [f'"{key}"' for call in bare if call.name_key for key in spellings(call.arguments_key)]
+        named = [(call, key) for call in bare if call.name_key for key in spellings(call.arguments_key)]
+        keys = [text for call, key in named for text in quoted(call, key)]
         if not keys:
             return NEVER
-        names = [trigger for trigger in self._triggers if trigger.startswith('"')]
+        names = [trigger for trigger in self._triggers if trigger.startswith(QUOTES)]
         return sequence(self.grammar.named("named", one_of_texts(names)), text_without(keys), optional("}", ANY_TEXT))
 
     def _after_only_call(self) -> Expression:

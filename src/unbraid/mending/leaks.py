@@ -112,6 +112,12 @@ def find_leak(text: str, request: Request, finish_reason: str) -> Leak:
     if candidates:
         # A turn that has begun in one format is in no other. What stands in its answer is the answer.
         wrapped = [candidate for candidate in candidates if _is_wrapped(text, candidate.dialect, request)]
+        # `<|tool_calls|>` is Solar's header, and Sarashina's opener.
+        if any(
+            each.calls and not each.dialect.format.messages and text.startswith(each.dialect.openers)
+            for each in candidates
+        ):
+            wrapped = [candidate for candidate in wrapped if candidate.calls]
         best, rivals = best_of(wrapped or candidates, text, request)
         unmended = _unwrapped(text, best) if wrapped else unmended
         found = _declared(text, best, request, is_tied=bool(rivals)) if best.calls else None

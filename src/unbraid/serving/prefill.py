@@ -82,7 +82,7 @@ def _without_arguments(opening: str, syntax: CallSyntax) -> str:
         case Quoted():
             return opening  # Its brace is all that ends the name.
         case _:
-            return opening.removesuffix('{"')
+            return opening.removesuffix('{"').removesuffix("{'")
 
 
 def _not_yet_in(prompt: str, format: Format, opening: str) -> str:

@@ -137,9 +137,15 @@ def learn_style(attempt: Callable[[Mapping[str, Any]], str | Exception]) -> Hist
     )
     style = next(filter(writes_call, trials), plain)
     if style.renders_calls:
-        # A template that prints the arguments as they come would show an object as Python writes it.
+        # A template that prints the arguments as they come would show an object as Python writes it. Sarashina's
+        # means to, and shows the name so too.
         as_text = replace(style, arguments_as_text=True)
-        if repr(_ARGUMENTS) in shown(style, 1) and json.dumps(_ARGUMENTS) in shown(as_text, 1):
+        written = shown(style, 1)
+        if (
+            repr(_ARGUMENTS) in written
+            and "'fq7tool', 'arguments'" not in written
+            and json.dumps(_ARGUMENTS) in shown(as_text, 1)
+        ):
             style = as_text
         # An empty string can be written out as an empty answer of its own. But null can cost the turn its end.
         null_content = replace(style, empty_content=None)

@@ -115,7 +115,10 @@ class EscapedString(Escapes):
 class Literals:
     """How one syntax writes scalars and keys."""
 
-    def __init__(self, brackets: dict[str, str], *, allows_trailing_comma: bool = False) -> None:
+    def __init__(
+        self, brackets: dict[str, str], quotes: tuple[str, ...] = (), *, allows_trailing_comma: bool = False
+    ) -> None:
+        self.quotes = quotes
         self.brackets = brackets
         """The closing bracket for each opening one."""
         self.allows_trailing_comma = allows_trailing_comma

@@ -78,12 +78,11 @@ def decode(inside: str) -> str:
     return str(json.loads(f'"{inside}"')) if "\\" in inside else inside
 
 
-def _read_string(scan: Scanner, notes: Notes) -> Steps[str]:
-    """The value of a string whose opening quote has been consumed."""
+def _read_string(literals: Literals, quote: str, call: CallBuilder) -> Steps[str]:
+    """The value of the string that begins with the next character."""
     pieces: list[str] = []
-    yield from _STRING.read(scan, pieces.append, notes)
-    scan.advance()
-    return decode("".join(pieces))
+    yield from literals.read_scalar(quote, call.scan, pieces.append, call.notes)
+    return decode("".join(pieces)[1:-1])
 
 
 # Values
@@ -143,7 +142,7 @@ class _JsonLiterals(Literals):
         return scan.consume(_PLAIN_MEMBERS)
 
 
-JSON: Final = _JsonLiterals({"{": "}", "[": "]"})
+JSON: Final = _JsonLiterals({"{": "}", "[": "]"}, ('"',))
 
 
 def read_json_word(scan: Scanner, notes: Notes) -> Steps[str]:
@@ -180,12 +179,12 @@ class JsonArguments(Reader):
         return None
 
 
-def read_arguments(call: CallBuilder, first: str) -> Steps[None]:
+def read_arguments(call: CallBuilder, first: str, literals: Literals = JSON) -> Steps[None]:
     """Read an object, an object encoded in a string, or null. `first` is the character that comes next."""
     if first == "{":
         if call.is_committed:
             call.read_part(may_end_call)
-        return read_object(JSON, call.scan, call)
+        return read_object(literals, call.scan, call)
     if first == '"':
         return _read_encoded(call)
     if first in ("n", "N") and not call.is_markerless:
@@ -270,8 +269,9 @@ class _Other(NamedTuple):
 
 
 class JsonCallReader(ListedCalls):
-    def __init__(self, syntax: JsonCall, delimiters: Delimiters) -> None:
+    def __init__(self, syntax: JsonCall, delimiters: Delimiters, literals: Literals) -> None:
         super().__init__(delimiters)
+        self._literals = literals
         self._name_is_key = syntax.name_key is None
         self._roles = {"type": _IGNORED, "id": _ID if delimiters.checks_ids else _IGNORED}
         self._roles.update(dict.fromkeys(spellings(syntax.arguments_key), _ARGUMENTS))
@@ -280,7 +280,7 @@ class JsonCallReader(ListedCalls):
         if syntax.name_key is not None:
             self._roles[syntax.name_key] = _NAME
         # Keys are matched as markers, so that a JSON answer is known not to be a call at its first wrong letter.
-        keys = [(role, [json.dumps(key, ensure_ascii=False)]) for key, role in self._roles.items()]
+        keys = [(role, [mark + escape(key) + mark for mark in literals.quotes]) for key, role in self._roles.items()]
         self._keys = MarkerSet((_OBJECT_END, "}"), *keys)
         name_key = self._keys.pattern_of(_NAME)
         self._plain_name = re.compile(rf'\{{{SPACE}{name_key}:{SPACE}"([\w.-]{{1,{_LONGEST_PLAIN_NAME}}})"')
@@ -331,7 +331,7 @@ class JsonCallReader(ListedCalls):
                     call.commit()
                     if call.awaits_arguments(may_end_call):
                         yield None
-                yield from read_arguments(call, "{")
+                yield from read_arguments(call, "{", self._literals)
             char = yield from _after_member(scan)
         else:
             scan.advance()
@@ -344,13 +344,13 @@ class JsonCallReader(ListedCalls):
                 break
             first = yield from _after_key(scan)
             if role is _NAME:
-                yield from _read_name(call, first)
+                yield from _read_name(self._literals, call, first)
             elif role is _ARGUMENTS and not has_arguments:
                 if call.is_markerless and call.name and first == "{":
                     call.commit()
-                yield from read_arguments(call, first)
+                yield from read_arguments(call, first, self._literals)
             else:
-                value = yield from _read_other(call, role, first)
+                value = yield from _read_other(self._literals, call, role, first)
                 others += [] if role is _ID else [_Other(role, key, value, has_arguments)]
             has_arguments = has_arguments or role is _ARGUMENTS
             if call.is_markerless and call.name and has_arguments and not call.is_committed:
@@ -377,21 +377,20 @@ class JsonCallReader(ListedCalls):
         if call.is_markerless:
             raise MalformedCall(Fault.BAD_SYNTAX, "the object has a member that no call has")
         char = yield from scan.peek()
-        if char != '"':
+        if char not in self._literals.quotes:
             raise unexpected(char, "a key in double quotes")
-        scan.advance()
-        key = yield from _read_string(scan, call.notes)
+        key = yield from _read_string(self._literals, char, call)
         return self._roles.get(key, OTHER), key
 
     def _read_keyed(self, call: CallBuilder) -> Steps[None]:
         """`{"f": {…}}`"""
         scan = call.scan
         scan.advance()
-        yield from _read_name(call, (yield from scan.peek_char()))
+        yield from _read_name(self._literals, call, (yield from scan.peek_char()))
         first = yield from _after_key(scan)
         if first == "{":
             call.commit()
-        yield from read_arguments(call, first)
+        yield from read_arguments(call, first, self._literals)
         char = yield from scan.peek_char()
         if char == ",":
             call.notes.add(Slip.TRAILING_COMMA)
@@ -437,14 +436,13 @@ def _after_member(scan: Scanner) -> Steps[str]:
     return char
 
 
-def _read_name(call: CallBuilder, first: str) -> Steps[None]:
+def _read_name(literals: Literals, call: CallBuilder, first: str) -> Steps[None]:
     if call.name:
         call.scan.advance(len(first))
         raise MalformedCall(Fault.BAD_SYNTAX, "the call has two names")
-    if first != '"':
+    if first not in literals.quotes:
         raise unexpected(first, "the tool's name, as a string")
-    call.scan.advance()
-    _set_name(call, (yield from read_name(call, _read_bounded_string(call))))
+    _set_name(call, (yield from read_name(call, _read_bounded_string(literals, first, call), call.scan.offset + 1)))
 
 
 def _set_name(call: CallBuilder, name: str) -> None:
@@ -453,13 +451,13 @@ def _set_name(call: CallBuilder, name: str) -> None:
         call.read_part(may_end_call)
 
 
-def _read_bounded_string(call: CallBuilder) -> Steps[str]:
+def _read_bounded_string(literals: Literals, quote: str, call: CallBuilder) -> Steps[str]:
     scan = call.scan
     call_limit = scan.limit
-    name_limit = scan.offset + call.limits.name_length + 1
+    name_limit = scan.offset + call.limits.name_length + 2
     scan.set_limit(min(call_limit, name_limit))
     try:
-        name = yield from _read_string(scan, call.notes)
+        name = yield from _read_string(literals, quote, call)
     except MalformedCall as error:
         if error.is_limit and name_limit <= call_limit:
             raise MalformedCall(Fault.NAME_TOO_LONG) from None
@@ -468,15 +466,15 @@ def _read_bounded_string(call: CallBuilder) -> Steps[str]:
     return name
 
 
-def _read_other(call: CallBuilder, role: Mark, first: str) -> Steps[str]:
+def _read_other(literals: Literals, call: CallBuilder, role: Mark, first: str) -> Steps[str]:
     """The value of a member that is neither the name nor the arguments, as JSON."""
     if role is _ARGUMENTS or role is OTHER:
         call.notes.add(Slip.EXTRA_MEMBER)
     elif call.is_markerless and first in ("{", "["):  # `{"type": {…}}` is somebody's data.
         raise unexpected(first, "a string")
     pieces: list[str] = []
-    yield from read_value(JSON, call.scan, pieces.append, call.notes, call.limits.depth)
+    yield from read_value(literals, call.scan, pieces.append, call.notes, call.limits.depth)
     value = "".join(pieces)
-    if role is _ID and (first == '"' or value.isdigit()):
+    if role is _ID and (value.startswith('"') or value.isdigit()):
         call.set_id(json.loads(value, parse_int=str))
     return value

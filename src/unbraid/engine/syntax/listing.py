@@ -154,11 +154,10 @@ def _is_definition(call: CallBuilder) -> bool:
     return is_schema and not call.tools.accepts(call.name, arguments)
 
 
-def read_name(call: CallBuilder, steps: Steps[str]) -> Steps[str]:
-    """Run the steps that read a name. With no marker, the text is released as soon as no offered name begins so."""
+def read_name(call: CallBuilder, steps: Steps[str], start: int) -> Steps[str]:
+    """Run the steps that read a name from `start`. With no marker, it is text once no offered name begins so."""
     if not (call.is_markerless and call.tools.is_known):
         return (yield from steps)
-    start = call.scan.offset
     names: list[str] = []
     try:
         for _ in _collecting(steps, names):

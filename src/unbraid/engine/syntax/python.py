@@ -161,7 +161,7 @@ class _PythonLiterals(Literals):
         return f'"{found[2]}"{found[3]}{_scalar_as_json(found)}'
 
 
-PYTHON: Final = _PythonLiterals({"{": "}", "[": "]", "(": ")"}, allows_trailing_comma=True)
+PYTHON: Final = _PythonLiterals({"{": "}", "[": "]", "(": ")"}, _QUOTES, allows_trailing_comma=True)
 
 
 def _word_as_json(word: str) -> str:
@@ -198,7 +198,7 @@ class PythonCallReader(ListedCalls):
 
     def read_call(self, call: CallBuilder) -> Steps[None]:
         scan = call.scan
-        name = yield from read_name(call, _read_name(call))
+        name = yield from read_name(call, _read_name(call), scan.offset)
         if not _accept(scan, "("):
             raise MalformedCall(Fault.BAD_SYNTAX, "expected a parenthesis after the tool's name")
         call.set_name(name)

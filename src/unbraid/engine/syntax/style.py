@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from unbraid.declaration import BodyCall, CallSyntax, Format, Json, JsonCall, NamedCall, PythonCall, Quoted
 from unbraid.declaration.markers import WHITESPACE, Marker, spellings
 from unbraid.engine.syntax.delimiters import Delimiters, Reader
-from unbraid.engine.syntax.json import JsonCallReader
+from unbraid.engine.syntax.json import JSON, JsonCallReader
 from unbraid.engine.syntax.named import NamedCallReader, arguments_reader
 from unbraid.engine.syntax.nested import NestedArguments
-from unbraid.engine.syntax.python import PythonCallReader
+from unbraid.engine.syntax.python import PYTHON, PythonCallReader
 from unbraid.engine.syntax.raw_end import RawValues
 from unbraid.engine.syntax.tagged import TaggedArguments
 
@@ -54,7 +54,7 @@ def json_call(close: Marker = "") -> JsonCall:
 
 def _reader(syntax: CallSyntax, delimiters: Delimiters) -> Reader:
     if isinstance(syntax, JsonCall):
-        return JsonCallReader(syntax, delimiters)
+        return JsonCallReader(syntax, delimiters, PYTHON if syntax.literals == "python" else JSON)
     if isinstance(syntax, PythonCall):
         return PythonCallReader(syntax, delimiters)
     if isinstance(syntax, BodyCall):
