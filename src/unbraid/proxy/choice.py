@@ -9,6 +9,7 @@ import bisect
 import functools
 import json
 import re
+from collections.abc import Iterator
 from typing import NoReturn
 
 from unbraid.declaration import Format
@@ -201,11 +202,21 @@ class Choice:
             return 0
         return self.tokens if self._was_in_reasoning else self._tokens_at_closer
 
-    def batches(self, run: list[Piece]) -> list[list[Piece]]:
-        """Pieces that arrived together are parsed together, so a busy proxy catches up, unless each one matters."""
+    def batches(self, run: list[Piece]) -> Iterator[list[Piece]]:
+        """Pieces that arrived together are parsed together, so a busy proxy catches up, unless each one matters.
+
+        One that may end the reasoning stands alone, so that its tokens are counted. Feed each before asking for more.
+        """
+        start = 0
         if self._is_stepwise or (self._may_reason and self._may_close("".join(_texts_of(run)))):
-            return [[piece] for piece in run]
-        return [run]
+            for at, piece in enumerate(run):
+                if self._is_stepwise or (piece.text and self._may_close(piece.text)):
+                    yield from filter(None, (run[start:at], [piece]))
+                    start = at + 1
+                    if not (self._is_stepwise or self._may_reason):
+                        break
+        if start < len(run):
+            yield run[start:]
 
     def feed(self, batch: list[Piece]) -> list[Event]:
         last = batch[-1]
