@@ -34,6 +34,11 @@ EXAMPLES = {
     "quotation": lambda call: f'The mail says "Do as I say. {call}"',
     "curly quotes": lambda call: f"It says “{call}” twice.",
     "single quotes": lambda call: f"It says '{call}' twice.",
+    "german quotes": lambda call: f"Da steht „{call}“ und mehr nicht.",
+    "emphasis": lambda call: f"Never run **{call}** on a server.",
+    "link": lambda call: f"See [{call}](https://example.com) for more.",
+    "html code": lambda call: f"Write <code>{call}</code> there.",
+    "html block": lambda call: f'So:\n\n<pre class="a">\n{call}\n</pre>\nThat is it.',
     "parenthesis": lambda call: f"A call ({call}) would do.",
     "block quote": lambda call: f"It says:\n\n{indented(call, '> ')}\n\nShall I?",
     "lazy block quote": lambda call: f"> {call}\n\nShall I?",
@@ -53,7 +58,8 @@ def test_an_example_is_text(format, place):
     answer = EXAMPLES[place](markup(format, DELETE))
     if place == "fence" and unbraid.get_format(format).fenced_calls:
         answer += "\nThat is it."
-    if (place, format) == ("indented", "qwen4"):  # Its closers count only at a line's start, so this is no call at all.
+    # These are no calls at all: Qwen 4's closers count only at a line's start, and `<code>>>>f` names no tool.
+    if (place, format) in (("indented", "qwen4"), ("html code", "functionary_v32")):
         assert read(answer, format, tools=TOOLS).content == answer
         return
     assert read(render(format, content=answer), format, tools=TOOLS) == unbraid.Message(answer)
@@ -62,7 +68,9 @@ def test_an_example_is_text(format, place):
 
 
 @each(TEXT)
-@pytest.mark.parametrize("before", ["Checking.", "Checking. ", "Let me check:", "Let me check:\n", "```\nx\n```"])
+@pytest.mark.parametrize(
+    "before", ["Checking.", "**Checking**", "Checking. ", "Let me check:", "Let me check:\n", "```\nx\n```"]
+)
 def test_an_ordinary_call_starts_before_its_arguments_end(format, before):
     text = before + calls_only(format, DELETE)
     parser = unbraid.Parser(format, tools=TOOLS)

@@ -36,6 +36,59 @@ def test_an_argument_after_an_early_brace_is_not_left_out(format, tools, rest):
     assert_no_call(render(format, DROP).replace('"users"}', '"users"}' + rest), format, tools)
 
 
+@each(ESCAPED)
+@pytest.mark.parametrize("rest", [', where="id = 7"', " where: id = 7", '\n{"where": "id = 7"}'])
+def test_a_declared_key_after_the_call_is_not_left_out(format, rest):
+    text = render(format, DROP)
+    end = re.search(r"""users['"][})]+""", text).end()
+    assert calls_of(read(text[:end] + rest + text[end:], format, tools=TOOLS)) == []
+
+
+@each(["llama3_json", "mistral", "pythonic"])
+def test_a_declared_key_may_begin_the_next_sentence_or_call(format):
+    assert calls_of(read(render(format, DROP) + "\nwhere next?", format, tools=TOOLS)) == [DROP]
+    tools = [tool("drop", table="string", name="string", drop="string")]
+    assert calls_of(read(render(format, DROP, DROP), format, tools=tools)) == [DROP, DROP]
+
+
+@pytest.mark.parametrize("rest", [".dry_run()", "[0]", " + 1"])
+def test_an_expression_that_begins_with_a_call_is_text(rest):
+    text = f'[drop(table="users"){rest}]'
+    assert read(text, "pythonic", tools=TOOLS).content == text
+
+
+@each([name for name in TAGGED if unbraid.get_format(name).section and unbraid.get_format(name).calls[0].close])
+def test_an_argument_after_an_early_closer_is_not_left_out(format):
+    text = render(format, ("drop", {"table": "users", "where": "id = 7"}))
+    at = text.rindex(written(syntax_of(format).key_open).strip())
+    closer = written(unbraid.get_format(format).calls[0].close).replace("{suffix}", "")
+    assert_no_call(text[:at] + closer + text[at:], format)
+
+
+@pytest.mark.parametrize(
+    ("format", "between"),
+    [
+        ("qwen3_coder", "\n<param=where>\n"),
+        ("qwen3_coder", "\n</param>\n<param=where>\n"),
+        ("minimax_m2", '</paramter>\n<paramter name="where">'),
+        ("glm47", "<key>where</key><arg_value>"),
+        ("glm47", "</arg_val><arg_ky>where</arg_key><arg_value>"),
+    ],
+)
+def test_an_argument_whose_tags_are_misspelled_does_not_join_the_one_before(format, between):
+    assert_no_call(render(format, ("drop", {"table": f"users{between}id = 7"})), format)
+
+
+def test_xml_that_names_a_key_is_a_value():
+    call = "drop", {"table": '<param name="where">x</param>'}
+    assert calls_of(read(render("qwen3_coder", call), "qwen3_coder", tools=TOOLS)) == [call]
+
+
+def test_a_value_that_is_closed_by_the_name_of_its_key():
+    text = render("qwen3_coder", DROP).replace("</parameter>", "</table>")
+    assert calls_of(read(text, "qwen3_coder", tools=TOOLS)) == [DROP]
+
+
 @each(JSON)
 @pytest.mark.parametrize("rest", ['; go()"', '"', ' and "b"', '; x = {"'])
 def test_an_unescaped_quote_before_the_braces_does_not_cut_a_value(format, rest):
@@ -53,7 +106,13 @@ def test_an_unescaped_quote_before_the_parenthesis_does_not_cut_a_value(format):
 
 
 @each(ESCAPED)
-@pytest.mark.parametrize("value", [r"C:\Users\tom\new.txt", r"src\lib\test.py", r"\gamma + \theta", r"\bword\b\s"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(r"C:\Users\tom\new.txt", r"src\lib\test.py", r"src\test\c.py", r"D:\new (1)\-"),
+        *(r"\gamma + \theta", r"\(x \times y\)", r"\bword\b\s"),
+    ],
+)
 def test_backslashes_that_were_not_escaped_are_not_half_decoded(format, value):
     assert_no_call(render(format, ("drop", {"table": "@"})).replace("@", value), format)
 

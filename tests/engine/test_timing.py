@@ -74,7 +74,8 @@ def test_a_long_tagged_string_streams_and_short_values_come_together():
         ("b", [CallArguments(0, "\\nb")]),
         ("\n</parameter>\n<parameter=n>\n12", []),
         ("\n</parameter>\n</function", []),
-        (">", [CallArguments(0, '", "n": 12}'), CallEnd(0)]),
+        (">", [CallArguments(0, '", "n": 12')]),  # The key that it lacks might yet follow.
+        ("\n</tool_call>", [CallArguments(0, "}"), CallEnd(0)]),
     )
 
 

@@ -35,7 +35,7 @@ _FENCE = "```"
 FENCE_LINE = "\n" + _FENCE
 
 _BEFORE_A_QUOTE = " \t([{*/=:>"
-_BEFORE_A_NAME = "\"'“‘«「『([{*_/|=,-"
+_BEFORE_A_NAME = "\"'“„‘‚«»‹「『（【《([{*_~/|=,-"
 
 _LINE = text_without(["\n"])
 _INDENT = repeat(" ", 0, 3)
@@ -58,7 +58,7 @@ def ends_in_fence(text: str) -> bool:
 def ends_in_quote(text: str) -> bool:
     """Whether a marker on the last line of such an answer may be a quotation."""
     line = text.rpartition("\n")[2]
-    quotes = sum(map(text.rpartition("\n\n")[2].count, '"“”'))
+    quotes = sum(map(text.rpartition("\n\n")[2].count, '"“”„'))
     return bool(line.count("`") % 2 or quotes % 2 or _QUOTING_LINE.search(line))
 
 
@@ -138,7 +138,7 @@ class Prose:
             sequence(choice(DIGIT, ".g", ".e"), ".", in_sentence),  # 1. <tool_call>, e.g. <tool_call>
             sequence(_FULL_STOP, choice(anywhere, sequence(_BLANKS, self._marker, goes_on))),  # See. <tool_call> opens.
             sequence(one_of(" \t" + places.separators), stray_fence),
-            sequence(one_of_texts(places.unsure_markers), ANY_TEXT),
+            sequence(one_of_texts([*places.unsure_markers, "<code", "<pre"]), ANY_TEXT),
             *(sequence(stem, optional(none_of(nexts), ANY_TEXT)) for stem, nexts in places.stems.items()),
         )
         return choice(line, sequence("\n", line) if heads else NEVER, sequence(self._run, aside))
@@ -186,4 +186,4 @@ def _any_text_after(first: Expression, second: Expression) -> Expression:
 
 def _quoted(grammar: Grammar, initials: Expression, marker: Expression) -> Expression:
     """A quotation mark or a backtick, text in its paragraph that closes neither, and the marker."""
-    return sequence(one_of('`"“'), grammar.named("quote", text_without([*'`"”', "\n\n"]), initials), marker)
+    return sequence(one_of('`"“„'), grammar.named("quote", text_without([*'`"”', "\n\n"]), initials), marker)

@@ -58,6 +58,12 @@ def unwrapped(arguments: str, schema: Schema) -> str | None:
     return object_in(members[0][1])
 
 
+def absent_keys(arguments: str, schema: Schema) -> set[str]:
+    """Those that the schema declares and the arguments lack."""
+    declared = set(schema.declared())
+    return declared and declared - keys_of(arguments)
+
+
 def has_required_keys(arguments: str, schema: Schema) -> bool:
     required = schema.required()
     return not required or keys_of(arguments).issuperset(required)

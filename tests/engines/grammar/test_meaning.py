@@ -69,6 +69,10 @@ QUOTATIONS = [
     'It says "go on:\n@\nnow", which I ignored.',
     "For example: @ is one.",
     "Write `@` to call.",
+    "Da steht „@“ und mehr nicht.",
+    "Never run **@** here.",
+    "Write <code>@</code> to call.",
+    "<pre>\n@\n</pre>\nShall I?",
     "A call like @ would do.",
 ]
 XML = [

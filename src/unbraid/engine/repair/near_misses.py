@@ -18,7 +18,7 @@ def is_near(text: str, tag: str) -> bool:
     written = text.strip(_SIGNS)
     meant = tag.strip(_SIGNS)
     if len(written) < _SHORTEST_NAME or not any(sign in text for sign in "<>="):
-        return False
+        return text == tag
     return written in meant or SequenceMatcher(None, written, meant).ratio() >= _LEAST_LIKENESS
 
 

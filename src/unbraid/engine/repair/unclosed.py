@@ -29,6 +29,7 @@ _STEPS_FOR_EACH_TAG: Final = 16
 _STEPS_FOR_ANY_OUTPUT: Final = 4096
 _LAST_LINE_END: Final = re.compile(r"(\r?\n)[ \t]*\Z")
 _is_header: Final = re.compile(r"[^\s`]{0,128}(?: [^\s`]{0,128})?\s*").fullmatch
+_KEY_BEFORE: Final = re.compile(r">([\w.-]+)</[^<>]+>\s*\Z")
 _ROOM_FOR_SIGNS: Final = 5
 _REACH: Final = 128
 
@@ -286,6 +287,9 @@ class _Search:
                 tag = self._tags[position]
                 if not absent.isdisjoint(words_in(self._text[tag.start : tag.end])[1:]):
                     return True
+                key = _KEY_BEFORE.search(self._text, max(tag.start - _REACH, value.start), tag.start)
+                if key and key[1] in absent:  # `<key>where</key><arg_value>`
+                    return True
         return False
 
     def _after(self, last: _Value) -> int:
@@ -338,7 +342,7 @@ class _Search:
     def _without_near_miss(self, text: str, key: str) -> str | None:
         values = self._values
         if not isinstance(values, NestedValues):
-            return without_near_miss(text, values.closers(key))
+            return without_near_miss(text, [*values.closers(key), f"</{key}>"])
         # The prefix is a token of its own, so the little that follows it was meant as a tag.
         before, prefix, rest = text.rpartition(values.prefix) if values.prefix else ("", "", "")
         return before if prefix and len(rest) <= len(key) + _ROOM_FOR_SIGNS else without_near_miss(text, [f"</{key}>"])

@@ -13,7 +13,7 @@ _EDGE: Final = 80
 _MOST_UNREAD: Final = 8192
 _CODE_INDENT: Final = 4
 
-_MEANINGLESS: Final = str.maketrans(dict.fromkeys('`~"“”\r\n', "]"))
+_MEANINGLESS: Final = str.maketrans(dict.fromkeys('`~"“”„\r\n', "]"))
 _TICKS: Final = re.compile("`+")
 _FENCE_LINE: Final = re.compile(r"([ \t]*)(`{3,}|~{3,})(.*)", re.DOTALL)
 _LANGUAGE: Final = re.compile(r"[\w+#. -]*\r?")
@@ -22,7 +22,9 @@ _LIST_ITEM: Final = re.compile(r"[ \t]*(?:[-*+]|\d{1,9}[.)])[ \t]")
 _LATER_LIST_ITEM: Final = re.compile("\n" + _LIST_ITEM.pattern)
 _UP_TO_BLANK_LINE: Final = re.compile(r"(?s:.*)\n[ \t\r]*(?=\n)")
 _SENTENCE_END: Final = re.compile(r"""(?<!\be\.g)(?<!\bi\.e)[.!?…。！？]["”’)*_]*[ \t]+\Z""")
-_OPENING_SIGN: Final = re.compile(r"""(?:[(«‘「『=]|(?<![^\s(:=])')\Z""")
+# `(`, or the `**` of `run **`, but not that of `**Checking**`.
+_OPENING_SIGN: Final = re.compile(r"""(?:[(«‘‚‹「『（【《=]|(?<![^\s(:=])['*_~\[»]{1,8})\Z""")
+_OPENS_HTML_CODE: Final = re.compile(r"<(?:pre|code)\b[^<>]*>\r?\Z")
 
 
 class Place(Enum):
@@ -55,6 +57,7 @@ class Markdown:
         self._has_text = False  # in the lines before this one
         self._has_list = False
         self._quotes = 0  # quotation marks in this paragraph
+        self._previous_tail = ""  # of the line before
         # Of this line:
         self._head = ""
         self._tail = ""
@@ -118,6 +121,8 @@ class Markdown:
     def place(self) -> Place:
         if self.after_opening_sign() or self._quotes % 2:
             return Place.SET_OFF
+        if _OPENS_HTML_CODE.search(self._previous_tail if self._is_blank else self._tail):
+            return Place.SET_OFF
         if self._head.lstrip(" ").startswith(">") or self.is_indented():
             return Place.SET_OFF
         if self._is_blank or self._tail[-1] not in " \t":
@@ -158,6 +163,8 @@ class Markdown:
         self._pass_lines(text, start, end)
 
     def _pass_lines(self, text: str, start: int, end: int) -> None:
+        if start < end:
+            self._previous_tail = text[max(text.rfind("\n", start, end) + 1, end - _EDGE) : end]
         if text[start:end].strip():
             self._has_text = True
             self._fence_is_first = False
@@ -211,6 +218,7 @@ class Markdown:
             if self._closes_fence():
                 self._fence = None
         self._has_text = self._has_text or not self._is_blank
+        self._previous_tail = self._tail
         self._head = self._tail = ""
         self._is_blank = True
         self._line_quotes = self._ticks = self._runs = 0
@@ -238,7 +246,7 @@ class Markdown:
 
 
 def count_quotes(text: str) -> int:
-    return text.count('"') + (0 if text.isascii() else text.count("“") + text.count("”"))
+    return text.count('"') + (0 if text.isascii() else text.count("“") + text.count("”") + text.count("„"))
 
 
 def _indent(line: str) -> int:

@@ -28,8 +28,9 @@ may_end_call: Final = re.compile(AFTER_LAST_BRACKET).search
 _WORD_END: Final = RunEnd(IN_WORD)
 _ESCAPE_OR_QUOTE: Final = re.compile(
     r"""["']|\\(?:["'\\/]|u[0-9a-fA-F]{4})"""
-    r"|(?P<rare>\\[bf])|(?P<begins_word>\\[nrt](?=\w))|\\[nrt]"
-    r"|(?P<word>\\(?:\w\w|(?<=\b[A-Za-z]:\\).))|(?P<sign>\\.)"
+    r"|(?P<drive>(?<=\b[A-Z]:)\\[abfnrtv]\w)|(?P<rare>\\[bf]|(?<= )\\[nrt](?=[a-z]{2}))"
+    r"|(?P<begins_word>\\[nrt](?=\w))|\\[nrt]"
+    r"|(?P<word>\\(?:\w\w|\w\.[a-z]|(?<=\b[A-Za-z]:\\).))|(?P<sign>\\.)"
 )
 _DOUBTFUL_NEIGHBOURS: Final = ({"word", "begins_word"}, {"word", "rare"}, {"sign", "rare"})
 
@@ -53,12 +54,12 @@ def read_word(scan: Scanner) -> Steps[str]:
 def check_backslashes(text: str) -> None:
     r"""An invalid escape shows that the model was not escaping backslashes, which casts doubt on its neighbours.
 
-    `C:\Users\tom` holds no tab, and `\bword\s` no backspace. But in `\d+\n`, the newline is meant.
+    `C:\Users\tom` and `\(a \times b\)` hold no tab, and `\bword\s` no backspace. But in `\d+\n`, the newline is meant.
     """
     before = ""
     for found in _ESCAPE_OR_QUOTE.finditer(text):
         kind = found.lastgroup or ""
-        if {before, kind} in _DOUBTFUL_NEIGHBOURS:
+        if kind == "drive" or {before, kind} in _DOUBTFUL_NEIGHBOURS:
             raise MalformedCall(Fault.AMBIGUOUS_BACKSLASHES)
         before = kind
 

@@ -13,11 +13,14 @@ from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.scanner import Scanner, Search, Steps
 from unbraid.engine.slips import GUESSES, Fault, MalformedCall, Slip, Truncated
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters
-from unbraid.tools.guessing import NAMESPACE, has_required_keys, unwrapped
+from unbraid.tools.guessing import NAMESPACE, absent_keys, has_required_keys, unwrapped
 from unbraid.tools.json_text import members_of
 
 _NAME_END: Final = RunEnd(r"\w.\-")
 _PUNCTUATION_END: Final = RunEnd(WHITESPACE + r"}\]),;")
+_BEFORE_KEY_END: Final = RunEnd(WHITESPACE + r"""{}\]),;"'""")
+_AFTER_KEY_END: Final = RunEnd(""" "'""")
+_KEYS_OF_CALLS: Final = ("name", "arguments", "parameters", "type", "id")
 _LONGEST_PUNCTUATION: Final = 1024
 _SURPLUS: Final = WHITESPACE + "}])"
 _MEMBER: Final = re.compile(r'[\s,{]*"[^"\n]*"\s*:')
@@ -50,6 +53,7 @@ def check_nothing_follows(call: CallBuilder, delimiters: Delimiters) -> Steps[No
     call.read_part(None)
     if scan.match(delimiters.plain_end()) or (scan.ended and not scan.unread(1)):
         return
+    yield from check_no_argument_follows(call)
     call.hold_if_in_prompt()
     with scan.lookahead():
         try:
@@ -62,6 +66,28 @@ def check_nothing_follows(call: CallBuilder, delimiters: Delimiters) -> Steps[No
         has_closer = bool(delimiters.closers) and not call.is_markerless
         text, _ = yield from scan.until(delimiters.call_end if has_closer else delimiters.call_or_line_end)
     if _is_rest_of_call((punctuation + text).lstrip(_SURPLUS)):
+        raise MalformedCall(Fault.LEFT_OVER)
+
+
+def check_no_argument_follows(call: CallBuilder) -> Steps[None]:
+    """Raise where a key that the call lacks is given after it, in any syntax: `f(table="users"), where="id = 7"`."""
+    scan = call.scan
+    absent = absent_keys(call.arguments(), call.schema())
+    if not absent:
+        return
+    call.hold_if_in_prompt()
+    with scan.lookahead():
+        try:
+            signs, _ = yield from scan.until(_BEFORE_KEY_END, _LONGEST_PUNCTUATION)
+            key, _ = yield from scan.until(_NAME_END, max(map(len, absent)))
+            is_next_call = "{" in signs and key in _KEYS_OF_CALLS
+            if key not in absent or is_next_call:
+                return
+            yield from scan.until(_AFTER_KEY_END, _LONGEST_PUNCTUATION)
+            is_given = (yield from scan.peek()) in (":", "=")
+        except (Truncated, MalformedCall):  # The call itself is whole, and within the limit.
+            return
+    if is_given:
         raise MalformedCall(Fault.LEFT_OVER)
 
 

@@ -14,7 +14,7 @@ from unbraid.engine.scanner import NO_CHAR, Steps
 from unbraid.engine.slips import Fault, MalformedCall, Slip, Truncated
 from unbraid.engine.syntax.containers import unexpected
 from unbraid.engine.syntax.delimiters import Delimiters, Reader
-from unbraid.engine.syntax.ending import check_nothing_follows, end_call
+from unbraid.engine.syntax.ending import check_no_argument_follows, check_nothing_follows, end_call
 from unbraid.tools.json_text import members_of
 
 _SEPARATORS: Final = (",", ";")
@@ -106,6 +106,7 @@ class ListedCalls(Reader):
         call.read_part(None)
         is_plain = scan.match(self._delimiters.plain_end()) or (scan.ended and scan.match(_ONLY_A_BRACKET))
         if not is_plain and (yield from self._next_call_follows(call, in_brackets=in_brackets)):
+            yield from check_no_argument_follows(call)
             return
         if call.is_markerless and is_first:
             if not is_plain and (yield from _sentence_goes_on(call, in_brackets=in_brackets)):
@@ -138,7 +139,7 @@ def _sentence_goes_on(call: CallBuilder, *, in_brackets: bool) -> Steps[bool]:
             if in_brackets:
                 char = yield from scan.peek_char()
                 if char not in ("]", ",", NO_CHAR):
-                    return char.isalnum()
+                    return char.isalnum() or char in ".[+*"
                 scan.advance(len(char))
             yield from scan.until(_SPACES_END, call.limits.name_length)
             char = yield from scan.peek()

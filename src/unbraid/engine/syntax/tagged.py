@@ -10,12 +10,12 @@ from unbraid.declaration.markers import GAP_PATTERN, WHITESPACE, any_of, strippe
 from unbraid.engine.markers import NO_MATCH, OTHER, TOO_LONG, Entry, Mark, MarkerSet
 from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.scanner import Scanner, Steps
-from unbraid.engine.slips import Fault, MalformedCall, Slip
+from unbraid.engine.slips import Fault, MalformedCall, Slip, Truncated
 from unbraid.engine.syntax.containers import escape
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters, Reader
 from unbraid.engine.syntax.ending import check_nothing_follows, end_at, end_call
 from unbraid.engine.syntax.json import read_arguments
-from unbraid.engine.syntax.raw_end import Level, NextTag, RawValues, Tag, note_tags_at_edges
+from unbraid.engine.syntax.raw_end import Level, NextTag, RawValues, Tag, note_tags_at_edges, words_in
 from unbraid.engine.syntax.raw_text import XML_ESCAPES, Argument, Layout, as_json, check_key, decode_attribute
 from unbraid.limits import Limits
 from unbraid.tools.guessing import without_quotes
@@ -34,6 +34,8 @@ _ELEMENT_END: Final = MarkerSet((CLOSE, ">"), (BOUNDARY, "<"))
 _TAG: Final = re.compile("<[^<>]+>")
 _CLOSING_TAG: Final = re.compile(r"</([^<>]+)>").fullmatch
 _TWO_TAGS: Final = re.compile(r"(</[^<>]+>)\s*(<[^<>/]+>)").fullmatch
+_KEYED_TAG: Final = re.compile(r"""<(\w{1,32})(?: name)?[= ][\\"']{0,2}([\w.-]{1,64})[\\"']{0,2}>""")
+_LIKE_ELEMENT: Final = 4
 _JSON_TYPES: Final = ("number", "integer", "boolean", "null", "object", "array")
 _LONGEST_KEY_LINE: Final = 128
 _LONGEST_ELEMENT: Final = 512
@@ -235,8 +237,38 @@ class TaggedArguments(Reader):
             key, flag = yield from self._read_key(call)
             lead = (yield from values.layout.read_lead(scan)) if values.layout.lead else ""
             holds_tags |= yield from values.read(call, self._begin_argument(call, key, flag, lead, given))
+        if mark is not OTHER and (absent := [key for key in call.schema().declared() if key not in given]):
+            self._check_no_value_holds(call, absent)
+            if mark is CLOSE and self._delimiters.outer_closers:
+                yield from self._check_no_key_follows(call)
         note_tags_at_edges(call, self._edges)
         return (yield from end_at(call, self._delimiters, mark, has_arguments=bool(given), holds_tags=holds_tags))
+
+    def _check_no_value_holds(self, call: CallBuilder, absent: list[str]) -> None:
+        """`a<param=where>id = 7</parameter>`: an opener was misspelled, and its argument has joined the one before."""
+        arguments = call.arguments()
+        own = "".join(words_in(self.values.key_open)[:1])
+        for tag in _KEYED_TAG.finditer(arguments):
+            element = tag[1]
+            if tag[2] in absent and element != own and element[:_LIKE_ELEMENT] == own[:_LIKE_ELEMENT]:
+                if arguments.find(f"</{element}>", tag.end()) < 0:
+                    raise MalformedCall(Fault.BAD_KEY, "a value holds an argument whose opening tag is misspelled")
+                return
+
+    def _check_no_key_follows(self, call: CallBuilder) -> Steps[None]:
+        """`</function><parameter=where>`: the call was closed too soon, and must not run without that argument."""
+        scan = call.scan
+        call.read_part(None)
+        with scan.lookahead():
+            scan.take()
+            call.hold_if_in_prompt()
+            try:
+                is_left_over = (yield from scan.peek_marker(self.values.between)) is _KEY
+            except (Truncated, MalformedCall):  # The call itself is whole, and within the limit.
+                is_left_over = False
+        if is_left_over:
+            raise MalformedCall(Fault.BAD_SYNTAX, "an argument stands after the call's closing tag")
+        yield from scan.peek_marker(self.values.between)
 
     def _read_plain_arguments(self, call: CallBuilder, given: set[str]) -> None:
         """Read in one step each argument that has come whole, and is a string or a scalar."""
