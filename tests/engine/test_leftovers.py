@@ -79,6 +79,25 @@ def test_an_argument_whose_tags_are_misspelled_does_not_join_the_one_before(form
     assert_no_call(render(format, ("drop", {"table": f"users{between}id = 7"})), format)
 
 
+@pytest.mark.parametrize(
+    ("format", "old", "new"),
+    [
+        ("qwen3_coder", "</parameter>", "</>"),
+        ("glm47", "users</arg_value>", "users/arg_value>"),
+        ("glm47", "7</arg_value>", "7/arg_value>"),
+        ("kimi_k3", "users<|close|>argument<|sep|>", "users<|close|><|sep|>"),
+        ("minimax_m3", "users]<]minimax[>[", "users]<]minimax[>"),
+        ("gemma4", 'users<|"|>', 'users<|">'),
+        ("gemma4", "where:", "where"),
+        ("lfm2", "where=", "where"),
+    ],
+)
+def test_a_repair_leaves_no_markup_and_no_key_in_a_value(format, old, new):
+    text = render(format, ("drop", {"table": "users", "where": "7"}))
+    assert old in text
+    assert_no_call(text.replace(old, new, 1), format)
+
+
 def test_xml_that_names_a_key_is_a_value():
     call = "drop", {"table": '<param name="where">x</param>'}
     assert calls_of(read(render("qwen3_coder", call), "qwen3_coder", tools=TOOLS)) == [call]

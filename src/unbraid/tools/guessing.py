@@ -1,6 +1,7 @@
 """What a model meant by a name or by arguments that no tool takes as they are written."""
 
 import re
+from json.encoder import encode_basestring
 from typing import Final
 
 from unbraid.tools.json_text import keys_of, members_of, object_in
@@ -62,6 +63,12 @@ def absent_keys(arguments: str, schema: Schema) -> set[str]:
     """Those that the schema declares and the arguments lack."""
     declared = set(schema.declared())
     return declared and declared - keys_of(arguments)
+
+
+def runs_into_key(arguments: str, schema: Schema, quote: str) -> bool:
+    """Whether a string holds a quote, a comma and then a key that the arguments lack: `users', where'id = 7`."""
+    followers = re.findall(rf"{re.escape(encode_basestring(quote)[1:-1])}\s*,[\s,]*([\w.-]+)", arguments)
+    return bool(followers) and not absent_keys(arguments, schema).isdisjoint(followers)
 
 
 def has_required_keys(arguments: str, schema: Schema) -> bool:

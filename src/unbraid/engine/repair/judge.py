@@ -10,15 +10,20 @@ from typing import Final, NamedTuple
 from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.output.spans import Span, SpanLog
 from unbraid.engine.output.text import Channel
+from unbraid.engine.repair.near_misses import has_debris
 from unbraid.engine.repair.rewrites import MASK, BrokenCall, Rewrite, rewrites
 from unbraid.engine.scanner import NO_CHAR, Scanner, Steps, run_to_end
 from unbraid.engine.slips import Fault, MalformedCall, Slip
 from unbraid.engine.syntax.delimiters import CLOSE, Delimiters, Reader
+from unbraid.engine.syntax.json import decode
 from unbraid.events import Content, Event
 from unbraid.message import ToolCall, collect
+from unbraid.tools.guessing import runs_into_key
+from unbraid.tools.json_text import members_of
 
 _MOST_READINGS: Final = 24
 """A model that slips on one argument often slips on all, so a rewrite may be rewritten. This bounds the work."""
+_DAMAGED_TAGS: Final = frozenset({Slip.DAMAGED_KEY_OPENER, Slip.DAMAGED_VALUE_OPENER, Slip.DAMAGED_VALUE_CLOSER})
 
 
 class Repaired(NamedTuple):
@@ -48,7 +53,7 @@ def repair(broken: BrokenCall, found: Rewrite | None = None) -> Verdict:
         rewrite, left_before = waiting.popleft()
         result = read_whole(rewrite, broken)
         if isinstance(result, Repaired):
-            if all(broken.tools.accepts(call.name, call.arguments) for call in result.calls):
+            if all(_is_explained(call, result.slips, broken) for call in result.calls):
                 readings.setdefault(tuple([(call.name, call.arguments) for call in result.calls]), result)
         elif result.fault in (Fault.UNCLOSED_STRING, Fault.UNCLOSED_VALUE):
             needs_more = True
@@ -56,6 +61,18 @@ def repair(broken: BrokenCall, found: Rewrite | None = None) -> Verdict:
             waiting += [(each._replace(slips=rewrite.slips + each.slips), result.left()) for each in rewrites(result)]
     is_certain = len(readings) == 1 and not waiting
     return Verdict(readings.popitem()[1] if is_certain else None, needs_more)
+
+
+def _is_explained(call: ToolCall, slips: list[Slip], broken: BrokenCall) -> bool:
+    """The tool accepts it, and no value has taken in what was meant as markup or as the next argument."""
+    style = broken.style
+    if not broken.tools.accepts(call.name, call.arguments):
+        return False
+    if style.quote_token and runs_into_key(call.arguments, broken.tools.schema(call.name), style.quote_token):
+        return False
+    lacked_markup = not _DAMAGED_TAGS.isdisjoint(slips) or (style.quote_token and Slip.OTHER_SYNTAX in slips)
+    strings = [decode(value[1:-1]) for _, value in members_of(call.arguments) if value.startswith('"')]
+    return not (lacked_markup and any(has_debris(text, style.arguments) for text in strings))
 
 
 def read_whole(rewrite: Rewrite, broken: BrokenCall) -> Repaired | BrokenCall:

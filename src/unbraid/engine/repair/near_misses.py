@@ -5,8 +5,12 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 from typing import Final
 
+from unbraid.declaration import Arguments, Nested, Quoted, Tagged
+from unbraid.declaration.markers import spellings, without_suffix
+
 _SHORTEST_NAME: Final = 4
 _LONGEST_TAG: Final = 48
+_EDGE: Final = 24
 _LEAST_LIKENESS: Final = 0.8
 _LAST_TAG: Final = re.compile(r"(?:<[^<>\n]{1,48}>?|(?<![^\n])[^<>\s]{1,48}>)\Z")
 _FIRST_TAG: Final = re.compile(r"\s*(?:<?[^<>\s]{1,48}>)")
@@ -19,7 +23,9 @@ def is_near(text: str, tag: str) -> bool:
     meant = tag.strip(_SIGNS)
     if len(written) < _SHORTEST_NAME or not any(sign in text for sign in "<>="):
         return text == tag
-    return written in meant or SequenceMatcher(None, written, meant).ratio() >= _LEAST_LIKENESS
+    # `12/arg_value>` holds the value too.
+    is_alike = written[0] == meant[:1] and SequenceMatcher(None, written, meant).ratio() >= _LEAST_LIKENESS
+    return written in meant or is_alike
 
 
 def without_near_miss(value: str, closers: Iterable[str]) -> str | None:
@@ -32,6 +38,19 @@ def without_near_miss(value: str, closers: Iterable[str]) -> str | None:
     if found[0].startswith("</") and re.search(rf"<{name}[\s>]", before):
         return None
     return before
+
+
+def has_debris(value: str, syntax: Arguments | None) -> bool:
+    """Whether a value begins or ends in a part of the markup around it: `a.md/arg_value>`, `a.md</>`, `|"|>a.md`."""
+    parts: list[str] = []
+    if isinstance(syntax, Quoted):
+        quote = syntax.quote.strip()
+        parts = [re.escape(quote[:at] + quote[at + 1 :]) for at in range(len(quote))]
+    elif isinstance(syntax, (Tagged, Nested)):
+        tags = syntax.prefix if isinstance(syntax, Nested) else spellings(syntax.value_close)[0]
+        parts = [rf"[<|/\]]{word}|{word}[>|\[]" for word in re.findall(r"\w{4,}", without_suffix(tags))]
+    debris = "|".join(["</?>", *parts])
+    return bool(re.search(debris, value[:_EDGE]) or re.search(debris, value[-_EDGE:]))
 
 
 def near_miss_length(text: str, opener: str) -> int:

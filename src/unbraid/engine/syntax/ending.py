@@ -13,7 +13,7 @@ from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.scanner import Scanner, Search, Steps
 from unbraid.engine.slips import GUESSES, Fault, MalformedCall, Slip, Truncated
 from unbraid.engine.syntax.delimiters import BOUNDARY, CLOSE, Delimiters
-from unbraid.tools.guessing import NAMESPACE, absent_keys, has_required_keys, unwrapped
+from unbraid.tools.guessing import NAMESPACE, absent_keys, has_required_keys, runs_into_key, unwrapped
 from unbraid.tools.json_text import members_of
 
 _NAME_END: Final = RunEnd(r"\w.\-")
@@ -40,6 +40,8 @@ def end_call(call: CallBuilder, delimiters: Delimiters) -> Steps[None]:
             call.replace(call.name, inside)
     slips = call.notes.slips
     if slips and not GUESSES.isdisjoint(slips) and not tools.accepts(call.name, call.arguments()):
+        raise MalformedCall(Fault.MISFIT)
+    if Slip.UNESCAPED_QUOTES in slips and any(runs_into_key(call.arguments(), call.schema(), mark) for mark in "'\""):
         raise MalformedCall(Fault.MISFIT)
     call.end()
 
