@@ -4,6 +4,7 @@ import pytest
 
 import unbraid
 from tests.detection import round_trip, vendors
+from unbraid.templates.template import ChatTemplate
 
 
 @pytest.mark.parametrize("name", vendors.FORMAT_OF)
@@ -61,3 +62,15 @@ def test_a_taught_format_gains_the_templates_stop_token():
 def test_instructions_that_leave_the_syntax_open_settle_nothing(instructions):
     with pytest.raises(ValueError, match="renders no tool calls"):
         unbraid.detect(teaching(instructions))
+
+
+@pytest.mark.parametrize(
+    ("model", "format"),
+    [
+        ("Qwen/Qwen2.5-Coder-7B-Instruct", "qwen25_coder"),
+        ("Qwen/Qwen2.5-7B", "hermes"),
+        ("acme/mistral-tune", "hermes"),
+    ],
+)
+def test_the_models_name_decides_between_formats_that_fit_alike(model, format):
+    assert unbraid.detect(ChatTemplate(vendors.source("qwen2_5"), origin=model)).name == format

@@ -186,7 +186,8 @@ class _Examination:
             (self._distance(replace(finding.format, calls=(syntax,))), position)
             for position, syntax in enumerate(finding.format.calls)
         )
-        return (*finding.flaws, distance, dialect, len(finding.additions))
+        is_named = clues.is_named_in(finding.format, self._transcriber.template.origin)
+        return (*finding.flaws, distance, dialect, len(finding.additions), not is_named)
 
     def _distance(self, format: Format) -> int:
         """How many characters, whitespace aside, the format itself would write otherwise."""

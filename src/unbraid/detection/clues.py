@@ -17,6 +17,7 @@ _BY_WORDING = {"List of tools: <|tool_list_start|>[": "lfm2", "List of tools: ["
 _PROBE_WORDS = re.compile("|".join([probes.NAME, probes.KEY, probes.OTHER_KEY, probes.VALUE, probes.OTHER_VALUE]))
 # An example puts a word such as <function-name> where the model writes a quoted one.
 _LAYOUT = re.compile(r"""[\s"']""")
+_WORD = re.compile("[a-z0-9]+")
 _USUAL_FORMAT = "hermes"
 
 _BY_BEGINNING = {
@@ -47,6 +48,12 @@ def format_by_lineage(names: Iterable[str]) -> Format | None:
 
 def format_by_class(tokenizer: object) -> Format | None:
     return format_by_lineage(kind.__name__ for kind in type(tokenizer).__mro__)
+
+
+def is_named_in(format: Format, model: str) -> bool:
+    """Only its name tells Qwen2.5-Coder, which has Qwen2.5's template, and writes calls in one more way."""
+    words = _WORD.findall(model.lower().replace(".", ""))
+    return f"_{format.name}_" in f"_{'_'.join(words)}_"
 
 
 def taught(formats: Iterable[Format], instructions: str, stop: tuple[str, ...]) -> tuple[Format, str] | None:

@@ -92,9 +92,8 @@ QWEN25_CODER = replace(
     aliases=("qwen2_5_coder",),
     models="Qwen2.5-Coder",
     verified=(),
-    calls=(HERMES_CALL, JsonCall("<tools>\n", "\n</tools>", separator=", ", brackets=LIST)),
-    reasoning=(),
-    stop=CHATML_STOP,
+    # With `parameters`, an object between those tags is a tool's definition.
+    calls=(HERMES_CALL, JsonCall("<tools>\n", "\n</tools>", separator=", ", brackets=LIST, arguments_key="arguments")),
 )
 
 FORMATS = (HERMES, QWEN3_CODER, QWEN4, ZAYA, MIMO, SEED_OSS, QWEN25_CODER)
