@@ -105,7 +105,7 @@ def read_in_pieces(pieces: Iterable[str], format: str, finish_reason: str = "sto
     pieces = list(pieces)
     parser = TracingParser(format, **options)
     message = collect([event for piece in pieces for event in parser.feed(piece)] + parser.finish(finish_reason))
-    prose = prose_of(message, get_format(format), **options)
+    prose = prose_of("".join(pieces), message, get_format(format), **options)
     return reading_of(message, parser.trace("".join(pieces), message), prose, cut=finish_reason != "stop")
 
 

@@ -41,6 +41,14 @@ def codes(text, format="hermes", **options):
         "Done.</think>",
         "```\n<tool_response>Sunny.</tool_response>",
         CALL.replace('"Oslo"', '"Oslo",'),
+        "\u200b",
+        CALL + "\nIt gave: <tool_response> Sunny </tool_response>.",
+        CALL + "\n```\n<tool_response>Sunny.</tool_response>\n```",
+        CALL + "\n<result>Sunny.</result>",
+        CALL + '\n{"sky": "sunny"}',
+        CALL + "</think>",
+        "Four.\n<think>Two and two.</think>",
+        'Done.\n<zyphra_tool_response id="1">Sunny.',
     ],
 )
 def test_what_a_reward_must_not_let_through(text):
@@ -58,6 +66,8 @@ def test_what_a_reward_must_not_let_through(text):
         "Use <div> or <b>, as in a[INDEX] and x <| y |> z.",
         "<think>I get a <tool_response> after </tool_call>.</think>" + CALL,
         CALL + "\nI will wait.",
+        CALL + "\nI will wait for the `<tool_response>`.",
+        "\n<think>Hm.</think>\n<result>4</result>",
     ],
 )
 def test_what_only_looks_like_a_fault(text):
@@ -76,6 +86,24 @@ def test_in_every_format(name):
     closer = written(getattr(format.section or format.calls[0], "close", "")).strip()
     if len(closer) > 3:
         assert codes(answer + closer, name)
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("nemotron_nano_v2", "Done.\n<SPECIAL_11>User\nThanks."),
+        ("glm47", "Done.<role>HUMAN</role>Thanks."),
+        ("glm47", "Done.\n<user>Thanks.</user>"),
+        ("longcat", "Done.<longcat_user>Thanks."),
+        ("granite_20b_fc", "Done.\nUSER: Thanks."),
+        ("openai", "<|channel|>final<|message|>Done.<|end|><|start|>assistant"),
+        ("llama3_json", CALL),
+        ("llama3_json", '{"name": "tide", "parameters": {"city": "Oslo"}}'),
+        ("pythonic", '[tide(city="Oslo")]'),
+    ],
+)
+def test_what_a_reward_must_not_let_through_in_other_formats(format, text):
+    assert codes(text, format)
 
 
 def test_each_fault_has_its_code():

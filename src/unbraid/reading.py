@@ -1,6 +1,7 @@
 """A message together with where each of its parts stood, and with how well the output kept to its format."""
 
 import functools
+import itertools
 import json
 import re
 from bisect import bisect_left, bisect_right
@@ -12,22 +13,26 @@ from msgspec import Struct
 
 from unbraid.declaration import Format
 from unbraid.declaration.markers import any_of, stripped_spellings
-from unbraid.declaration.properties import markup_of
+from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.events import Problem
 from unbraid.formats.registry import get_format
 from unbraid.limits import Limits
 from unbraid.message import Message
-from unbraid.parser import SpanKind, Trace, TracingParser
+from unbraid.parser import SpanKind, Trace, TracingParser, parse
 from unbraid.tools.definitions import parameters_of
 
 _DEFAULT_LIMITS = Limits()
 _KEYWORDS_FOR_ONE_ARGUMENT = ("properties", "patternProperties", "additionalProperties", "$defs", "definitions")
 
 _TAG = re.compile(r"<[^<>\n]+[>=]|\[/?[A-Z_]{3,}\]")
-_CONTROL_TOKEN = r"<[|｜][^<>\s]{1,64}>|<[^<>\s]{1,64}[|｜]>"
+_CONTROL_TOKEN = r"<[|｜][^<>\s]{1,64}>|<[^<>\s]{1,64}[|｜]>|<(?:ctrl|SPECIAL_)\d+>"
+_USUAL_CALL = ("<tool_call>", "</tool_call>")  # A model of any format has seen these, and may try them.
+_OWN_ROLE = re.compile("assistant|model", re.IGNORECASE)
+_ROLES = "assistant|model|user|human|system|tool|observation"
 # A format declares only what its model writes. These are what the other roles write, in any family.
 _OTHER_ROLE = r"<start_of_turn>|\[/?(?:INST|SYSTEM_PROMPT)\]|\]~b\]|<seed:bos>"
-_RESULT = r"(?i:</?(?:\w+:)?(?:tool|function)_(?:response|result|output)s?(?::[\w.-]+)?>|\[/?TOOL_RESULTS\])"
+_RESULT = r"(?i:</?[\w:|]{0,32}(?:tool|function)_(?:response|result|output)s?(?:[: ][^<>]{1,128})?>|\[/?TOOL_RESULTS\])"
+_BEGINS_AS_DATA = re.compile(r'\s*(<\w[^<>]*>|\[?\{\s*")')
 _FENCE = re.compile(r"\s*(?:(`{3,})[^`]*$|(~{3,}))")
 _INLINE_CODE = re.compile(r"(?<!`)(`{1,2})[^`\n]+\1")
 _EXAMPLE_LINE = re.compile(r"^(?: {4}|\t|>).*", re.MULTILINE)
@@ -57,9 +62,10 @@ class Fault(Struct, frozen=True):
 
 
 class Prose(Struct, frozen=True):
-    """The answer and the reasoning as the parser saw them: a marker that was spelled in plain tokens is none here."""
+    """The output and its parts as the parser saw them: a marker that was spelled in plain tokens is none here."""
 
     format: Format
+    output: str
     answer: str
     reasoning: str
 
@@ -76,6 +82,8 @@ class Reading:
     _has_repeats: bool = field(repr=False)
     _schemas: list[Any] = field(repr=False)
     _prose: Prose = field(repr=False)
+    _tiles: Sequence[tuple[SpanKind, int, int]] = field(repr=False)
+    """The spans, in characters of the prose's `output`."""
 
     @property
     def well_formed(self) -> bool:
@@ -85,7 +93,7 @@ class Reading:
     @functools.cached_property
     def faults(self) -> list[Fault]:
         """Each way in which the output departs from its format, or from its tools' schemas."""
-        return [*self._faults_of_form(), *self._misfits()]
+        return [*self._faults_of_form(), *self._strays(), *self._misfits()]
 
     def _faults_of_form(self) -> Iterator[Fault]:
         message = self.message
@@ -99,8 +107,10 @@ class Reading:
             yield from (Fault(problem.code or problem.kind, problem.message) for problem in message.problems)
         if self._has_repeats:
             yield Fault("repeated_marker", "a marker is repeated")
-        if not (message.content.strip() or message.tool_calls):
+        if not (message.tool_calls or any(char.isprintable() for char in "".join(message.content.split()))):
             yield Fault("empty", "the output has neither an answer nor a call")
+
+    def _strays(self) -> Iterator[Fault]:
         markers = _markers_of(self._prose.format)
         strays = {
             "reasoning": _first_stray(markers.of_turns, self._prose.reasoning),
@@ -110,8 +120,16 @@ class Reading:
         for part, marker in strays.items():
             if marker:
                 yield Fault("stray_marker", f"{marker} stands in the {part}, neither quoted nor in a sentence")
+        parts = [(kind, self._prose.output[start:end]) for kind, start, end in self._tiles]
+        if not strays["answer"] and (marker := _invented_result(markers, parts)):
+            yield Fault("stray_marker", f"{marker} follows a call, where only its result may")
+        if marker := _out_of_order(markers, parts):
+            yield Fault("stray_marker", f"{marker} stands after the answer or a call")
 
     def _misfits(self) -> Iterator[Fault]:
+        if has_bare_calls(self._prose.format):  # The parser takes one for the answer if its tool is not offered.
+            for call in parse(self._prose.answer, self._prose.format).tool_calls:
+                yield Fault("misfit", f"the answer is a call of {call.name}, which no tool takes")
         for position, (schema, call) in enumerate(zip(self._schemas, self.message.tool_calls, strict=True)):
             if schema and (cause := _misfit(schema, call.arguments)):
                 yield Fault("misfit", f"the call of {call.name} does not fit its schema: {cause}", position)
@@ -140,16 +158,51 @@ class _Markers(NamedTuple):
     of_turns: re.Pattern[str]
     of_others: re.Pattern[str]
     """Those of turns, and of results."""
+    of_reasoning: re.Pattern[str]
+    """Those that have no place once the answer or the calls have begun."""
+    of_headers: re.Pattern[str]
 
 
 @functools.lru_cache(maxsize=64)
 def _markers_of(format: Format) -> _Markers:
-    declared = [marker for marker in stripped_spellings(format.stop, format.turn) if re.search(r"[<\[\]]", marker)]
+    stops = any_of(marker for marker in stripped_spellings(format.stop) if re.search(r"[<\[\]]", marker))
+    turns = _OWN_ROLE.sub(_any_role, any_of(stripped_spellings(format.turn)))  # `<role>HUMAN</role>`
     of_reasoning = stripped_spellings(*(marker for tags in format.reasoning for marker in (tags.open, tags.close)))
     tags = {tag for markup in markup_of(format) for tag in _TAG.findall(markup)}
-    own = any_of(tags.union(marker for marker in of_reasoning if " " not in marker))
-    of_turns = f"{any_of(declared)}|{_OTHER_ROLE}|(?!{own})(?:{_CONTROL_TOKEN})"
-    return _Markers(re.compile(own), re.compile(of_turns), re.compile(f"{of_turns}|{_RESULT}"))
+    own = any_of(tags.union(_USUAL_CALL, (marker for marker in of_reasoning if " " not in marker)))
+    of_turns = f"{stops}|{turns}|{_OTHER_ROLE}|(?!{own})(?:{_CONTROL_TOKEN})"
+    # Kimi K3's and HyperCLOVA X's reasoning ends with a marker that their answers use too.
+    of_answer = "".join(stripped_spellings(format.answer.open, format.answer.close)) if format.answer else ""
+    only_first = [] if format.calls_in_reasoning else [marker for marker in of_reasoning if marker not in of_answer]
+    headers = stripped_spellings(format.messages.start, format.messages.body) if format.messages else ()
+    return _Markers(*map(re.compile, (own, of_turns, f"{of_turns}|{_RESULT}", any_of(only_first), any_of(headers))))
+
+
+def _any_role(own: re.Match[str]) -> str:
+    as_own = str.upper if own[0].isupper() else str.title if own[0].istitle() else str.lower
+    return f"(?:{as_own(_ROLES)})"
+
+
+def _invented_result(markers: _Markers, parts: list[tuple[SpanKind, str]]) -> str | None:
+    """After a call, a fence or a sentence excuses nothing: `It gave: <tool_response> Sunny </tool_response>.`"""
+    from_call = itertools.dropwhile(lambda part: part[0] != "call", parts)
+    text = "".join(text for kind, text in from_call if kind == "content")
+    if data := _BEGINS_AS_DATA.match(text):
+        return data[1]
+    return next((found[0] for found in markers.of_others.finditer(text) if not _is_in_ticks(found)), None)
+
+
+def _is_in_ticks(found: re.Match[str]) -> bool:
+    return found.string.endswith("`", 0, found.start()) and found.string.startswith("`", found.end())
+
+
+def _out_of_order(markers: _Markers, parts: list[tuple[SpanKind, str]]) -> str | None:
+    """The parser passes over the closer in `CALL</think>`, and over a header that no message follows."""
+    replied = list(itertools.dropwhile(lambda part: part[0] in ("reasoning", "markup") or part[1].isspace(), parts))
+    found = markers.of_reasoning.search("".join(text for kind, text in replied if kind in ("reasoning", "markup")))
+    if not found and replied and replied[-1][0] == "markup":
+        found = markers.of_headers.search(replied[-1][1])
+    return found and found[0]
 
 
 def _first_stray(markers: re.Pattern[str], text: str) -> str | None:
@@ -215,19 +268,19 @@ def read(
     )
     message = parser.read_rest(text, finish_reason)
     prose = prose_of(
-        message, get_format(format), split_reasoning=split_reasoning, constrained_answer=constrained_answer
+        text, message, get_format(format), split_reasoning=split_reasoning, constrained_answer=constrained_answer
     )
     return reading_of(message, parser.trace(text, message), prose, cut=finish_reason != "stop")
 
 
-def prose_of(message: Message, format: Format, **options: Any) -> Prose:
+def prose_of(text: str, message: Message, format: Format, **options: Any) -> Prose:
     """`options` are those with which the message was parsed."""
     answer = "" if options.get("constrained_answer") else message.content  # Its strings may hold anything.
     if options.get("split_reasoning", True):
-        return Prose(format, answer, message.reasoning)
+        return Prose(format, text, answer, message.reasoning)
     closers = any_of(stripped_spellings(*(tags.close for tags in format.reasoning)))
     *reasoning, answer = re.split(closers, answer, maxsplit=1)
-    return Prose(format, answer, "".join(reasoning))
+    return Prose(format, text, answer, "".join(reasoning))
 
 
 def reading_of(
@@ -244,7 +297,7 @@ def reading_of(
         spans = _in_tokens(spans, token_starts)
     tools = [trace.tools.by_name().get(call.name) for call in message.tool_calls]
     schemas = [None if tool is None else parameters_of(tool) for tool in tools]
-    return Reading(message, spans, cut, trace.left_open, trace.has_repeats, schemas, prose)
+    return Reading(message, spans, cut, trace.left_open, trace.has_repeats, schemas, prose, trace.tiles)
 
 
 def _place_problems(spans: list[Span], calls: list[Span], problems: Iterable[tuple[Problem, int]]) -> None:

@@ -106,7 +106,7 @@ def read_whole(format: Format, output: TokenText, ids: list[int], finish_reason:
         text = recovery.finish(text, reason)
     message = parser.read_rest(text, reason)
     trace = parser.trace(text, message)
-    prose = prose_of(message, format, **options)
+    prose = prose_of(text, message, format, **options)
     if recovery is not None:
         for slip, slip_end in recovery.slips:
             message.problems.append(problem_of(slip, len(message.tool_calls) - 1))
