@@ -98,6 +98,9 @@ def test_spelled_calls_that_end_the_output_are_recovered(text, reasoning, conten
         f"It has:\n> «{CALL}»",
         f"It has:\n\n    «{CALL}»",
         f'It says "«{CALL}»',
+        f'It says "now run «{CALL}»',
+        f'It says "«{CALL}\n{CALL}»',
+        f"It has:\n> «{CALL}\n{CALL}»",
         f"«{render('hermes', ('g', {'s': 'x'}))}»",
         f"«{render('hermes', ('f', {'s': [1, {}]}))}»",
         f"«{CALL}»\n«{render('hermes', ('g', {}))}»",
@@ -154,6 +157,22 @@ def test_a_spelled_closer_ends_a_real_call(format, rest):
 def test_each_shape_of_opener(format):
     message = message_of(f"«{render(format, F).rpartition('response<|sep|>')[2]}»", format)
     assert (message.content, calls_of(message), codes(message)) == ("", [F], ["spelled_call"])
+
+
+@pytest.mark.parametrize("format", ["openai", "beam", "muse", "inkling", "solar_open"])
+def test_a_spelled_message_that_is_a_call(format):
+    call, start = render(format, F), unbraid.get_format(format).messages.start
+    reasoned = render(format, F, reasoning="Hm.")
+    for text in (f"«{call}»", reasoned.replace(call, f"«{call}»"), reasoned.replace("Hm.", "Hm.«") + "»"):
+        message = message_of(text, format)
+        assert (message.content, calls_of(message), codes(message)) == ("", [F], ["spelled_call"])
+    for example in (f"It has:\n«{start}{call}»\nin it.", f'It says "«{start}{call}»', f"It has «{call}»"):
+        assert message_of(render(format, content=example), format) == unbraid.Message(plain(example))
+
+
+def test_a_quoted_section_keeps_the_call_whose_own_opener_is_not_quoted():
+    text = f'It says "«{render("kimi_k2", F)}»'
+    assert message_of(text, "kimi_k2") == unbraid.Message(plain(text))
 
 
 def test_a_mention_holds_back_only_a_few_words():

@@ -52,14 +52,22 @@ class CallTokens:
             for token in self._tokens_for(closer):
                 self.openers_of.setdefault(spellings.stand_ins[token], []).extend(tokens)
 
+        stops = self._tokens_for(format.stop)
+        self.in_headers: list[str] = []
+        """The stand-ins of the tokens in a call's header, which open a call only where a header is due."""
+        if (layout := format.messages) is not None:
+            self.in_headers = [spellings.stand_ins[token] for token in self._tokens_in(layout.call)]
+            for token in self._tokens_in(stripped_spellings(layout.end, layout.start)).keys() - stops:
+                self.beginnings[spellings.stand_ins[token]] = token[:-1]
+
         self.section_closers = self._tokens_for(format.section.close if format.section else "")
         self.after_a_call = (
             *(before + spellings.markers[stand_in][-1] for stand_in, before in self.beginnings.items()),
             *self.section_closers,
-            *self._tokens_for(format.stop),
+            *stops,
         )
         in_calls = self._tokens_in(tuple(markup_of(replace(format, reasoning=(), answer=None))))
-        self.unmasking = {ord(spellings.stand_ins[token]): token[-1] for token in in_calls}
+        self.unmasking = {ord(spellings.stand_ins[token]): token[-1] for token in in_calls if token not in stops}
         """For `str.translate`. Markers of reasoning and of turns stay hidden even in a spelled call."""
         self.text_openers_of: dict[str, str] = {}
         """By the stand-in of a token that closes a value: its opener, if that has no token and is never hidden."""
@@ -76,7 +84,7 @@ class CallTokens:
         shortest = [opener for opener in text_openers if not opener[:-1].startswith(text_openers)]
         self.in_a_section = any_text([*self.sections, *shortest])
 
-        stand_ins = "".join([*self.beginnings, *self.openers_of, *self.text_openers_of])
+        stand_ins = "".join([*self.beginnings, *self.in_headers, *self.openers_of, *self.text_openers_of])
         self.before_a_stand_in = re.compile(f"(?=[{stand_ins}])" if stand_ins else "(?!)")
 
     def _tokens_for(self, marker: Marker) -> list[str]:
@@ -110,6 +118,7 @@ class Recovery:
         """All that the parser has been given. Text without a stand-in may be added here directly, unless any waits."""
         self.waiting: list[str] = []
         self._probe: Parser | None = None  # `None` while a closer waits.
+        self._beginning = ""  # What the probe was given of the text before the first stand-in.
         self._probed: list[Event] = []
         self._last_opener = 0  # Its position in `waiting`.
         self._after_closer = ""
@@ -133,10 +142,12 @@ class Recovery:
                 self._give(self._stop_waiting())
             elif self._probe is None:
                 self._end_closer(is_followed=not self._after_closer)
-            elif self._probe_takes(self._probe.finish()) and self._is_recovered():
-                self._give_unmasked(SPELLED_CALL, self._stop_waiting())
-            else:
+            elif not self._probe_takes(self._probe.finish()):
                 self._try_last_opener()
+            elif self._is_recovered():
+                self._give_unmasked(SPELLED_CALL, self._stop_waiting())
+            else:  # A later opener is a part of the same example, although no quotation mark stands just before it.
+                self._give(self._stop_waiting())
         return "".join(self.read[given:])
 
     def _take(self, piece: str) -> None:
@@ -154,9 +165,9 @@ class Recovery:
         elif self.waiting:
             self.waiting.append(piece)
             self._follow_closer(piece)
-        elif self._may_call and first in tokens.beginnings:
+        elif self._may_call and (beginning := self._beginning_before(first)):
             self._probe = Parser(self._format, tools=self._tools, hold=None)
-            self._probed = self._probe.feed(tokens.beginnings[first])
+            self._beginning, self._probed = beginning, self._probe.feed(beginning)
             self._take(piece)
         elif self._may_call and first in tokens.openers_of and self._is_open(first):
             self.waiting.append(piece)
@@ -209,6 +220,16 @@ class Recovery:
 
     # Spelled calls
 
+    def _beginning_before(self, stand_in: str) -> str:
+        """The part of an opener that has been read, if this stand-in may be in one: ` to=functions.f<|channel|`."""
+        layout = self._format.messages
+        if layout is None or stand_in not in self._tokens.in_headers:
+            return self._tokens.beginnings.get(stand_in, "")
+        header = "".join(self.read[-_LONGEST_OPENER:]).rpartition(layout.start)[2].lstrip(WHITESPACE)
+        if len(header) >= _LONGEST_OPENER or STAND_IN.search(header):
+            return ""
+        return "" if any(marker in header for marker in stripped_spellings(layout.body)) else header
+
     def _probe_takes(self, events: list[Event]) -> bool:
         """Whether what waits is still calls and nothing else."""
         self._probed += events
@@ -236,8 +257,9 @@ class Recovery:
         if not calls or not all(map(self._fits, calls)):
             return False
         before, waiting = "".join(self.read), "".join(self.waiting)
-        beginning = self._tokens.beginnings[waiting[0]]
-        if _QUOTING_LINE.fullmatch(before.removesuffix(beginning).rpartition("\n")[2]):
+        beginning = self._beginning
+        line = before.removesuffix(beginning).rpartition("\n")[2]
+        if _QUOTING_LINE.fullmatch(line) or line.count('"') % 2 or line.count("“") > line.count("”"):
             return False
         masked = parse(before + waiting, self._format, **self._options)
         unmasked = parse(before + waiting.translate(self._tokens.unmasking), self._format, **self._options)
