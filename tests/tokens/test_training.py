@@ -114,7 +114,9 @@ def test_a_conversation_that_the_template_cannot_hold_is_refused():
         codec.training_sample([QUESTION])
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen3_6", "glm4_7", "gemma4", "gptoss", "llama3_1", "mistral_medium_3_5"])
+@pytest.mark.parametrize(
+    "name", ["qwen3", "qwen3_6", "glm4_7", "gemma4", "gptoss", "llama3_1", "mistral_medium_3_5", "inkling"]
+)
 def test_a_rollout_is_read_turn_by_turn(name):
     tokenizer, codec = codec_of(name)
     cities = ["Oslo", "Lima"] if template(name).history.parallel_calls else ["Oslo"]
@@ -145,6 +147,7 @@ def test_the_reward_is_the_share_of_well_formed_turns():
     assert score(CALL.replace('"Oslo"', '"Oslo",')) == 0.5
     assert score(CALL, last="No, it") == 0.5
     assert score(CALL, ran_tool=False) == 0
+    assert score(CALL + "<|endoftext|>\n<|im_start|>user\n<tool_response>Wet.") == 0.5
     assert reward(completion_ids=[[], encode(tokenizer, "Hi.<|im_end|>")]) == [0, 1]
 
 

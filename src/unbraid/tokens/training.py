@@ -209,12 +209,43 @@ class Rollouts:
             stops = (index + 1 for index in range(start, len(ids)) if ids[index] in self._vocabulary.stop_ids)
             end = next(stops, len(ids))
             is_last = results == [] or self._vocabulary.padding.issuperset(ids[end:])
-            following = None if is_last else self._next_start(ids, end, results.pop(0) if results else None)
+            between = results.pop(0) if results else None
+            following = None if is_last else self._next_start(ids, end, between)
             if following is None:
                 yield before, start, len(ids)
                 return
+            if between is not None:
+                end = self._last_own_stop(ids, end, following, between)
             yield before, start, end
             before, start = ids[end:following], following
+
+    def _last_own_stop(self, ids: list[int], end: int, following: int, results: list[str]) -> int:
+        """A trainer may not know every stop token, and what follows one in `CALL<|endoftext|>…<|im_end|>` counts too.
+
+        So of the stop tokens up to the next turn, only as many are left to the results as the template writes there.
+        """
+        stop_ids = self._vocabulary.stop_ids
+        usual, with_first, with_each = self._stops_around_results
+        if ids[end - 1] in usual:
+            return end
+        spelled = sum(result.count(self._vocabulary.text_of([id])) for result in results for id in stop_ids)
+        ends = [index + 1 for index in range(end - 1, following) if ids[index] in stop_ids]
+        return ends[max(len(ends) - 1 - with_first - with_each * (len(results) - 1) - spelled, 0)]
+
+    @functools.cached_property
+    def _stops_around_results(self) -> tuple[list[int], int, int]:
+        """The stop token after a call, if there is one; and how many come with its first result, and with each more."""
+
+        def stops(ids: list[int]) -> list[int]:
+            return [id for id in ids if id in self._vocabulary.stop_ids]
+
+        one = stops(self._after_results(["a"]))
+        from_call = one[len(stops(self._prompts.render([_QUESTION], None, {}))) :]
+        with_first = len(from_call[1:])
+        try:
+            return from_call[:1], with_first, len(stops(self._after_results(["a", "b"]))) - len(one)
+        except TemplateError:
+            return from_call[:1], with_first, with_first
 
     def _next_start(self, ids: list[int], end: int, results: list[str] | None) -> int | None:
         opening, is_after_each = self._opening
@@ -251,13 +282,15 @@ class Rollouts:
                 f"the chat template of {self._prompts.name} writes nothing between a result and a reply"
             )
         try:
-            two = self._after_results(["a", "b"])
+            # Inkling writes those ids between two calls as well, so only what follows the first result is counted.
+            after_first = _shared_end(*(self._after_results([text, "c"]) for text in "ab"))
         except TemplateError:
             return ending, False
-        return ending, _count(ending, two) > _count(ending, one)
+        return ending, _count(ending, after_first) > 1
 
     def _after_results(self, results: list[str]) -> list[int]:
-        calls = [{"id": f"call0000{n}", "function": {"name": "look", "arguments": {}}} for n in range(len(results))]
+        function = {"name": "look", "arguments": {}}
+        calls = [{"id": f"call0000{n}", "type": "function", "function": function} for n in range(len(results))]
         later = [
             {"role": "tool", "tool_call_id": call["id"], "name": "look", "content": text}
             for call, text in zip(calls, results, strict=True)
