@@ -14,6 +14,8 @@ from unbraid.message import Message, collect
 from unbraid.tokens.ids import as_ids
 from unbraid.tokens.output import TokenParser
 
+_PROMPT_START = 2  # Tokens, such as `<|start|>system`.
+
 
 class Streamer:
     """Gives events as `generate` runs: to `on_event`, and to whoever iterates over it. `Codec.streamer` makes one."""
@@ -28,6 +30,7 @@ class Streamer:
         self._on_event = on_event
         self._timeout = timeout
         self._parser: TokenParser | None = None
+        self._prompt_start: list[int] = []
         self._unread: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self.events: list[Event] = []
         """Those of the latest output, so far."""
@@ -39,13 +42,17 @@ class Streamer:
 
     def put(self, value: Any) -> None:
         """`generate` gives the prompt as a batch, and then each step's new ids."""
-        if self._parser is None:
-            if getattr(value, "ndim", 1) > 1 and len(value) > 1:
-                raise ValueError(f"a streamer reads one output, but `generate` makes {len(value)}; use `Codec.read`")
-            self._parser = self._parser_after(as_ids(value, "the prompt"))
+        is_batch = getattr(value, "ndim", 1) > 1
+        if is_batch and len(value) > 1:
+            raise ValueError(f"a streamer reads one output, but `generate` makes {len(value)}; use `Codec.read`")
+        ids = as_ids(value, "the prompt" if self._parser is None else "ids")
+        # If `generate` raised, it never called `end`, and the calls in its next prompt must not pass for output.
+        # Assisted generation gives its steps as batches too, but they do not begin as a conversation does.
+        if self._parser is None or (is_batch and ids[:_PROMPT_START] == self._prompt_start):
+            self._parser, self._prompt_start = self._parser_after(ids), ids[:_PROMPT_START]
             self.events = []
         else:
-            self._report(self._parser.feed(value))
+            self._report(self._parser.feed(ids))
 
     def end(self) -> None:
         parser, self._parser = self._parser, None

@@ -73,6 +73,18 @@ def test_the_hooks_start_afresh_for_each_turn(generate):
         assert hooks["streamer"].message.tool_calls[0].arguments == CODEC.read(ids).message.tool_calls[0].arguments
 
 
+def test_a_prompt_is_not_taken_for_output_after_generate_has_raised(generate):
+    def interrupt(ids, scores):
+        raise RuntimeError
+
+    streamer, first = CODEC.streamer(tools=TOOLS), encode(TOKENIZER, "Put it on.")
+    with pytest.raises(RuntimeError):
+        generate([first], streamer=streamer, logits_processor=[interrupt])
+    history = encode(TOKENIZER, "\n" + render("hermes", ("lamp", {"on": 1})) + "<|im_end|>Again.")
+    (ids,) = generate([first + history], streamer=streamer, logits_processor=[forcing()])
+    assert (len(streamer.message.tool_calls), streamer.message.content) == (1, CODEC.read(ids).message.content)
+
+
 def test_events_can_be_read_in_another_thread(generate):
     streamer = CODEC.streamer(tools=TOOLS, timeout=60)
     options = {"streamer": streamer, "logits_processor": [forcing()]}
