@@ -52,16 +52,19 @@ def install() -> None:
         require(request, "_response_parser_prefix")
         require(request, "_inline_reasoning_open")
 
-    for parser, registry, detector in (
-        (FunctionCallParser, FunctionCallParser.ToolCallParserEnum, UnbraidToolDetector),
-        (ReasoningParser, ReasoningParser.DetectorMap, UnbraidReasoningDetector),
-    ):
-        for name in parser_names():
-            registry.setdefault(name, type(detector.__name__, (detector,), {"parser_name": name}))
+    for parser in (FunctionCallParser, ReasoningParser):
         _hook(parser, "__init__", HookType.AROUND, _introducing(inspect.signature(parser.__init__)))
     _hook(XGrammarGrammarBackend, "dispatch_structural_tag", HookType.AROUND, _with_listed_spellings, "key_string")
     _hook(OpenAIServingBase, "__init__", HookType.AFTER, _when_a_handler_is_built)
     HookRegistry.apply_hooks()
+
+    # The names come last, so that a server which selects one in a file, where `refuse` does not look, stops too.
+    for registry, detector in (
+        (FunctionCallParser.ToolCallParserEnum, UnbraidToolDetector),
+        (ReasoningParser.DetectorMap, UnbraidReasoningDetector),
+    ):
+        for name in parser_names():
+            registry.setdefault(name, type(detector.__name__, (detector,), {"parser_name": name}))
 
 
 def _with_listed_spellings(original: Callable[..., Any], backend: Any, key_string: str) -> Any:

@@ -1,5 +1,7 @@
 """Selecting unbraid changes no prompt: SGLang decides much by a parser's name."""
 
+import json
+
 import httpx
 import pytest
 
@@ -80,3 +82,23 @@ def test_the_name_does_matter(hermes_model):
 def test_when_detected(folder_of, family):
     model = folder_of(family)
     assert prompts(model, "unbraid", "unbraid") == prompts(model, *family.own_parsers["sglang"])
+
+
+def test_mistrals_own_tokenizer_with_a_switch_for_thinking(tmp_path):
+    """Version 15 writes the effort into the prompt. No package ships one, so an older vocabulary gets its tokens."""
+    from mistral_common.tokens.tokenizers.base import SpecialTokens
+
+    model = families.MISTRAL.build(tmp_path / "mistral")
+    tekken = json.loads((model / "tekken.json").read_text())
+    tekken["config"]["version"] = "v15"
+    tekken["special_tokens"] = [
+        {"rank": rank, "token_str": token.value, "is_control": True} for rank, token in enumerate(SpecialTokens)
+    ]
+    effort = {"type": "enum", "accepts_none": True, "default": "none", "values": ["none", "high"]}
+    tekken["model_settings_builder"] = {"reasoning_effort": effort}
+    tekken.pop("multimodal", None)
+    (model / "tekken.json").write_text(json.dumps(tekken))
+    ours = prompts(model, "unbraid", "unbraid")
+    assert ours == prompts(model, "mistral", "mistral")
+    on, off = (found for found, (_, fields) in zip(ours, REQUESTS, strict=True) if "thinking" in fields)
+    assert on and off and on != off
