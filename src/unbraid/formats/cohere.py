@@ -49,7 +49,7 @@ COMMAND_R = Format(
 )
 
 
-# Not the dialect of `<cofl:value>` tags, which nest and give their types as they do in no other format.
+# Not the dialect of `<cofl:value>` tags, which nest. As flagged values, a `list` would be read as a string.
 COFL = replace(
     COHERE_COMMAND4,
     name="cofl",
