@@ -1,11 +1,12 @@
 """The tool parser `unbraid` for verl, which imports this module through its entry point."""
 
 import os
+import re
 from typing import Any
 
 from verl.experimental.agent_loop.tool_parser import FunctionCall, ToolParser
 
-from unbraid.declaration import written
+from unbraid.declaration import Format, written
 from unbraid.formats.registry import format_from_name_or_file
 from unbraid.message import Message
 from unbraid.tokens.codec import Codec
@@ -14,15 +15,22 @@ from unbraid.tokens.codec import Codec
 _readers: dict[int, "_Reader"] = {}
 
 
+def _opener_in(template: str, format: Format) -> str | None:
+    """The opener of reasoning that a prompt may end with. Without a template, code writes the prompts, and may too."""
+    openers = [written(tags.open) for tags in format.reasoning]
+    whole = [opener for opener in openers if opener.strip() in template]
+    # Hy3's template puts its opener together, as `'<think{}>'.format(suffix)`.
+    in_pieces = [opener for opener in openers if all(word in template for word in re.findall(r"\w+", opener))]
+    return next(iter((whole or in_pieces) if template else openers), None)
+
+
 class _Reader:
     """verl passes neither the prompt nor the template's variables, which may open reasoning. The output must tell."""
 
     def __init__(self, tokenizer: Any) -> None:
         name = os.environ.get("UNBRAID_FORMAT")
         self.codec = Codec(tokenizer, format_from_name_or_file(name) if name else None)
-        source = str(tokenizer.chat_template or "")
-        openers = [written(tags.open) for tags in self.codec.format.reasoning]
-        self._opener = next((opener for opener in openers if opener.strip() in source), None)
+        self._opener = _opener_in(str(tokenizer.chat_template or ""), self.codec.format)
 
     def read(self, ids: list[int], tools: Any) -> Message:
         if self._opener is not None:

@@ -125,7 +125,7 @@ from verl.experimental.agent_loop.tool_parser import ToolParser
 from verl.tools.schemas import OpenAIFunctionToolSchema
 
 tokenizer = AutoTokenizer.from_pretrained({GRANITE!r})
-tokenizer.chat_template = tokenizer.chat_template + "{{{{ '<think>' if add_generation_prompt and thinking }}}}"
+tokenizer.chat_template = tokenizer.chat_template + "{{{{ '<' ~ 'think>' if add_generation_prompt and thinking }}}}"
 parser = ToolParser.get_tool_parser("unbraid", tokenizer)
 schema = {{"type": "object", "properties": {{"number": {{"type": "integer"}}}}}}
 function = {{"name": "double", "description": "", "parameters": schema}}
