@@ -175,6 +175,16 @@ def test_a_quoted_section_keeps_the_call_whose_own_opener_is_not_quoted():
     assert message_of(text, "kimi_k2") == unbraid.Message(plain(text))
 
 
+@pytest.mark.parametrize(
+    ("format", "opener"), [("llama3_json", "<|python_tag|>"), ("pythonic", "<|python_tag|>"), ("xlam", "[TOOL_CALLS]")]
+)
+def test_a_spelled_opener_that_stays_text_takes_a_bare_call_with_it(format, opener):
+    call = f"«{opener}»{render(format, F)}"
+    assert calls_of(message_of(call, format)) == [F]
+    for text in (f"It has:\n{call}\nThat is all.", f"It has:\n> {call}"):
+        assert message_of(text, format) == unbraid.Message(plain(text))
+
+
 def test_a_mention_holds_back_only_a_few_words():
     parser = unbraid.Codec(tokenizer_for("hermes"), "hermes").parser(tools=TOOLS)
     events = [event for id in ids_of("hermes", "Use «<tool_call>» to open a call") for event in parser.feed([id])]

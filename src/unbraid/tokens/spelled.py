@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from unbraid.declaration import BodyCall, Format, Marker, NamedCall, Tagged
 from unbraid.declaration.markers import WHITESPACE, any_of, stripped_spellings, without_suffix
-from unbraid.declaration.properties import markup_of
+from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.events import CallEnd, Content, Event, Problem, Reasoning
 from unbraid.message import ToolCall, collect
 from unbraid.parser import Parser, parse
@@ -31,6 +31,7 @@ _SUFFIX: Final = re.compile(r":[\w.-]+(?=｜?>)")  # in `<tool_call:v2>`
 # The line before an opener, in `> <tool_call>`, in an indented block, or in `It says "<tool_call>`.
 _QUOTING_LINE: Final = re.compile(r""" {0,3}>.*|(?: {4}|\t).*|.*["'`“‘«「]""")
 _LONGEST_OPENER: Final = 128
+_BRACKETS: Final = re.compile(rf"\A.[{WHITESPACE}]*\[?[{WHITESPACE}]*\{{?")  # after a stand-in
 _OPEN_FENCE: Final = re.compile(r"(?:```|~~~).*")
 
 
@@ -39,6 +40,7 @@ class CallTokens:
 
     def __init__(self, format: Format, spellings: Spellings) -> None:
         self.spellings = spellings
+        self.has_bare_calls = has_bare_calls(format)
         self.beginnings: dict[str, str] = {}
         """By the stand-in of a token in an opener: that opener, up to the stand-in. DeepSeek's is `<｜DSML`."""
         self.openers_of: dict[str, list[str]] = {}
@@ -179,10 +181,17 @@ class Recovery:
         for piece in self._tokens.before_a_stand_in.split(text):
             if piece[:1] in self._tokens.text_openers_of and self._closes_an_example(piece[0]):
                 piece = self._tokens.spellings.markers[piece[0]][-1] + piece[1:]
+            if self._tokens.has_bare_calls and piece[:1] in self._tokens.beginnings:
+                piece = _BRACKETS.sub(self._without_brackets, piece)
             marker = self._tokens.spellings.markers.get(piece[:1])
             if marker in self._tokens.sections or marker in self._tokens.section_closers:
                 self._in_example = "" if marker in self._tokens.sections else None
             self.read.append(piece if self._in_example is None else self._without_text_openers(self._in_example, piece))
+
+    def _without_brackets(self, found: re.Match[str]) -> str:
+        """A spelled `<|python_tag|>` that stays text takes its call with it, which would count without a marker too."""
+        hidden = self._tokens.spellings.ascii_stand_ins
+        return found[0].replace("[", hidden["["]).replace("{", hidden["{"])
 
     def _without_text_openers(self, before: str, piece: str) -> str:
         """A section that is spelled and stays text takes its calls with it, up to its closer or to a real section."""
