@@ -29,6 +29,7 @@ _THINKING_MODES: tuple[Turn, ...] = (
     dict.fromkeys(THINKING_SWITCHES, True),
     dict.fromkeys(THINKING_SWITCHES, False),
 )
+_NO_TOOLS = ()  # Hermes 3's template for tools fails on `None`.
 _LANDMARK = "Zq9at{}qZ"
 # In a result that the template writes as JSON, the landmark is a member of an object around it.
 _LANDMARKS = re.compile(r'\{"Zq9around": |, "Zq9at(\d+)qZ": 0\}|Zq9at(\d+)qZ')
@@ -175,7 +176,7 @@ class Samples:
 
         def ids(answer: str, question: str) -> list[int]:
             turns = [_QUESTION, {"role": "assistant", "content": answer}, {"role": "user", "content": question}]
-            return self._prompts.render(self._prompts.style.adapt(turns), None, {})
+            return self._prompts.render(self._prompts.style.adapt(turns), _NO_TOOLS, {})
 
         usual = ids("a", "a")
         start = len(usual) - len(_shared_end(usual, ids("b", "a")))
@@ -240,7 +241,7 @@ class Rollouts:
             return [id for id in ids if id in self._vocabulary.stop_ids]
 
         one = stops(self._after_results(["a"]))
-        from_call = one[len(stops(self._prompts.render([_QUESTION], None, {}))) :]
+        from_call = one[len(stops(self._prompts.render([_QUESTION], _NO_TOOLS, {}))) :]
         with_first = len(from_call[1:])
         try:
             return from_call[:1], with_first, len(stops(self._after_results(["a", "b"]))) - len(one)
@@ -296,7 +297,7 @@ class Rollouts:
             for call, text in zip(calls, results, strict=True)
         ]
         return self._prompts.render(
-            [_QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}, *later], None, {}
+            [_QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}, *later], _NO_TOOLS, {}
         )
 
 
