@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from unbraid.declaration import BodyCall, Format, Marker, NamedCall, Tagged
 from unbraid.declaration.markers import WHITESPACE, any_of, stripped_spellings, without_suffix
-from unbraid.declaration.properties import markup_of
+from unbraid.declaration.properties import has_bare_calls, markup_of
 from unbraid.events import CallEnd, Content, Event, Problem, Reasoning
 from unbraid.message import ToolCall, collect
 from unbraid.parser import Parser, parse
@@ -31,6 +31,7 @@ _SUFFIX: Final = re.compile(r":[\w.-]+(?=｜?>)")  # in `<tool_call:v2>`
 # The line before an opener, in `> <tool_call>`, in an indented block, or in `It says "<tool_call>`.
 _QUOTING_LINE: Final = re.compile(r""" {0,3}>.*|(?: {4}|\t).*|.*["'`“‘«「]""")
 _LONGEST_OPENER: Final = 128
+_BRACKETS: Final = re.compile(rf"\A.[{WHITESPACE}]*\[?[{WHITESPACE}]*\{{?")  # after a stand-in
 _OPEN_FENCE: Final = re.compile(r"(?:```|~~~).*")
 
 
@@ -39,6 +40,7 @@ class CallTokens:
 
     def __init__(self, format: Format, spellings: Spellings) -> None:
         self.spellings = spellings
+        self.has_bare_calls = has_bare_calls(format)
         self.beginnings: dict[str, str] = {}
         """By the stand-in of a token in an opener: that opener, up to the stand-in. DeepSeek's is `<｜DSML`."""
         self.openers_of: dict[str, list[str]] = {}
@@ -52,14 +54,22 @@ class CallTokens:
             for token in self._tokens_for(closer):
                 self.openers_of.setdefault(spellings.stand_ins[token], []).extend(tokens)
 
+        stops = self._tokens_for(format.stop)
+        self.in_headers: list[str] = []
+        """The stand-ins of the tokens in a call's header, which open a call only where a header is due."""
+        if (layout := format.messages) is not None:
+            self.in_headers = [spellings.stand_ins[token] for token in self._tokens_in(layout.call)]
+            for token in self._tokens_in(stripped_spellings(layout.end, layout.start)).keys() - stops:
+                self.beginnings[spellings.stand_ins[token]] = token[:-1]
+
         self.section_closers = self._tokens_for(format.section.close if format.section else "")
         self.after_a_call = (
             *(before + spellings.markers[stand_in][-1] for stand_in, before in self.beginnings.items()),
             *self.section_closers,
-            *self._tokens_for(format.stop),
+            *stops,
         )
         in_calls = self._tokens_in(tuple(markup_of(replace(format, reasoning=(), answer=None))))
-        self.unmasking = {ord(spellings.stand_ins[token]): token[-1] for token in in_calls}
+        self.unmasking = {ord(spellings.stand_ins[token]): token[-1] for token in in_calls if token not in stops}
         """For `str.translate`. Markers of reasoning and of turns stay hidden even in a spelled call."""
         self.text_openers_of: dict[str, str] = {}
         """By the stand-in of a token that closes a value: its opener, if that has no token and is never hidden."""
@@ -76,7 +86,7 @@ class CallTokens:
         shortest = [opener for opener in text_openers if not opener[:-1].startswith(text_openers)]
         self.in_a_section = any_text([*self.sections, *shortest])
 
-        stand_ins = "".join([*self.beginnings, *self.openers_of, *self.text_openers_of])
+        stand_ins = "".join([*self.beginnings, *self.in_headers, *self.openers_of, *self.text_openers_of])
         self.before_a_stand_in = re.compile(f"(?=[{stand_ins}])" if stand_ins else "(?!)")
 
     def _tokens_for(self, marker: Marker) -> list[str]:
@@ -110,6 +120,7 @@ class Recovery:
         """All that the parser has been given. Text without a stand-in may be added here directly, unless any waits."""
         self.waiting: list[str] = []
         self._probe: Parser | None = None  # `None` while a closer waits.
+        self._beginning = ""  # What the probe was given of the text before the first stand-in.
         self._probed: list[Event] = []
         self._last_opener = 0  # Its position in `waiting`.
         self._after_closer = ""
@@ -133,10 +144,12 @@ class Recovery:
                 self._give(self._stop_waiting())
             elif self._probe is None:
                 self._end_closer(is_followed=not self._after_closer)
-            elif self._probe_takes(self._probe.finish()) and self._is_recovered():
-                self._give_unmasked(SPELLED_CALL, self._stop_waiting())
-            else:
+            elif not self._probe_takes(self._probe.finish()):
                 self._try_last_opener()
+            elif self._is_recovered():
+                self._give_unmasked(SPELLED_CALL, self._stop_waiting())
+            else:  # A later opener is a part of the same example, although no quotation mark stands just before it.
+                self._give(self._stop_waiting())
         return "".join(self.read[given:])
 
     def _take(self, piece: str) -> None:
@@ -154,9 +167,9 @@ class Recovery:
         elif self.waiting:
             self.waiting.append(piece)
             self._follow_closer(piece)
-        elif self._may_call and first in tokens.beginnings:
+        elif self._may_call and (beginning := self._beginning_before(first)):
             self._probe = Parser(self._format, tools=self._tools, hold=None)
-            self._probed = self._probe.feed(tokens.beginnings[first])
+            self._beginning, self._probed = beginning, self._probe.feed(beginning)
             self._take(piece)
         elif self._may_call and first in tokens.openers_of and self._is_open(first):
             self.waiting.append(piece)
@@ -168,10 +181,17 @@ class Recovery:
         for piece in self._tokens.before_a_stand_in.split(text):
             if piece[:1] in self._tokens.text_openers_of and self._closes_an_example(piece[0]):
                 piece = self._tokens.spellings.markers[piece[0]][-1] + piece[1:]
+            if self._tokens.has_bare_calls and piece[:1] in self._tokens.beginnings:
+                piece = _BRACKETS.sub(self._without_brackets, piece)
             marker = self._tokens.spellings.markers.get(piece[:1])
             if marker in self._tokens.sections or marker in self._tokens.section_closers:
                 self._in_example = "" if marker in self._tokens.sections else None
             self.read.append(piece if self._in_example is None else self._without_text_openers(self._in_example, piece))
+
+    def _without_brackets(self, found: re.Match[str]) -> str:
+        """A spelled `<|python_tag|>` that stays text takes its call with it, which would count without a marker too."""
+        hidden = self._tokens.spellings.ascii_stand_ins
+        return found[0].replace("[", hidden["["]).replace("{", hidden["{"])
 
     def _without_text_openers(self, before: str, piece: str) -> str:
         """A section that is spelled and stays text takes its calls with it, up to its closer or to a real section."""
@@ -209,6 +229,16 @@ class Recovery:
 
     # Spelled calls
 
+    def _beginning_before(self, stand_in: str) -> str:
+        """The part of an opener that has been read, if this stand-in may be in one: ` to=functions.f<|channel|`."""
+        layout = self._format.messages
+        if layout is None or stand_in not in self._tokens.in_headers:
+            return self._tokens.beginnings.get(stand_in, "")
+        header = "".join(self.read[-_LONGEST_OPENER:]).rpartition(layout.start)[2].lstrip(WHITESPACE)
+        if len(header) >= _LONGEST_OPENER or STAND_IN.search(header):
+            return ""
+        return "" if any(marker in header for marker in stripped_spellings(layout.body)) else header
+
     def _probe_takes(self, events: list[Event]) -> bool:
         """Whether what waits is still calls and nothing else."""
         self._probed += events
@@ -236,8 +266,9 @@ class Recovery:
         if not calls or not all(map(self._fits, calls)):
             return False
         before, waiting = "".join(self.read), "".join(self.waiting)
-        beginning = self._tokens.beginnings[waiting[0]]
-        if _QUOTING_LINE.fullmatch(before.removesuffix(beginning).rpartition("\n")[2]):
+        beginning = self._beginning
+        line = before.removesuffix(beginning).rpartition("\n")[2]
+        if _QUOTING_LINE.fullmatch(line) or line.count('"') % 2 or line.count("“") > line.count("”"):
             return False
         masked = parse(before + waiting, self._format, **self._options)
         unmasked = parse(before + waiting.translate(self._tokens.unmasking), self._format, **self._options)
