@@ -304,3 +304,8 @@ def test_unknown_words_in_a_header_go_in_a_problem(format, text):
     message = read(text, format, tools=TOOLS)
     assert message.content == "Hi" or calls_of(message) == [G]
     assert [(problem.kind, problem.text) for problem in message.problems] == [("repaired", text[:-2])]
+
+
+def test_an_id_may_be_as_long_as_those_of_servers():
+    text = render("solar_open", ("f", {"s": "x"})).replace("begin|>0", "begin|>chatcmpl-tool-" + "9f" * 16)
+    assert "9f" in text and calls_of(read(text, "solar_open")) == [("f", {"s": "x"})]

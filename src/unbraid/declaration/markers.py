@@ -13,6 +13,7 @@ TOKEN_MARK = "\x7f"
 
 # These are bounded so that a marker's beginning, which a parser has to hold and look at again, is bounded too.
 _LONGEST_GAP = 32
+LONGEST_ID = 64  # A model may copy the form of an earlier one, such as `chatcmpl-tool-` and 32 digits.
 GAP_PATTERN = f"[{WHITESPACE}]{{0,{_LONGEST_GAP}}}"
 SUFFIX_PATTERN = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
 
@@ -20,7 +21,7 @@ SUFFIX_PATTERN = rf"(?::[\w.-]{{0,{_LONGEST_GAP - 1}}})?"
 # Each placeholder's pattern, and how it is written.
 _PLACEHOLDERS = {
     SUFFIX: (SUFFIX_PATTERN, ""),
-    ID: (rf"[\w-]{{0,{_LONGEST_GAP}}}", "0"),
+    ID: (rf"[\w-]{{0,{LONGEST_ID}}}", "0"),
     "{space}": (re.escape(" "), " "),
     "{newline}": (re.escape("\n"), "\n"),
 }
@@ -67,7 +68,8 @@ def _pattern_of(step: re.Match[str]) -> str:
 
 def longest_match(spelling: str) -> int:
     """The most characters that a spelling can take."""
-    return sum(_LONGEST_GAP if step.lastindex else 1 for step in _STEP.finditer(spelling))
+    steps = _STEP.finditer(spelling)
+    return sum(LONGEST_ID if step[0] == ID else _LONGEST_GAP if step.lastindex else 1 for step in steps)
 
 
 def any_of(options: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from unbraid.declaration import Format, Marker, spellings
-from unbraid.declaration.markers import ID, PLACEHOLDER, SUFFIX, TOKEN_MARK, suffixes_in, without_suffix
+from unbraid.declaration.markers import ID, LONGEST_ID, PLACEHOLDER, SUFFIX, TOKEN_MARK, suffixes_in, without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.grammar.rules.expressions import (
     ALPHANUMERIC,
@@ -22,7 +22,7 @@ from unbraid.grammar.rules.grammar import Grammar
 from unbraid.grammar.schema.quoting import Quoting
 
 _ANY_SUFFIX = optional(":", repeat(ALPHANUMERIC | one_of("_.-"), 1, 31))
-_ANY_ID = automaton(repeat(ALPHANUMERIC | one_of("_-"), 1, 32))
+_ANY_ID = automaton(repeat(ALPHANUMERIC | one_of("_-"), 1, LONGEST_ID))
 _SPACE_AFTER_A_TOKEN = re.compile(r"(?:(?<=\|>)|(?<=｜)) (?=\w)")
 _SPECIAL = re.compile(f"{TOKEN_MARK}?</?[|｜]")
 _UNMISTAKABLE_BYTES = 12

@@ -15,7 +15,7 @@ from unbraid.engine.markers import END, OTHER, TOO_LONG, Mark, MarkerSet, RunEnd
 from unbraid.engine.output.text import Channel
 from unbraid.engine.rules.markdown import Place
 from unbraid.engine.rules.turn import Options, Turn
-from unbraid.engine.scanner import NO_CHAR, Search, Steps
+from unbraid.engine.scanner import NEVER, NO_CHAR, Search, Steps
 from unbraid.engine.slips import Fault, MalformedCall, Slip, Truncated
 from unbraid.events import Content, Event
 from unbraid.message import collect
@@ -280,8 +280,11 @@ class MessageTurn(Turn):
             speculation = self.call.speculate()
             try:
                 is_example = yield from self._call_then_prose()
-            except (MalformedCall, Truncated):
+            except MalformedCall:
                 is_example = False
+            except Truncated:  # Had the output gone on, prose might have followed a whole call.
+                if is_example := self.call.made > speculation.made:
+                    scan.rule_out(Search.CALL, NEVER)
             self.call.end_speculation(speculation, is_real=False)
             self._blocks.forget_closer()
             if is_example:
