@@ -192,7 +192,7 @@ def test_the_history_is_what_the_model_needs(vendor):
 
     talking = prompt_of(vendor, [ASKED, calling("a") | {"content": "One moment."}, result("a")])
     assert talking.rpartition("Zqresult_a")[2] == in_order.rpartition("Zqresult_c")[2]
-    assert "One moment." in talking or FORMAT_OF[vendor] == "llama3_json"
+    assert "One moment." in talking
 
     shown = prompt_of(vendor, [ASKED], [PYDANTIC])
     assert [
@@ -236,6 +236,14 @@ def test_text_beside_a_call_stands_before_it_where_the_template_would_put_it_aft
     assert "<|turn>model\nSoon <turn|>.<|tool_call>call:get_weather{" in prompt.text
     assert "<tool_response|>Zqdone<turn|>" in prompt.text
     assert prompt.pieces()[0].endswith("Soon <turn")
+
+
+@pytest.mark.parametrize(("text", "written"), [("Soon.", "Soon.\n\n"), ("Soon: ", "Soon: ")])
+def test_text_stands_before_a_call_that_has_no_marker(text, written):
+    prompt = prompt_of("llama3_1", [ASKED, calling("a", "b") | {"content": text}, result("a"), result("b")])
+    turn = prompt.split("assistant<|end_header_id|>\n\n")[1].partition("<|eot_id|>")[0]
+    message = unbraid.parse(turn, "llama3_json", tools=TOOLS)
+    assert (message.content, [each.arguments for each in message.tool_calls]) == (written, ['{"city": "Zqa"}'])
 
 
 def test_references_that_multiply_are_written_out_only_so_far():

@@ -65,7 +65,9 @@ class Conversation:
         )
         self._shows_any_schema = schemas.shows_any_schema(self._with_tool)
         self._remembered_tool = functools.lru_cache(maxsize=512)(self._shown_whole)
-        self.misplaces_text = self._misplaces_text(talking)
+        self._loses_text_before_calls = self._misplaces_text(talking)
+        # Llama's makers train on calls with no text, and ids for training must be theirs.
+        self.misplaces_text = self._loses_text_before_calls and not has_bare_calls(format)
         drops_text = self._style.renders_calls and not self._shows([_QUESTION, _marked(talking), _RESULT])
         self._has_only_reasoning_beside_calls = drops_text and not self.misplaces_text and self._style.reasoning_field
         self._exchange = [_QUESTION, _CALLING if self._style.renders_calls else _ANSWER]
@@ -85,7 +87,7 @@ class Conversation:
             messages = self._with_tools_described(messages, tools)
             tools = []
         messages = self._rearranged(messages)
-        if self.misplaces_text:
+        if self._loses_text_before_calls:
             messages = [self.with_text_before_calls(message, placeholders) for message in messages]
         with placeholders.kept_out_of_errors():
             variables = placeholders.variables(variables)
@@ -119,7 +121,9 @@ class Conversation:
         return {**message, "content": text, "tool_calls": None}
 
     def with_text_before_calls(self, message: JsonObject, placeholders: Placeholders) -> JsonObject:
-        return placeholders.with_text_before_calls(message, self._call_opener)
+        # `One moment.[look()]` is a sentence: a call with no marker needs a line of its own.
+        gap = "\n\n" if has_bare_calls(self._format) else ""
+        return placeholders.with_text_before_calls(message, self._call_opener, gap)
 
     def with_own_ids(self, messages: list[JsonObject]) -> list[JsonObject]:
         """Kimi's template prints a call's id in place of its name, and the model copies the form that it sees."""
@@ -185,12 +189,12 @@ class Conversation:
         """Whether text beside a call must be put before it afterwards.
 
         Gemma 4's template writes the call, its result, the text and then the turn's end, and opens no new turn.
-        DeepSeek-R1's drops the text. A call with no marker, as Llama's, may have no text before it.
+        DeepSeek-R1's and Llama's drop the text.
         """
         before = (self._rendered([_QUESTION, _marked(talking), _RESULT]) or "").partition(_RESULT["content"])[0]
         turn = before.rpartition(_QUESTION["content"])[2]
-        can_precede = self._format.messages is None and not has_bare_calls(self._format)
-        return can_precede and self._style.renders_calls and _MARK not in turn and self._call_opener in turn
+        can_precede = self._format.messages is None and self._style.renders_calls
+        return can_precede and _MARK not in turn and self._call_opener in turn
 
     def _tags_for_inline_reasoning(self) -> Tags | None:
         """For a template that asks for reasoning, has no member for it, and leaves it in a message's text."""

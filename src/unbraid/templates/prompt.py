@@ -282,12 +282,16 @@ class Placeholders:
                     return call
         return self.value(call)
 
-    def with_text_before_calls(self, message: JsonObject, opener: str) -> JsonObject:
-        """Takes a message's text from the template, and puts it before the `opener` of the first call afterwards."""
+    def with_text_before_calls(self, message: JsonObject, opener: str, gap: str) -> JsonObject:
+        """Takes a message's text from the template, and puts it before the `opener` of the first call afterwards.
+
+        `gap` parts the two, unless the text ends with whitespace of its own.
+        """
         if not (message.get("tool_calls") and isinstance(message.get("content"), str) and message["content"].strip()):
             return message
         placeholder = self._new("")
-        self._moved[placeholder] = message["content"], opener
+        text = message["content"]
+        self._moved[placeholder] = text if text[-1].isspace() else text + gap, opener
         first, *others = message["tool_calls"]
         first = {**first, "function": {**first["function"], "name": placeholder + first["function"]["name"]}}
         return {**message, "content": "", "tool_calls": [first, *others]}
