@@ -295,8 +295,7 @@ REFUSED = [
     ("conversation", {"conversation": "conv_1"}),
     ("background", {"background": True}),
     ("prompt", {"prompt": {"id": "pmpt_1"}}),
-    ("top_logprobs", {"top_logprobs": 2}),
-    ("include", {"include": ["message.output_text.logprobs"]}),
+    ("top_logprobs", {"top_logprobs": 21}),
     ("input", {"input": None}),
     ("input", {"input": []}),
     ("input[0]", {"input": [{"type": "compaction_trigger"}, ASKED]}),
@@ -337,3 +336,22 @@ def test_cached_tokens(proxy, upstream):
     usage = {"prompt_tokens": 7, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 4}}
     upstream.script = [piece("Hi", "stop"), event({"choices": [], "usage": usage}), DONE]
     assert respond(proxy)["usage"]["input_tokens_details"]["cached_tokens"] == 4
+
+
+@pytest.mark.parametrize(
+    ("tokens", "of_answer"),
+    [
+        (["<think>", "It", "</think>", "\n\n", "It", " is", " <", "3", " \n", hermes_call()], ["It", " is", " <", "3"]),
+        (["</", "x>", " a\n", "\nb"], ["</", "x>", " a\n", "\nb"]),
+    ],
+)
+def test_the_answer_has_the_log_probabilities_of_its_own_tokens(proxy, upstream, stream, tokens, of_answer):
+    def sampled(token):
+        return piece(token, logprobs={"tokens": [token], "token_logprobs": [-0.5], "top_logprobs": [{token: -0.5}]})
+
+    upstream.script = [*map(sampled, tokens), piece("", "stop"), DONE]
+    fields = {"tools": FUNCTIONS, "include": ["message.output_text.logprobs"], "top_logprobs": 2}
+    (part,) = next(item for item in respond(proxy, stream, **fields)["output"] if item["type"] == "message")["content"]
+    assert ([each["token"] for each in part["logprobs"]], upstream.body["logprobs"]) == (of_answer, 2)
+    deltas = [each for each in checked_events(proxy, **fields) if each["type"] == "response.output_text.delta"]
+    assert [token for delta in deltas for token in delta["logprobs"]] == part["logprobs"]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import time
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -37,6 +38,37 @@ class ToolOrigin(Struct, frozen=True):
     namespace: str | None = None
 
 
+class _Tokens:
+    """Log probabilities that wait for their text. The protocol has a place only for those of the answer."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[Item] = deque()
+        self._rest = ""  # What the parser still holds of the last token that was taken.
+
+    def take(self, text: str, *, begins_block: bool) -> list[Item]:
+        """Those that wrote `text`. Any before a block were reasoning, a call or markup, and are dropped."""
+        raw = self._rest + "".join(map(_text_of, self.waiting))
+        # Tokens that end inside a character do not add up to the text, which is then taken to end with the last.
+        if begins_block:
+            start = raw.rfind(text) if text in raw else len(raw) - len(text)
+            end = start + len(text)
+        else:
+            start, end = 0, len(text) if raw.startswith(text) else len(raw)
+        taken = []
+        at = len(self._rest)
+        while self.waiting and at < end:
+            token = self.waiting.popleft()
+            token_start, at = at, at + len(_text_of(token))
+            if token_start >= start or at > start:
+                taken.append(token)
+        self._rest = raw[end:at]
+        return taken
+
+
+def _text_of(token: Item) -> str:
+    return str(token.get("token") or "")
+
+
 class ResponsesStream(BlockStream):
     """`echo` has the request's fields that a response repeats. `origins` is by the name that the model calls."""
 
@@ -51,6 +83,8 @@ class ResponsesStream(BlockStream):
         self._index = -1
         self._may_be_final = False
         self._place: dict[str, Any] | None = None  # of the open block's deltas, unless it is sent only when whole
+        self._tokens: _Tokens | None = None
+        self._logprobs: list[Item] = []  # of the open block
 
     def start(self) -> None:
         self._send("response.created", response=self._response("in_progress", []))
@@ -59,6 +93,11 @@ class ResponsesStream(BlockStream):
     def keep_alive(self) -> None:
         """An event, since Codex does not count a comment as a sign of life."""
         self._send("response.in_progress", response=self._response("in_progress", []))
+
+    def add_logprobs(self, logprobs: list[Item]) -> None:
+        """As in a chat completion, and before the events that their tokens give."""
+        self._tokens = self._tokens or _Tokens()
+        self._tokens.waiting += logprobs
 
     def add_compaction(self, encrypted_content: str) -> None:
         item = compaction_item(encrypted_content)
@@ -86,13 +125,14 @@ class ResponsesStream(BlockStream):
     def _opened(self, block: Block) -> None:
         self._item_id = new_id(_ID_PREFIXES[block.kind])
         self._place = None
+        self._logprobs = []
         if block.kind == "call" and self._origin(block).kind != "function":
             return
         self._announce(self._item(block, "in_progress"))
         self._place = {"item_id": self._item_id, "output_index": self._index}
         if block.kind != "call":
             self._place["content_index"] = 0
-            self._send("response.content_part.added", **self._place, part=_part(block))
+            self._send("response.content_part.added", **self._place, part=_part(block, []))
         if block.kind == "text":
             self._place["logprobs"] = []
 
@@ -100,6 +140,9 @@ class ResponsesStream(BlockStream):
         if self._place is not None:
             number = next(self._sequence)
             self.pending.append({"type": _DELTAS[block.kind], "sequence_number": number, **self._place, "delta": text})
+            if self._tokens is not None and block.kind == "text":
+                taken = self.pending[-1]["logprobs"] = self._tokens.take(text, begins_block=len(block.pieces) == 1)
+                self._logprobs += taken
 
     def _closed(self, block: Block, is_whole: bool) -> None:
         if self._place is None:
@@ -110,9 +153,11 @@ class ResponsesStream(BlockStream):
         if block.kind == "call":
             self._send(done, **self._place, arguments=block.text)
         else:
+            if block.kind == "text":
+                self._place["logprobs"] = self._logprobs
             self._send(done, **self._place, text=block.text)
             self._place.pop("logprobs", None)
-            self._send("response.content_part.done", **self._place, part=_part(block))
+            self._send("response.content_part.done", **self._place, part=_part(block, self._logprobs))
         item = self._item(block, "completed" if is_whole else "incomplete")
         if block.kind == "text" and is_whole:
             # Only what follows a text tells which it is, so the item has no phase when it is announced.
@@ -151,7 +196,7 @@ class ResponsesStream(BlockStream):
         if block.kind == "call":
             names = _names(self._origin(block))
             return {**item, "type": "function_call", "call_id": block.call_id, **names, "arguments": block.text}
-        content = [] if status == "in_progress" else [_part(block)]
+        content = [] if status == "in_progress" else [_part(block, self._logprobs)]
         if block.kind == "reasoning":
             return {**item, "type": "reasoning", "summary": [], "content": content}
         return {**item, "type": "message", "role": "assistant", "content": content}
@@ -185,10 +230,10 @@ def _names(origin: ToolOrigin) -> dict[str, str]:
     return {"name": encodable_text(origin.name), **namespace}
 
 
-def _part(block: Block) -> dict[str, Any]:
+def _part(block: Block, logprobs: list[Item]) -> dict[str, Any]:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
-    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
+    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": logprobs}
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

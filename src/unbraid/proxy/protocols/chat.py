@@ -9,6 +9,7 @@ from unbraid.proxy.errors import ApiError, invalid
 from unbraid.proxy.protocols import Writer
 from unbraid.proxy.protocols.fields import (
     OPENAI_HINTS,
+    Alternatives,
     AnswerFormat,
     CommonFields,
     Count,
@@ -171,7 +172,7 @@ class _Fields(CommonFields, kw_only=True):
     thinking: Thinking | bool | None = None
     enable_thinking: bool | None = None
     logprobs: bool = False
-    top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
+    top_logprobs: Alternatives = 0
     return_token_ids: bool = False
     include_reasoning: bool = True
     json_schema: JsonObject | None = None

@@ -22,6 +22,7 @@ Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
 Limit = Annotated[int, Meta(ge=-1)]
 """To llama-server and vLLM, -1 is no limit."""
+Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
 _OUR_VARIABLES = ("messages", "tools", "add_generation_prompt")
 

@@ -10,6 +10,7 @@ from unbraid.proxy.errors import ApiError, FullContextError, invalid
 from unbraid.proxy.protocols import Writer
 from unbraid.proxy.protocols.fields import (
     OPENAI_HINTS,
+    Alternatives,
     AnswerFormat,
     CommonFields,
     Count,
@@ -40,7 +41,7 @@ _OWN_HINTS = (
 )
 _OTHER_FIELDS = OtherFields(
     hints=OPENAI_HINTS | set(_OWN_HINTS.split()),
-    harmless={"background": (False,), "top_logprobs": (0,)},
+    harmless={"background": (False,)},
     advice={"previous_response_id": _STATELESS, "conversation": _STATELESS, "messages": "use `input`"},
 )
 # The fields that a response repeats, each with what it says if the request had none.
@@ -180,6 +181,7 @@ class _Fields(CommonFields, kw_only=True):
     input: str | tuple[JsonObject, ...] = ()
     instructions: str = ""
     include: tuple[str, ...] = ()
+    top_logprobs: Alternatives = 0
     max_output_tokens: Count | None = None
     tools: tuple[JsonObject, ...] = ()
     tool_choice: Any = "auto"
@@ -191,8 +193,7 @@ class _Fields(CommonFields, kw_only=True):
 def _read(body: bytes, *, compacts: bool = False) -> Request:
     notices: Notices = []
     fields, given = read_fields(body, _Fields, _OTHER_FIELDS, notices)
-    if "message.output_text.logprobs" in fields.include:
-        raise invalid("include", "asks for log probabilities, which are not supported")
+    wants_logprobs = fields.top_logprobs > 0 or "message.output_text.logprobs" in fields.include
     if fields.text.verbosity is not None:
         notices.append(hint_notice("text.verbosity"))
     toolbox = Toolbox(notices)
@@ -226,6 +227,7 @@ def _read(body: bytes, *, compacts: bool = False) -> Request:
         stream=fields.stream,
         max_tokens=fields.max_output_tokens,
         options=sampling_options(given),
+        logprobs=fields.top_logprobs if wants_logprobs else None,
         notices=notices,
         # Encoded once, since a stream repeats them several times.
         echo={name: msgspec.Raw(json.dumps(given.get(name, default))) for name, default in _ECHOED.items()},

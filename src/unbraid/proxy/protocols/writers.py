@@ -244,7 +244,7 @@ class _BlockWriter(ABC, Generic[_Wire]):
             self._wire.pending.clear()
 
     def add_sampled(self, choice: int, sampled: Sampled) -> None:
-        """Neither protocol's reader asks for them."""
+        """Messages has no place for them."""
 
     def keep_alive(self) -> None:
         self._start()
@@ -282,6 +282,10 @@ class ResponseWriter(_BlockWriter[ResponsesStream]):
     def __init__(self, request: Request, model: str) -> None:
         wire = ResponsesStream(encodable_text(model), request.echo, request.tool_origins)
         super().__init__(wire, streams=request.stream)
+
+    def add_sampled(self, choice: int, sampled: Sampled) -> None:
+        # A token may be half a surrogate pair, which the encoder would refuse.
+        self._wire.add_logprobs(json.loads(encodable_text(json.dumps(sampled.logprobs, ensure_ascii=False))))
 
     def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
         return self._wire.finish(ending.for_client(), usage)
