@@ -195,12 +195,28 @@ def read(protocol=Messages, **fields):
     return protocol().read(json.dumps(BASE | fields).encode())
 
 
-def test_a_summary_carries_changes_of_tools():
+def test_a_summary_replaces_the_conversation_and_carries_its_changes_of_tools(proxy, upstream, stream):
     removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "get_weather"}}
-    summary = {"type": "compaction", "content": "It rained.", "tool_changes": [removal]}
-    request = read(messages=[{"role": "assistant", "content": [summary]}, *QUESTION], tools=FUNCTIONS)
-    assert (request.messages[0]["content"], request.tools) == ("It rained.", TOOLS[1:])
-    assert request.policy.rules_out("get_weather")
+    history = [*QUESTION, {"role": "system", "content": [removal]}, {"role": "assistant", "content": "Rain."}]
+    fields = {**BASE, "messages": history, "tools": FUNCTIONS}
+    compaction = {"type": "summarize", "instructions": "Sum up."}
+    upstream.script = "<think>Hm.</think>It rained."
+    messages = proxy.anthropic().beta.messages
+    if stream:
+        with messages.stream(**fields, compaction=compaction) as events:
+            message = events.get_final_message()
+    else:
+        message = messages.create(**fields, compaction=compaction)
+    assert upstream.body["prompt"].endswith("Rain.<|im_end|>\n<|im_start|>user\nSum up.<|im_end|>\n<|im_start|>assistant\n")
+    (block,) = message.content
+    assert (block.type, block.content, message.stop_reason) == ("compaction", "It rained.", "compaction")
+
+    summary = {"role": "assistant", "content": [block.to_dict()]}
+    for messages in ([summary], [*history, summary]):
+        request = read(system="Be brief.", messages=messages, tools=FUNCTIONS)
+        assert [each["content"].rpartition("\n")[2] for each in request.messages] == ["Be brief.", "It rained."]
+        assert (request.tools, request.begun_answer) == (TOOLS[1:], "")
+        assert request.policy.rules_out("get_weather")
 
 
 def test_a_system_turn_can_expire_and_can_set_the_effort():

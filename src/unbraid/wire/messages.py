@@ -7,6 +7,7 @@ import msgspec
 from unbraid.wire.blocks import Block, BlockStream, Usage, WireEvent, sealed
 
 CONTEXT_FULL = "model_context_window_exceeded"
+COMPACTION = "compaction"
 
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
@@ -15,7 +16,7 @@ _DELTAS = {
 }
 # Nothing checks it, but clients leave an unsigned block out of the history.
 _SIGNATURE = "unbraid"
-_STOP_REASONS = {"stop": "end_turn", "content_filter": "refusal", CONTEXT_FULL: CONTEXT_FULL}
+_STOP_REASONS = {"stop": "end_turn", "content_filter": "refusal", CONTEXT_FULL: CONTEXT_FULL, COMPACTION: COMPACTION}
 
 
 class MessagesStream(BlockStream):
@@ -37,8 +38,18 @@ class MessagesStream(BlockStream):
     def keep_alive(self) -> None:
         self.pending.append({"type": "ping"})
 
+    def add_compaction(self, summary: str, tool_changes: list[dict[str, Any]]) -> None:
+        """The protocol sends a summary in one delta."""
+        self._index += 1
+        block = {"type": COMPACTION, "content": None, "signature": _SIGNATURE, "tool_changes": tool_changes or None}
+        delta = {"type": "compaction_delta", "content": summary}
+        self.pending.append({"type": "content_block_start", "index": self._index, "content_block": block})
+        self.pending.append({"type": "content_block_delta", "index": self._index, "delta": delta})
+        self.pending.append({"type": "content_block_stop", "index": self._index})
+        self._content.append({**block, "content": summary})
+
     def finish(self, reason: str, usage: Usage, stop_sequence: str | None = None) -> dict[str, Any]:
-        """`reason` is OpenAI's word, `stop_sequence` or `CONTEXT_FULL`. Gives the whole message."""
+        """`reason` is OpenAI's word, `stop_sequence`, `CONTEXT_FULL` or `COMPACTION`. Gives the whole message."""
         self._close_last(is_cut=False)
         if self._called and reason in ("stop", "stop_sequence"):
             stop = _stop("tool_use", None)

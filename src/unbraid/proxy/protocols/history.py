@@ -17,6 +17,13 @@ REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking
 _NOTE = "[A {} was left out here, because you can be shown only text.]"
 PICTURE_NOTE = _NOTE.format("picture")
 
+_ASK_FOR_SUMMARY = (
+    "Create a detailed summary of this conversation, which will replace it. Keep the user's requests and constraints, "
+    "what has been done and found, the exact names, paths and values that are still needed, and what is left to do. "
+    "Write only the summary, and call no tool."
+)
+BEFORE_SUMMARY = "The conversation so far has been summarized:\n\n"
+
 _MOST_ENCODINGS = 4
 _ATTACHMENTS = {
     "image": "picture",
@@ -83,6 +90,9 @@ class History:
             _add_paragraph(self.messages[0], "content", text)
         elif text:
             self.messages.insert(0, {"role": "system", "content": text})
+
+    def ask_for_summary(self, instructions: str = "") -> None:
+        self.add("user", instructions.strip() or _ASK_FOR_SUMMARY)
 
     def take_begun_turn(self) -> tuple[str, str] | None:
         """Remove a last turn of the assistant, which the model is to go on with. Gives its reasoning and its answer."""

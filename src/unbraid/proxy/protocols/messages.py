@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from unbraid.proxy.errors import ApiError, invalid
 from unbraid.proxy.protocols import Writer
@@ -24,8 +23,9 @@ from unbraid.proxy.protocols.fields import (
     sampling_options,
     tool_fields,
 )
-from unbraid.proxy.protocols.history import History
+from unbraid.proxy.protocols.history import BEFORE_SUMMARY, History
 from unbraid.proxy.protocols.writers import (
+    MessageSummaryWriter,
     MessageWriter,
     anthropic_error,
 )
@@ -39,7 +39,6 @@ _HINTS = (
 _OTHER_FIELDS = OtherFields(
     hints=frozenset(_HINTS.split()), harmless={"mcp_servers": ([],), "resumption": ({"type": "disabled"},)}
 )
-_OTHER_FIELDS_TO_COUNT = replace(_OTHER_FIELDS, hints=_OTHER_FIELDS.hints | {"compaction"})
 # Claude Code's first system block is meant for Anthropic's billing. It varies, which would spoil the prompt's cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 
@@ -48,13 +47,13 @@ class Messages:
     path = "/v1/messages"
 
     def read(self, body: bytes) -> Request:
-        return _read(body, _OTHER_FIELDS)
+        return _read(body, may_compact=True)
 
     def default_hold(self, request: Request) -> int | None:
         return None  # The official client raises at spoiled arguments, and would complete those that only stop.
 
     def writer(self, request: Request, model: str) -> Writer:
-        return MessageWriter(request, model)
+        return MessageSummaryWriter(request, model) if request.purpose == "summary" else MessageWriter(request, model)
 
     def error_body(self, error: ApiError) -> bytes:
         return json.dumps(anthropic_error(error)).encode()
@@ -67,7 +66,7 @@ class MessagesCount(Messages):
     path = "/v1/messages/count_tokens"
 
     def read(self, body: bytes) -> Request:
-        return _read(body, _OTHER_FIELDS_TO_COUNT)
+        return _read(body, may_compact=False)
 
     def counted(self, tokens: int) -> JsonObject:
         return {"input_tokens": tokens}
@@ -148,6 +147,11 @@ class _OutputConfig(Struct):
     format: AnswerFormat | None = None
 
 
+class _Compaction(Struct):
+    type: Literal["summarize"]
+    instructions: str | None = None
+
+
 class _Fields(CommonFields, kw_only=True):
     messages: Annotated[list[_Turn], Meta(min_length=1)]
     system: str | list[_Block] = ""
@@ -158,11 +162,12 @@ class _Fields(CommonFields, kw_only=True):
     thinking: Thinking | None = None
     output_config: _OutputConfig = msgspec.field(default_factory=_OutputConfig)
     output_format: AnswerFormat | None = None
+    compaction: _Compaction | None = None
 
 
-def _read(body: bytes, others: OtherFields) -> Request:
+def _read(body: bytes, *, may_compact: bool) -> Request:
     notices: Notices = []
-    fields, given = read_fields(body, _Fields, others, notices)
+    fields, given = read_fields(body, _Fields, _OTHER_FIELDS, notices)
     choice = fields.tool_choice
     if choice.type == "tool" and not choice.name:
         raise invalid("tool_choice.name", "is required")
@@ -172,8 +177,12 @@ def _read(body: bytes, others: OtherFields) -> Request:
     _TurnReader(history).read([_Turn("system", fields.system), *fields.messages])
     if not history.messages:
         raise invalid("messages", "holds no message")
-    begun_reasoning, begun_answer = history.take_begun_turn() or ("", "")
     answer_format = fields.output_config.format or fields.output_format or AnswerFormat()
+    compaction = fields.compaction if may_compact else None
+    if compaction:
+        history.ask_for_summary(compaction.instructions or "")
+        tool_choice, answer_format = {"type": "none"}, AnswerFormat()
+    begun_reasoning, begun_answer = history.take_begun_turn() or ("", "")
     history.add_instruction(answer_format.instruction)
     thinking = fields.thinking or Thinking()
     return Request(
@@ -190,11 +199,18 @@ def _read(body: bytes, others: OtherFields) -> Request:
         hides_reasoning=thinking.is_hidden,
         stream=fields.stream,
         max_tokens=1 if fields.max_tokens == 0 else fields.max_tokens,
-        stop=[text for text in fields.stop_sequences if text],
+        stop=[text for text in fields.stop_sequences if text and not compaction],
         options=sampling_options(given),
         notices=notices,
-        purpose="cache" if fields.max_tokens == 0 else "answer",
+        purpose="summary" if compaction else "cache" if fields.max_tokens == 0 else "answer",
+        kept_with_summary=json.dumps(_tool_changes(given["messages"])) if compaction else "",
     )
+
+
+def _tool_changes(turns: list[JsonObject]) -> list[JsonObject]:
+    """As the client wrote them, so that a summary can carry them."""
+    blocks = (block for turn in turns if isinstance(turn.get("content"), list) for block in turn["content"])
+    return [change for block in blocks for change in block.get("tool_changes") or [block] if change.get("tool")]
 
 
 def _effort(fields: _Fields) -> str | None:
@@ -247,9 +263,12 @@ class _TurnReader:
                 self._add_system(turn.blocks)
 
     def _add_assistant(self, blocks: list[_Block]) -> None:
-        self._history.add_answer("")  # An empty turn is still one.
+        if all(block.type != "compaction" for block in blocks):
+            self._history.add_answer("")  # An empty turn is still one.
         for block in blocks:
-            if block.type in ("text", "compaction"):
+            if block.type == "compaction":
+                self._add_summary(self._text_of(block))
+            elif block.type == "text":
                 self._history.add_answer(self._text_of(block))
             elif block.type == "thinking":
                 self._history.add_reasoning(block.thinking or unsealed(block.signature or "") or "")
@@ -257,6 +276,13 @@ class _TurnReader:
                 self._history.add_call(block.id, block.name, block.input)
             else:
                 self._history.omit(block.type)
+
+    def _add_summary(self, text: str) -> None:
+        """It replaces all before it but instructions. As the assistant's last turn, the model would go on with it."""
+        if text:
+            messages = self._history.messages
+            messages[:] = [message for message in messages if message["role"] == "system"]
+            self._history.add("user", BEFORE_SUMMARY + text)
 
     def _add_user(self, blocks: list[_Block]) -> None:
         """Results come first, since templates want them right after their calls."""

@@ -23,7 +23,7 @@ from unbraid.proxy.protocols.fields import (
     sampling_options,
     tool_fields,
 )
-from unbraid.proxy.protocols.history import INSTRUCTION_ROLES, REASONING_PARTS, History
+from unbraid.proxy.protocols.history import BEFORE_SUMMARY, INSTRUCTION_ROLES, REASONING_PARTS, History
 from unbraid.proxy.protocols.toolbox import Toolbox, ToolUpdate
 from unbraid.proxy.protocols.writers import (
     CompactionWriter,
@@ -58,12 +58,6 @@ _ECHOED: JsonObject = {
     "top_p": None,
 }
 
-
-_ASK_FOR_SUMMARY = (
-    "Create a detailed summary of this conversation, which will replace it. Keep the user's requests and constraints, "
-    "what has been done and found, the exact names, paths and values that are still needed, and what is left to do. "
-    "Write only the summary, and call no tool."
-)
 _BRING_TOOLS = ("additional_tools", "tool_search_output")
 _REFERENCE_NOTICE = "an `item_reference` is left out, as nothing is stored; with `store: false`, clients send the item"
 
@@ -210,7 +204,7 @@ def _read(body: bytes, *, compacts: bool = False) -> Request:
     if not history.messages:
         raise invalid("input", "holds no message")
     if compacts:
-        history.add("user", _ASK_FOR_SUMMARY)
+        history.ask_for_summary()
     answer_format = AnswerFormat() if compacts else reader.format
     history.add_instruction(answer_format.instruction)
     tool_choice = "none" if compacts else toolbox.plain_choice(fields.tool_choice)
@@ -358,7 +352,7 @@ def _since_last_summary(items: list[JsonObject]) -> list[tuple[JsonObject, str]]
         has_instructions = any(each.get("role") in INSTRUCTION_ROLES and "content" in each for each, _ in before)
         kept = [(each, where) for each in summary.kept if "role" not in each or not has_instructions]
         retained = [(each, at) for each, at in before if _outlasts_summary(each)]
-        said = {"role": "user", "content": f"The conversation so far has been summarized:\n\n{summary.text}"}
+        said = {"role": "user", "content": BEFORE_SUMMARY + summary.text}
         return [*retained, *kept, (said, where), *placed[position + 1 :]]
     return placed
 

@@ -21,7 +21,7 @@ from unbraid.serving.endings import STOP_STRING, UNKNOWN, Ending
 from unbraid.surrogates import encodable_json, encodable_text
 from unbraid.wire.blocks import Usage, sealed
 from unbraid.wire.chat import EncodingStream, finish_reason
-from unbraid.wire.messages import CONTEXT_FULL, MessagesStream
+from unbraid.wire.messages import COMPACTION, CONTEXT_FULL, MessagesStream
 from unbraid.wire.responses import ResponsesStream, compacted_response, custom_input
 
 _encode = msgspec.json.Encoder().encode
@@ -216,6 +216,11 @@ def _members_for(sampled: Sampled) -> JsonObject:
     return {"logprobs": logprobs, **({"token_ids": sampled.ids} if sampled.ids else {})}
 
 
+def _encodable(value: Any) -> Any:
+    """Without half surrogate pairs, which the encoder refuses."""
+    return json.loads(encodable_text(json.dumps(value, ensure_ascii=False)))
+
+
 def _frame(data: bytes) -> bytes:
     return b"data: %b\n\n" % data
 
@@ -284,8 +289,7 @@ class ResponseWriter(_BlockWriter[ResponsesStream]):
         super().__init__(wire, streams=request.stream)
 
     def add_sampled(self, choice: int, sampled: Sampled) -> None:
-        # A token may be half a surrogate pair, which the encoder would refuse.
-        self._wire.add_logprobs(json.loads(encodable_text(json.dumps(sampled.logprobs, ensure_ascii=False))))
+        self._wire.add_logprobs(_encodable(sampled.logprobs))
 
     def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
         return self._wire.finish(ending.for_client(), usage)
@@ -312,11 +316,15 @@ class SummaryWriter(ResponseWriter):
         return super()._finish(ending, usage)
 
     def _sealed(self, ending: Ending) -> str:
-        """The client drops its conversation for this, so half a summary is none."""
-        text = "".join(self._pieces).strip()
-        if not text or ending.for_client() != "stop":
-            raise ApiError(502, "the model did not write a whole summary", code="compaction_failed")
-        return sealed(f'{{"text": {json.dumps(text)}, "kept": {self._kept}}}')
+        return sealed(f'{{"text": {json.dumps(_summary(self._pieces, ending))}, "kept": {self._kept}}}')
+
+
+def _summary(pieces: list[str], ending: Ending) -> str:
+    """The client drops its conversation for this, so half a summary is none."""
+    text = "".join(pieces).strip()
+    if not text or ending.for_client() != "stop":
+        raise ApiError(502, "the model did not write a whole summary", code="compaction_failed")
+    return encodable_text(text)
 
 
 class CompactionWriter(SummaryWriter):
@@ -347,3 +355,20 @@ class MessageWriter(_BlockWriter[MessagesStream]):
 
     def _fail(self, error: ApiError) -> None:
         self._wire.pending.append(anthropic_error(error))
+
+
+class MessageSummaryWriter(MessageWriter):
+    """A message whose one block is a `compaction`."""
+
+    def __init__(self, request: Request, model: str) -> None:
+        super().__init__(request, model)
+        self._kept = request.kept_with_summary
+        self._pieces: list[str] = []
+
+    def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
+        self._pieces += [event.text for event in events if type(event) is Content]
+        super().add(choice, [], ending)
+
+    def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
+        self._wire.add_compaction(_summary(self._pieces, ending), _encodable(json.loads(self._kept)))
+        return self._wire.finish(COMPACTION, usage)
