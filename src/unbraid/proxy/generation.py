@@ -249,4 +249,6 @@ class Generation:
         context = self._profile.context
         if context is not None and usage["total_tokens"] >= context - _CONTEXT_MARGIN:
             return True
-        return self._started.was_shortened or (context is None and self._profile.dialect.stops_only_when_full)
+        sent = self._started.limit
+        stopped_early = sent is None or usage["completion_tokens"] < sent
+        return self._started.was_shortened or (context is None and stopped_early)

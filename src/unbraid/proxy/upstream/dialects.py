@@ -36,8 +36,6 @@ class Dialect(Struct, frozen=True, kw_only=True):
     tokenize_field: str | None = None
     """The field for text at its `/tokenize`."""
     needs_max_tokens: bool = True
-    stops_only_when_full: bool = True
-    """It has no limit on an output's length that it keeps to itself, as a hosted endpoint may."""
     needs_sampling_defaults: bool = False
     """It samples as the model's makers advise only on its chat route."""
     serves_adapters: bool = False
@@ -124,7 +122,6 @@ GENERIC = Dialect(
     name="generic",
     options=VLLM.options | SGLANG.options | LLAMA_CPP.options | MLX_LM.options,
     raw_text=_KEEP_SPECIAL_TOKENS,
-    stops_only_when_full=False,
     token_ids=True,
     preserved_tokens=True,
 )

@@ -36,6 +36,8 @@ class Started(Struct, frozen=True):
     completion: Completion
     invisible: str
     """The character that breaks spellings in the prompt, if it was sent so."""
+    limit: int | None
+    """The `max_tokens` that was sent."""
     was_shortened: bool
     """The limit had to be lowered to fit the context."""
 
@@ -76,7 +78,7 @@ class Negotiator:
                     raise
                 continue
             self._note_losses(request, plan, plans[0], refused)
-            return Started(plan, completion, invisible, was_shortened)
+            return Started(plan, completion, invisible, budget, was_shortened)
 
     async def count_tokens(self, wording: Wording, profile: Profile) -> int:
         prompt, _ = await self._as_sent(wording, profile)
