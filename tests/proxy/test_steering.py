@@ -267,3 +267,12 @@ def test_an_output_that_ignored_its_grammar_is_an_error(start, upstream):
 
     upstream.script = answer('{"a": ', "length")
     assert proxy.choice(response_format=WITH_A)["finish_reason"] == "length"
+
+
+def test_a_clients_own_grammar_holds_the_answer(start, upstream):
+    proxy = start(upstream_kind="llama.cpp")
+    grammar = 'root ::= "Hello."'
+    message = proxy.choice(grammar=grammar, enable_thinking=True)["message"]
+    assert (message["content"], upstream.body["grammar"]) == ("Hello.", grammar)
+    assert upstream.body["prompt"].rstrip().endswith("</think>")
+    assert proxy.error(400, grammar=grammar, tools=TOOLS)["param"] == "grammar"

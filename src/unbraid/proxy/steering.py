@@ -103,6 +103,10 @@ class Steering(Struct, frozen=True):
 
     def _plans_from(self, request: Request, prompt: str, notices: Notices) -> list[Plan]:
         schema = request.answer_schema
+        if "grammar" in request.options:
+            if request.tools or schema is not None:
+                raise invalid("grammar", "cannot be combined with `tools` or with a schema for the answer")
+            return [Plan(prompt if request.begun_answer else self._up_to_answer(prompt))]
         if schema is None or request.policy.required:
             return self._plans_for_calls(request, prompt, notices)
         if request.begun_answer:
@@ -143,17 +147,19 @@ class Steering(Struct, frozen=True):
         field = self.dialect.json_field
         if field is None:
             raise invalid("response_format", "needs an upstream that can enforce it (see --upstream-kind)")
-        format = self.model.format
-        # The upstream's own constraint holds from the first token, which leaves no room for reasoning or for a header.
-        prompt += reasoning_closer(format, prompt)
-        prompt += answer_opening(format, prompt)
+        prompt = self._up_to_answer(prompt)
         if self.dialect.grammar == "gbnf":
             # llama-server's own conversion gives up at much, such as `\d` in a pattern, and then enforces nothing.
             with suppress(ValueError):
-                return self._with_grammar(request, replace(format, reasoning=()), prompt, schema)
+                return self._with_grammar(request, replace(self.model.format, reasoning=()), prompt, schema)
         response_format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
         constraint: JsonObject = {field: response_format if field == "response_format" else schema}
         return Plan(prompt, constraint, schema)
+
+    def _up_to_answer(self, prompt: str) -> str:
+        """The upstream's own constraint holds from the first token, and leaves no room for reasoning or a header."""
+        prompt += reasoning_closer(self.model.format, prompt)
+        return prompt + answer_opening(self.model.format, prompt)
 
     def _format_for(self, request: Request, prompt: str) -> Format:
         """A model that may not write prose takes any way out. One that was not taught to reason never comes back."""

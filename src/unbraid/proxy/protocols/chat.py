@@ -36,7 +36,7 @@ from unbraid.serving.hold import DEFAULT_HOLD
 from unbraid.wire.responses import CUSTOM_INPUT, ToolOrigin
 
 _OTHER_FIELDS = OtherFields(
-    hints=OPENAI_HINTS | {"cache_control", "prediction", "reasoning_budget_message", "return_progress"},
+    hints=OPENAI_HINTS | {"cache_control", "prediction", "reasoning_budget_message", "return_progress", "sse_ping_interval"},
     harmless={
         "modalities": (["text"],),
         "functions": ([],),
@@ -46,7 +46,7 @@ _OTHER_FIELDS = OtherFields(
         "stream_reasoning": (True,),
         "parse_tool_calls": (True,),
         "reasoning_format": ("auto", "deepseek"),
-        "grammar": ("",),
+        **dict.fromkeys(("grammar_lazy", "post_sampling_probs", "return_tokens", "verbose"), (False,)),
     },
     advice={
         "functions": "use `tools`",

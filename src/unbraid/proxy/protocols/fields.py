@@ -194,7 +194,7 @@ def hint_notice(name: str) -> str:
 
 
 def sampling_options(given: JsonObject) -> JsonObject:
-    return {name: value for name, value in given.items() if name in GENERIC.options}
+    return {name: value for name, value in given.items() if name in GENERIC.options and value != ""}
 
 
 def function_tool(name: str, description: str | None, parameters: JsonObject | None, strict: bool | None) -> JsonObject:

@@ -87,7 +87,7 @@ LLAMA_CPP = Dialect(
         "dynatemp_exponent xtc_probability xtc_threshold dry_multiplier dry_base dry_allowed_length "
         "dry_penalty_last_n dry_sequence_breakers min_keep samplers cache_prompt adaptive_target adaptive_decay "
         "backend_sampling id_slot lora n_cache_reuse n_discard n_indent n_keep n_probs t_max_predict_ms "
-        "t_max_prompt_ms timings_per_token"
+        "t_max_prompt_ms timings_per_token grammar speculative.n_max speculative.n_min speculative.p_min"
     ),
     spellings={"repetition_penalty": "repeat_penalty"},
     preserved_tokens=True,
