@@ -207,7 +207,9 @@ def test_a_summary_replaces_the_conversation_and_carries_its_changes_of_tools(pr
             message = events.get_final_message()
     else:
         message = messages.create(**fields, compaction=compaction)
-    assert upstream.body["prompt"].endswith("Rain.<|im_end|>\n<|im_start|>user\nSum up.<|im_end|>\n<|im_start|>assistant\n")
+    assert upstream.body["prompt"].endswith(
+        "Rain.<|im_end|>\n<|im_start|>user\nSum up.<|im_end|>\n<|im_start|>assistant\n"
+    )
     (block,) = message.content
     assert (block.type, block.content, message.stop_reason) == ("compaction", "It rained.", "compaction")
 

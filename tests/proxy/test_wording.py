@@ -45,6 +45,15 @@ def test_a_server_that_tokenizes_gets_ids(start, upstream, kind):
     assert "A <div> is no token." in upstream.body["prompt"]
 
 
+def test_a_busy_server_has_as_long_to_tokenize_as_to_answer(start, upstream, monkeypatch):
+    upstream.tokenize = tokenize
+    proxy = start(upstream_kind="vllm")
+    proxy.complete()
+    monkeypatch.setattr("unbraid.proxy.upstream.connection._LOOK_UP_SECONDS", 0)
+    proxy.complete(messages=ASKED)
+    assert added_in(upstream.body["prompt"]) == ["<|im_start|>", "<|im_end|>", "<|im_start|>"]
+
+
 def test_reasoning_that_quotes_a_token_is_still_text_when_its_budget_ends_it(start, upstream):
     upstream.tokenize = tokenize
     upstream.script = lambda _: (

@@ -36,7 +36,8 @@ from unbraid.serving.hold import DEFAULT_HOLD
 from unbraid.wire.responses import CUSTOM_INPUT, ToolOrigin
 
 _OTHER_FIELDS = OtherFields(
-    hints=OPENAI_HINTS | {"cache_control", "prediction", "reasoning_budget_message", "return_progress", "sse_ping_interval"},
+    hints=OPENAI_HINTS
+    | {"cache_control", "prediction", "reasoning_budget_message", "return_progress", "sse_ping_interval"},
     harmless={
         "modalities": (["text"],),
         "functions": ([],),

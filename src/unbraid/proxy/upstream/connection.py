@@ -86,9 +86,14 @@ class Upstream:
             raise
         return Completion(response, decoder, patience, self._timeout, self._key)
 
-    async def look_up(self, url: str, shape: type[_T], body: JsonObject | None = None) -> _T | None:
-        """The JSON at a route that the server need not have; `None` if it has not. An error means: ask again."""
-        seconds = min(_LOOK_UP_SECONDS, self._timeout)
+    async def look_up(
+        self, url: str, shape: type[_T], body: JsonObject | None = None, *, is_patient: bool = False
+    ) -> _T | None:
+        """The JSON at a route that the server need not have; `None` if it has not. An error means: ask again.
+
+        A question that is part of a client's request `is_patient`: at a busy server it queues as a completion does.
+        """
+        seconds = self._timeout if is_patient else min(_LOOK_UP_SECONDS, self._timeout)
         try:
             with anyio.fail_after(seconds):
                 async with await self._send(url, body, seconds) as response:

@@ -167,7 +167,7 @@ class Discovery:
         card = next((card for card in cards if card.id == name), None)
         context = card.context if card else None
         model = self._given_model or await self._served_model(root, name)
-        tokenizer = Tokenizer(self._upstream, root, dialect, name)
+        tokenizer = Tokenizer(self._upstream, root, dialect, name, is_patient=False)
         await tokenizer.vet_control_token(model.template.token("eos_token"))
         if dialect is OLLAMA:
             adds_bos, context = await ollama.vet_model(self._upstream, root, name, model.format)

@@ -89,7 +89,7 @@ class Negotiator:
         return most_tokens(wording.text)
 
     def _tokenizer(self, profile: Profile) -> Tokenizer:
-        return Tokenizer(self._upstream, profile.root, profile.dialect, profile.name)
+        return Tokenizer(self._upstream, profile.root, profile.dialect, profile.name, is_patient=True)
 
     async def _as_sent(self, wording: Wording, profile: Profile) -> tuple[str | list[int], str]:
         """The prompt, and the invisible character if that is in it."""

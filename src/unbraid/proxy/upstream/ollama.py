@@ -10,6 +10,7 @@ from unbraid.declaration import Format
 from unbraid.declaration.markers import without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.proxy.errors import broken_upstream, invalid, unsuitable_upstream
+from unbraid.proxy.model import public_name
 from unbraid.proxy.request import JsonObject
 from unbraid.proxy.upstream.connection import Upstream
 from unbraid.proxy.upstream.sse import MAX_EVENT_BYTES
@@ -54,7 +55,7 @@ async def vet_model(upstream: Upstream, root: str, model: str, format: Format) -
     """Refuse a model whose markers would be dropped. Gives whether Ollama adds a BOS token, and the context if set."""
     shown = await upstream.look_up(f"{root}/api/show", _Shown, {"model": model, "verbose": True})
     if shown is None:
-        raise unsuitable_upstream(f"is Ollama, and has no model {model!r}. Name one with --upstream-model")
+        raise unsuitable_upstream(f"is Ollama, and has no model {public_name(model)!r}. Name one with --upstream-model")
     vocabulary = shown.model_info
     kinds = zip(vocabulary.tokens or (), vocabulary.token_type or (), strict=False)
     control_tokens = {token for token, kind in kinds if kind == _CONTROL_TOKEN and token.strip()}

@@ -30,11 +30,12 @@ class _Pieces(Struct):
 
 
 class Tokenizer:
-    def __init__(self, upstream: Upstream, root: str, dialect: Dialect, model: str) -> None:
+    def __init__(self, upstream: Upstream, root: str, dialect: Dialect, model: str, *, is_patient: bool) -> None:
         self._upstream = upstream
         self._url = f"{root}/tokenize"
         self._dialect = dialect
         self._model = model
+        self._is_patient = is_patient
         self.has_failed = False
         """The server should have answered a question, and did not."""
 
@@ -44,7 +45,7 @@ class Tokenizer:
             return None
         adds_special = self._dialect.raw_text.get("add_special_tokens", True)
         question = self._question(text, add_special=adds_special, add_special_tokens=adds_special)
-        answer = await self._upstream.look_up(self._url, _Tokens, question)
+        answer = await self._upstream.look_up(self._url, _Tokens, question, is_patient=self._is_patient)
         self.has_failed |= answer is None
         return None if answer is None else answer.tokens
 
