@@ -163,7 +163,7 @@ def test_a_budget_that_is_not_reached_or_is_zero_takes_one_request(proxy, upstre
         ("llamacpp", {"meta": {"n_ctx": 1000}}, 7, 32_000, "max_tokens"),
         ("llamacpp", {}, 7, 32_000, "model_context_window_exceeded"),
         ("host", {}, 7, 32_000, "model_context_window_exceeded"),
-        ("host", {}, 7, 3, "max_tokens"),
+        ("host", {}, 7, 100, "max_tokens"),
     ],
 )
 def test_a_filled_context_is_told_from_a_limit(proxy, upstream, owner, card, prompt_tokens, limit, reason):

@@ -22,6 +22,7 @@ from unbraid.proxy.request import JsonObject
 from unbraid.proxy.settings import ProxySettings
 from unbraid.proxy.steering import Steering
 from unbraid.proxy.upstream.completion import Piece, sampled_in
+from unbraid.proxy.upstream.dialects import GENERIC
 from unbraid.proxy.upstream.discovery import Profile
 from unbraid.proxy.upstream.negotiation import Negotiator, Started, most_tokens
 from unbraid.proxy.upstream.plan import Wording
@@ -249,6 +250,7 @@ class Generation:
         context = self._profile.context
         if context is not None and usage["total_tokens"] >= context - _CONTEXT_MARGIN:
             return True
-        sent = self._started.limit
-        stopped_early = sent is None or usage["completion_tokens"] < sent
+        sent, written = self._started.limit, usage["completion_tokens"]
+        # A gateway may only estimate its counts, so there the reply must be far short of its limit.
+        stopped_early = sent is None or (2 * written + 1024 if self._profile.dialect is GENERIC else written) < sent
         return self._started.was_shortened or (context is None and stopped_early)
