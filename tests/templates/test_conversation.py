@@ -158,6 +158,17 @@ def test_a_result_with_no_id_answers_the_call_that_has_none(vendor):
     assert prompt_of(vendor, [*before, result("b")]) == prompt_of(vendor, [*before, said("tool", "result_b")])
 
 
+@pytest.mark.parametrize("vendor", ["gemma4", "muse_spark"])
+@pytest.mark.parametrize("ids", [(None, None), ("a", "a")])
+def test_calls_that_ids_do_not_tell_apart_are_answered_in_order(vendor, ids):
+    def prompt(ids):
+        calls = [{"id": id, "function": {"name": name}} for id, name in zip(ids, ("look", "ring"), strict=True)]
+        results = [said("tool", at) | {"tool_call_id": id} for at, id in enumerate(ids)]
+        return prompt_of(vendor, [ASKED, {"role": "assistant", "content": "", "tool_calls": calls}, *results])
+
+    assert prompt(ids) == prompt(("a", "b"))
+
+
 def test_parallel_calls_become_turns_where_the_template_takes_one():
     prompt = prompt_of("llama3_1", HISTORY)
     assert prompt.index("Oslo") < prompt.index("Snowing.") < prompt.index("Lima") < prompt.index("Foggy.")
@@ -193,6 +204,10 @@ def test_the_history_is_what_the_model_needs(vendor):
     talking = prompt_of(vendor, [ASKED, calling("a") | {"content": "One moment."}, result("a")])
     assert talking.rpartition("Zqresult_a")[2] == in_order.rpartition("Zqresult_c")[2]
     assert "One moment." in talking
+
+    rounds = [turn for id in "ab" for turn in (calling(id) | {"content": f"Zqsays_{id}"}, result(id))]
+    looped = prompt_of(vendor, [ASKED, *rounds])
+    assert looped.index("Zqsays_a") < looped.index("Zqresult_a") < looped.index("Zqsays_b")
 
     shown = prompt_of(vendor, [ASKED], [PYDANTIC])
     assert [

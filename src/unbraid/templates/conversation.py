@@ -70,6 +70,7 @@ class Conversation:
         self.misplaces_text = self._loses_text_before_calls and not has_bare_calls(format)
         drops_text = self._style.renders_calls and not self._shows([_QUESTION, _marked(talking), _RESULT])
         self._has_only_reasoning_beside_calls = drops_text and not self.misplaces_text and self._style.reasoning_field
+        self._opens_calls_once = self._style.renders_calls and self._omits_later_openers()
         self._exchange = [_QUESTION, _CALLING if self._style.renders_calls else _ANSWER]
         with_result = self._rendered([*self._exchange, _marked(_RESULT)]) or ""
         is_as_from_user = with_result == self._rendered([*self._exchange, _marked(_QUESTION)])
@@ -87,6 +88,9 @@ class Conversation:
             messages = self._with_tools_described(messages, tools)
             tools = []
         messages = self._rearranged(messages)
+        if self._opens_calls_once:
+            second = next((at + 1 for at, message in enumerate(messages) if message.get("tool_calls")), 0)
+            messages[second:] = map(self.with_calls_as_text, messages[second:])
         if self._loses_text_before_calls:
             messages = [self.with_text_before_calls(message, placeholders) for message in messages]
         with placeholders.kept_out_of_errors():
@@ -161,6 +165,9 @@ class Conversation:
     def _rearranged(self, messages: list[JsonObject]) -> list[JsonObject]:
         if not self._shows_developer:
             messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
+        if not all(map(turns.has_distinct_ids, messages)):
+            # Gemma 4's template finds a result's tool by its id, and Muse's raises if it cannot.
+            messages = list(turns.with_counted_ids(messages, lambda _, count: f"call{count:05}"))
         messages = self.with_own_ids(messages)
         if not self._style.renders_calls:
             messages = [self.with_calls_as_text(message) for message in messages]
@@ -195,6 +202,12 @@ class Conversation:
         turn = before.rpartition(_QUESTION["content"])[2]
         can_precede = self._format.messages is None and self._style.renders_calls
         return can_precede and _MARK not in turn and self._call_opener in turn
+
+    def _omits_later_openers(self) -> bool:
+        """DeepSeek V3's template writes all later calls as more of the first turn's, without their turn or text."""
+        texts = (self._rendered([_QUESTION, *[_CALLING, _RESULT] * rounds]) or "" for rounds in range(3))
+        before, once, twice = (text.count(self._call_opener) for text in texts)
+        return before < once == twice
 
     def _tags_for_inline_reasoning(self) -> Tags | None:
         """For a template that asks for reasoning, has no member for it, and leaves it in a message's text."""

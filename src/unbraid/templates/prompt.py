@@ -317,9 +317,10 @@ class Placeholders:
         done = 0
         for placeholder, (text, opener) in self._moved.items():
             name = rendered.index(placeholder, done)
-            start = rendered.rindex(opener, done, name)
-            pieces += rendered[done:start], text
-            done = start
+            # A call that the template writes with no opener leaves its text no place.
+            if (start := rendered.rfind(opener, done, name)) >= 0:
+                pieces += rendered[done:start], text, rendered[start:name]
+                done = name
         return "".join(pieces) + rendered[done:]
 
     @contextmanager

@@ -55,6 +55,11 @@ def in_order_of_calls(turns: list[Turn]) -> Iterator[Turn]:
             yield result or {"role": "tool", "tool_call_id": call.get("id"), "content": "(no result)"}
 
 
+def has_distinct_ids(turn: Turn) -> bool:
+    ids = [call.get("id") for call in turn.get("tool_calls") or ()]
+    return all(ids) and len(set(ids)) == len(ids)
+
+
 def with_counted_ids(turns: list[Turn], id_for: Callable[[str, int], str]) -> Iterator[Turn]:
     """`id_for` is given a call's name, and its position in the conversation. Results must be in the calls' order."""
     count = itertools.count()
