@@ -79,6 +79,16 @@ def test_a_prefilled_call_is_read_after_the_vendors_prompt(vendor):
     assert (message.content, message.reasoning, message.problems) == ("", "", [])
 
 
+@pytest.mark.parametrize("template_opens", [False, True])
+@pytest.mark.parametrize(
+    "text", ["<think>\n", "<think>\nSo ", "<think>\n\n</think>\n\n", "<think>\nSo.\n</think>\n\nIt is"]
+)
+def test_a_reply_that_is_begun_with_reasoning_in_tags_has_them_once(template_opens, text):
+    messages = [*QUESTION, {"role": "assistant", "content": text}]
+    _, prompt = rendered(CHATML, messages=messages, continue_final_message=True, enable_thinking=template_opens)
+    assert prompt.partition("assistant\n")[2] == text
+
+
 @pytest.mark.parametrize("arguments", ["", " ", "null", None, {}])
 def test_absent_arguments_are_an_empty_object(arguments):
     message = {"role": "assistant", "tool_calls": [{"function": {"name": "ring_bell", "arguments": arguments}}]}

@@ -75,7 +75,7 @@ def test_a_reply_may_begin_with_its_reasoning():
     prompt = QWEN.render([QUESTION, reply, QUESTION], [], {})
     assert "assistant\nIt ends with </think>.<|im_end|>" in prompt.text
     assert prompt.spelled == {"</think>"}
-    assert QWEN.begun("<think>So <|im_end|>").pieces() == ["<think>So <|im_end", "|>"]
+    assert QWEN.begun("So <|im_end|>").pieces() == ["So <|im_end", "|>"]
 
 
 def test_a_users_opener_does_not_open_reasoning():

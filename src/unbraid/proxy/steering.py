@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +29,14 @@ _GRAMMARS: dict[str, tuple[str, Callable[..., object]]] = {
 }
 
 
+class _Begun(NamedTuple):
+    """What the client has written of the reply. Empty reasoning, as in `<think>` alone, still has its opener."""
+
+    reasoning: str | None
+    answer: str
+    goes_on_reasoning: bool
+
+
 class Steering(Struct, frozen=True):
     model: Model
     dialect: Dialect
@@ -42,12 +51,13 @@ class Steering(Struct, frozen=True):
             given = request.template_variables
             variables = conversation.efforts.variables(request.reasoning_effort, request.thinking, given)
             prompt = conversation.render(request.messages, tools, variables)
-            if request.begun_reasoning or request.begun_answer or request.thinking_budget == 0:
-                prompt, closer = self._with_reasoning(prompt, prompt.unmistakable, request.begun_reasoning)
-                prompt += "" if _goes_on_reasoning(request) else closer
-            if request.begun_answer:
+            begun = self._begun(request)
+            if begun.reasoning is not None or begun.answer or request.thinking_budget == 0:
+                prompt, closer = self._with_reasoning(prompt, prompt.unmistakable, begun.reasoning)
+                prompt += "" if begun.goes_on_reasoning else closer
+            if begun.answer:
                 prompt += answer_opening(self.model.format, prompt.unmistakable)
-                prompt += conversation.begun(request.begun_answer)
+                prompt += conversation.begun(begun.answer)
         except RunawayTemplateError as error:
             # Agents shorten a conversation at this error, and at any other they give up.
             message = f"the conversation is too long to be rendered: {error}"
@@ -78,22 +88,31 @@ class Steering(Struct, frozen=True):
 
     def plans_after(self, request: Request, prompt: Prompt, reasoning: str) -> list[Plan]:
         """The ways to get the answer, when the reasoning that followed the prompt has spent its budget."""
-        prompt, closer = self._with_reasoning(prompt, self._tail(request, prompt), reasoning)
+        prompt, closer = self._with_reasoning(prompt, self._tail(request, prompt), reasoning or None)
         prompt += closer
         return self._worded(request, prompt, PromptState(self.model.format, prompt.unmistakable).tail, [])
 
-    def _with_reasoning(self, prompt: Prompt, tail: str, reasoning: str) -> tuple[Prompt, str]:
+    def _begun(self, request: Request) -> _Begun:
+        """Reasoning in tags is taken out of the answer, since the template may have written its opener already."""
+        may_reason = request.thinking_budget != 0
+        opener, reasoning, closer, answer = self.model.conversation.spellings.split_reply(request.begun_answer)
+        if request.begun_reasoning or not opener:
+            goes_on = may_reason and bool(request.begun_reasoning) and not request.begun_answer
+            return _Begun(request.begun_reasoning or None, request.begun_answer, goes_on)
+        return _Begun(reasoning.strip() if closer else reasoning.lstrip(), answer.lstrip(), may_reason and not closer)
+
+    def _with_reasoning(self, prompt: Prompt, tail: str, reasoning: str | None) -> tuple[Prompt, str]:
         """The prompt with reasoning after it, and what would close any that is open then."""
         format = self.model.format
-        opener = reasoning_opener(format, tail) if reasoning else None
-        if opener is None:
+        opener = reasoning_opener(format, tail) if reasoning is not None else None
+        if reasoning is None or opener is None:
             return prompt, reasoning_closer(format, tail)
         return prompt + opener + self.model.conversation.begun(reasoning), reasoning_closer(format, tail + opener)
 
     def _tail(self, request: Request, prompt: Prompt) -> str:
         """All that a parser reads of a prompt. Reasoning that is to go on may be longer, so it is opened again."""
         tail = PromptState(self.model.format, prompt.unmistakable).tail
-        opener = _goes_on_reasoning(request) and reasoning_opener(self.model.format, tail)
+        opener = self._begun(request).goes_on_reasoning and reasoning_opener(self.model.format, tail)
         return opener + tail[len(tail) // 2 :] if opener else tail
 
     def _worded(self, request: Request, prompt: Prompt, tail: str, notices: Notices) -> list[Plan]:
@@ -106,10 +125,10 @@ class Steering(Struct, frozen=True):
         if "grammar" in request.options:
             if request.tools or schema is not None:
                 raise invalid("grammar", "cannot be combined with `tools` or with a schema for the answer")
-            return [Plan(prompt if request.begun_answer else self._up_to_answer(prompt))]
+            return [Plan(prompt if self._begun(request).answer else self._up_to_answer(prompt))]
         if schema is None or request.policy.required:
             return self._plans_for_calls(request, prompt, notices)
-        if request.begun_answer:
+        if self._begun(request).answer:
             raise invalid("messages", "cannot end with the assistant's turn if the answer has a schema")
         if request.tools:
             return [self._answer_or_calls(request, schema, prompt)]
@@ -177,7 +196,3 @@ class Steering(Struct, frozen=True):
         demands = format, request.tools or request.withheld_tools, request.policy, prompt
         grammar = grammar_for(*demands, answer_schema=schema, on_loosened=loosened.__setitem__)
         return Plan(prompt, {field: grammar}, schema, loosened)
-
-
-def _goes_on_reasoning(request: Request) -> bool:
-    return bool(request.begun_reasoning) and not request.begun_answer and request.thinking_budget != 0

@@ -99,9 +99,9 @@ class Conversation:
             return placeholders.resolve(encodable_text(self._template.render_within(10, variables)))
 
     def begun(self, text: str) -> Prompt:
-        """The beginning of a reply, which the model is to go on with."""
+        """The beginning of reasoning or of an answer, which the model is to go on with."""
         placeholders = Placeholders(self.spellings)
-        return placeholders.resolve(encodable_text(placeholders.reply(text, is_whole=False)))
+        return placeholders.resolve(encodable_text(placeholders.text(text)))
 
     def reply(self, message: JsonObject) -> JsonObject:
         """An assistant message in OpenAI's shape, as one turn that the template takes without any other change."""

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from unbraid.declaration import Format, written
+from unbraid.declaration import Format, Marker, written
 from unbraid.declaration.markers import any_of, stripped_spellings, without_suffix
 from unbraid.declaration.properties import markup_of
 from unbraid.templates.template import RunawayTemplateError
@@ -106,6 +106,10 @@ class Spellings:
         ends_turn = re.compile(any_of(turn_markers)).search
         # Some formats end their reasoning by ending the turn and opening another, which no message may do.
         self.reasoning = [tags for tags in format.reasoning if not ends_turn(written(tags.close))]
+        self._reasoning = [
+            (re.compile(rf"\s*(?:{_pattern_of(tags.open)})"), re.compile(_pattern_of(tags.close)))
+            for tags in self.reasoning
+        ]
         self.teachable = self._teachable(turn_markers)
 
     def _teachable(self, turn_markers: tuple[str, ...]) -> frozenset[str]:
@@ -126,6 +130,15 @@ class Spellings:
             if found[0] in self._added or found[0] in self._markup or not self._added:
                 yield found
             position = found.start() + 1
+
+    def split_reply(self, text: str) -> tuple[str, str, str, str]:
+        """An assistant's text as opener, reasoning, closer and answer. Any that it lacks is empty."""
+        for opener, closer in self._reasoning:
+            if opened := opener.match(text):
+                if closed := closer.search(text, opened.end()):
+                    return opened[0], text[opened.end() : closed.start()], closed[0], text[closed.end() :]
+                return opened[0], text[opened.end() :], "", ""
+        return "", "", "", text
 
     def cut(self, offset: int, spelling: str) -> Cut | None:
         """`None` for a marker that is no token, and that only the template's logic must not see."""
@@ -226,16 +239,10 @@ class Placeholders:
             return lambda text: self.text(text, self._spellings.teachable)
         return self.reply if role == "assistant" else self.text
 
-    def reply(self, text: str, *, is_whole: bool = True) -> str:
-        """An assistant's text may begin with its reasoning in tags, which one that is not whole may leave open."""
-        for tags in self._spellings.reasoning:
-            if opener := re.match(rf"\s*(?:{any_of(stripped_spellings(tags.open))})", text):
-                rest = text[opener.end() :]
-                if closer := re.search(any_of(stripped_spellings(tags.close)), rest):
-                    return opener[0] + self.text(rest[: closer.start()]) + closer[0] + self.text(rest[closer.end() :])
-                if not is_whole:
-                    return opener[0] + self.text(rest)
-        return self.text(text)
+    def reply(self, text: str) -> str:
+        """An assistant's text may begin with its reasoning in tags."""
+        opener, reasoning, closer, answer = self._spellings.split_reply(text)
+        return opener + self.text(reasoning) + closer + self.text(answer) if closer else self.text(text)
 
     def _content(self, content: Any, hide: Callable[[str], str]) -> Any:
         if isinstance(content, str):
@@ -331,6 +338,10 @@ class Placeholders:
         except ValueError as error:
             error.args = (re.sub(rf"{self._prefix}\d{{{_DIGITS}}}", "", str(error)),)
             raise
+
+
+def _pattern_of(marker: Marker) -> str:
+    return any_of(stripped_spellings(marker))
 
 
 def _tags_in(text: str) -> Iterator[str]:
