@@ -182,11 +182,15 @@ PYDANTIC = tool(
     boxes={"type": "integer", "enum": [4711, 4712], "default": 4711},
     weight={"anyOf": [{"type": "integer"}, {"type": "object", "properties": {"ounces": {"type": "number"}}}]},
     anything=True,
+    corner={"type": "array", "prefixItems": [{"$ref": "#/$defs/Either%20way/anyOf/0"}]},
+    prices={"type": "object", "additionalProperties": {"type": "object", "properties": {"cents": {"type": "integer"}}}},
+    description={"type": "string", "description": "The freight."},
 )
 PYDANTIC["function"]["parameters"] |= {
     "oneOf": [{"properties": {"by_air": {"type": "boolean"}}}, {"properties": {"by_sea": {"type": "boolean"}}}],
     "$defs": {
         "Address": {"allOf": [{"type": "object", "properties": {"street": {"$ref": "#/$defs/Kind"}}}]},
+        "Either way": {"anyOf": [{"type": "object", "properties": {"northing": {"type": "number"}}}]},
         "Kind": {"type": "string", "enum": ["avenue", "lane"]},
         "Stop": {"type": "object", "properties": {"harbour": {"type": "string"}, "then": {"$ref": "#/$defs/Stop"}}},
     },
@@ -210,9 +214,8 @@ def test_the_history_is_what_the_model_needs(vendor):
     assert looped.index("Zqsays_a") < looped.index("Zqresult_a") < looped.index("Zqsays_b")
 
     shown = prompt_of(vendor, [ASKED], [PYDANTIC])
-    assert [
-        word for word in ["street", "lane", "harbour", "teal", "4712", "ounces", "by_sea"] if word not in shown
-    ] == []
+    telling = ["street", "lane", "harbour", "teal", "4712", "ounces", "by_sea", "northing", "cents", "freight"]
+    assert [word for word in telling if word not in shown] == []
 
     def history(text):
         calls = {"role": "assistant", "content": "", "tool_calls": [call("a", text)]}

@@ -10,12 +10,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 JsonObject = dict[str, Any]
 Render = Callable[[JsonObject], str | None]
 """Gives the prompt for one tool, or `None` if the template refuses it."""
 
 _UNIONS = ("anyOf", "oneOf")
+_INNER = ("items", "prefixItems", "additionalProperties")
+_KEYWORDS = ("type", "description", "properties", "required", "nullable", "items", "enum")
 _DEFINITIONS = ("$defs", "definitions")
 # Each reference is written out wherever it is used, which nested ones make exponential.
 _MOST_GROWTH = 8
@@ -53,10 +56,20 @@ def shown_whole(tool: JsonObject, render: Render) -> JsonObject:
         shown = {name: _accepted(schema, lambda each: render(having({"a": each}))) for name, schema in shown.items()}
         text = render(having(shown))
     visible = Counter(_words_in(text or "")) - blank
+    # Some of Gemma 4's templates take a member that is named `description` or `type` for that keyword, and skip it.
+    skipped = {
+        name
+        for name in set(_KEYWORDS).intersection(_telling_words({"properties": properties}))
+        if "Zq9inner" not in (render(having({name: {"type": "string", "description": "Zq9inner"}})) or "Zq9inner")
+    }
     for name, schema in properties.items():
-        if not all(word in visible for word in _telling_words(schema)):
+        if not all(word in visible and word not in skipped for word in _telling_words(schema)):
             shown[name] = _described(shown[name], schema)
-    return having(shown)
+    tool = having(shown)
+    if hidden := {name: schema for name, schema in properties.items() if name in skipped}:
+        more = f" More arguments: {json.dumps(hidden, ensure_ascii=False)}"
+        tool["function"]["description"] = ((tool["function"].get("description") or "") + more).lstrip()
+    return tool
 
 
 def _accepted(schema: JsonObject, render: Render) -> JsonObject:
@@ -78,12 +91,14 @@ def _described(shown: JsonObject, schema: JsonObject) -> JsonObject:
 
 def _telling_words(schema: Any) -> Iterator[str]:
     """What a model must see to write a value: the names of its members, its choices, and that it has alternatives."""
+    if isinstance(schema, list):
+        yield from (word for each in schema for word in _telling_words(each))
     if not isinstance(schema, dict):
         return
     choices = schema["enum"] if isinstance(schema.get("enum"), list) else []
     yield from _words_in(" ".join(str(choice) for choice in choices if type(choice) in (str, int, float)))
     yield from (keyword for keyword in _UNIONS if keyword in schema)
-    yield from _telling_words(schema.get("items"))
+    yield from _telling_words([schema[keyword] for keyword in _INNER if keyword in schema])
     if isinstance(schema.get("properties"), dict):
         for name, member in schema["properties"].items():
             yield from _words_in(name)
@@ -103,9 +118,11 @@ class _Flattening:
         own = {key: value for key, value in schema.items() if key not in ("$ref", "allOf", *_DEFINITIONS)}
         if isinstance(own.get("properties"), dict):
             own["properties"] = {name: self.flat(member, within) for name, member in own["properties"].items()}
-        for keyword in ("items", "additionalProperties"):
+        for keyword in _INNER:
             if isinstance(own.get(keyword), dict):
                 own[keyword] = self.flat(own[keyword], within)
+            elif isinstance(own.get(keyword), list):
+                own[keyword] = [self.flat(each, within) for each in own[keyword]]
         if "const" in own:
             own.setdefault("enum", [own["const"]])
         bases = [self.flat(each, within) for each in _listed(schema, "allOf")]
@@ -123,7 +140,8 @@ class _Flattening:
 
     def _target(self, reference: str, within: tuple[str, ...]) -> JsonObject:
         target: Any = self._root if reference.startswith("#") else None
-        for step in reference.split("/")[1:]:
+        for step in unquote(reference).split("/")[1:]:
+            target = {str(at): each for at, each in enumerate(target)} if isinstance(target, list) else target
             target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
         if not isinstance(target, dict):
             return {"$ref": reference}
