@@ -205,7 +205,8 @@ class Conversation:
 
     def _omits_later_openers(self) -> bool:
         """DeepSeek V3's template writes all later calls as more of the first turn's, without their turn or text."""
-        texts = (self._rendered([_QUESTION, *[_CALLING, _RESULT] * rounds]) or "" for rounds in range(3))
+        exchange: list[JsonObject] = [_CALLING, _RESULT]
+        texts = (self._rendered([_QUESTION, *exchange * count]) or "" for count in range(3))
         before, once, twice = (text.count(self._call_opener) for text in texts)
         return before < once == twice
 

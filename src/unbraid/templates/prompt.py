@@ -127,7 +127,7 @@ class Spellings:
         """They may overlap, as `｜DSML｜` does with `<｜DSML｜invoke>`."""
         position = 0
         while found := self.search(text, position):
-            if found[0] in self._added or found[0] in self._markup or not self._added:
+            if not self._added or found[0] in self._added or found[0] in self._markup:
                 yield found
             position = found.start() + 1
 
@@ -140,11 +140,11 @@ class Spellings:
                 return opened[0], text[opened.end() :], "", ""
         return "", "", "", text
 
-    def cut(self, offset: int, spelling: str) -> Cut | None:
-        """`None` for a marker that is no token, and that only the template's logic must not see."""
+    def is_likely(self, spelling: str) -> bool | None:
+        """As for a `Cut`. `None` for a marker that is no token, and that only the template's logic must not see."""
         if self._added:
-            return Cut(offset, spelling, is_likely=True) if spelling in self._added else None
-        return Cut(offset, spelling, is_likely=spelling in self._markup or bool(_CONTROL_TOKEN.fullmatch(spelling)))
+            return True if spelling in self._added else None
+        return spelling in self._markup or bool(_CONTROL_TOKEN.fullmatch(spelling))
 
 
 class Placeholders:
@@ -154,8 +154,9 @@ class Placeholders:
         self._spellings = spellings
         # Its first digit occurs nowhere else in it, so it cannot overlap with digits before it.
         self._prefix = "9" + f"{secrets.randbits(45):015o}"
-        self._by_spelling: dict[str, str] = {}
-        self._meanings: list[str] = []
+        self._places: dict[str, list[tuple[int, str]]] = {}
+        self._meanings: dict[str, tuple[str, bool] | None] = {}
+        """By a placeholder's last digits: the spelling of its cut and whether that is likely, or `None` for no cut."""
         self._moved: dict[str, tuple[str, str]] = {}
         self._count = 0
 
@@ -163,18 +164,25 @@ class Placeholders:
     def are_used(self) -> bool:
         return bool(self._meanings)
 
-    def _new(self, spelling: str) -> str:
-        self._meanings.append(spelling)
-        return f"{self._prefix}{len(self._meanings) - 1:0{_DIGITS}}"
+    def _new(self, meaning: tuple[str, bool] | None) -> str:
+        digits = f"{len(self._meanings):0{_DIGITS}}"
+        self._meanings[digits] = meaning
+        return self._prefix + digits
 
     def cut(self) -> str:
         """A placeholder for a cut that is in no spelling."""
-        return self._of(_NO_SPELLING)
+        return self._new((_NO_SPELLING, False))
 
-    def _of(self, spelling: str) -> str:
-        if spelling not in self._by_spelling:
-            self._by_spelling[spelling] = self._new(spelling)
-        return self._by_spelling[spelling]
+    def _places_in(self, spelling: str) -> list[tuple[int, str]]:
+        """Its placeholders, each with its offset. They are kept, since a page of HTML has few tags, many times."""
+        is_likely = self._spellings.is_likely(spelling)
+        # `<|im_start` and `|>`: pre-tokenizers split there anyway, so the pieces get their usual tokens.
+        letters = _UP_TO_LAST_LETTER.match(spelling)
+        places = [(letters.end() if letters else 1, self._new(None if is_likely is None else (spelling, is_likely)))]
+        if is_likely is not False:
+            places.insert(0, (1, self._new(None)))  # Muse's template rewrites every `<|`.
+        self._places[spelling] = places
+        return places
 
     def text(self, text: str, real: Collection[str] = ()) -> str:
         """With a placeholder inside each spelling, except those that are `real`."""
@@ -182,11 +190,9 @@ class Placeholders:
             return text
         places = []
         for found in self._spellings.found_in(text):
-            if found[0] not in real:
-                # `<|im_start` and `|>`: pre-tokenizers split there anyway, so the pieces get their usual tokens.
-                letters = _UP_TO_LAST_LETTER.match(found[0])
-                places.append((found.start() + (letters.end() if letters else 1), self._of(found[0])))
-                places.append((found.start() + 1, self._of("")))  # No cut. Muse's template rewrites every `<|`.
+            if (spelling := found[0]) not in real:
+                for offset, placeholder in self._places.get(spelling) or self._places_in(spelling):
+                    places.append((found.start() + offset, placeholder))
                 self._count += 1
                 if self._count > _MOST_SPELLINGS:
                     raise RunawayTemplateError(f"the conversation holds more than {_MOST_SPELLINGS:,} tags")
@@ -208,11 +214,14 @@ class Placeholders:
         return value
 
     def tools(self, tools: list[Any] | None) -> Any:
-        """Definitions hold thousands of short strings and seldom a tag, so one search of them all comes first."""
-        with suppress(TypeError, ValueError):  # What is not plain JSON is walked.
-            if not self._spellings.search(msgspec.json.encode(tools).decode()):
-                return tools
-        return self.value(tools)
+        """Definitions hold thousands of short strings and seldom a tag, so one search of each whole comes first."""
+        return tools and [self.value(tool) if self._may_hold_spelling(tool) else tool for tool in tools]
+
+    def _may_hold_spelling(self, value: Any) -> bool:
+        try:
+            return bool(self._spellings.search(msgspec.json.encode(value).decode()))
+        except (TypeError, ValueError):  # What is not plain JSON is walked.
+            return True
 
     def variables(self, variables: Mapping[str, Any]) -> JsonObject:
         """A template's variables are instructions, except that `documents` are data, and `bos_token` is a token."""
@@ -296,7 +305,7 @@ class Placeholders:
         """
         if not (message.get("tool_calls") and isinstance(message.get("content"), str) and message["content"].strip()):
             return message
-        placeholder = self._new("")
+        placeholder = self._new(None)
         text = message["content"]
         self._moved[placeholder] = text if text[-1].isspace() else text + gap, opener
         first, *others = message["tool_calls"]
@@ -310,11 +319,8 @@ class Placeholders:
         first, *rest = self._with_text_moved(rendered).split(self._prefix)
         texts, cuts, offset = [first], [], len(first)
         for piece in rest:
-            spelling = self._meanings[int(piece[:_DIGITS])]
-            if spelling == _NO_SPELLING:
-                cuts.append(Cut(offset, spelling, is_likely=False))
-            elif spelling and (cut := self._spellings.cut(offset, spelling)):
-                cuts.append(cut)
+            if meaning := self._meanings[piece[:_DIGITS]]:
+                cuts.append(Cut(offset, *meaning))
             texts.append(piece[_DIGITS:])
             offset += len(piece) - _DIGITS
         return Prompt("".join(texts), tuple(cuts))

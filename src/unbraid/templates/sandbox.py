@@ -18,11 +18,13 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_STATE = frozenset({"index", "index0", "first", "last", "length", "previtem", "nextitem"})
 _CHANGING_METHODS = frozenset({"append", "extend", "insert", "pop", "remove", "setdefault", "update"})
 
 
@@ -123,6 +125,11 @@ class _Environment(ImmutableSandboxedEnvironment):
         # `message.role` is most of what a template does, and Jinja gets there by way of a caught AttributeError.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        # Next come `ns.found` and `loop.last`. The sandbox's checks cost more, and refuse no such data.
+        if (type(obj) is Namespace and attribute[0] != "_") or (type(obj) is LoopContext and attribute in _LOOP_STATE):
+            value = getattr(obj, attribute, None)
+            if value is not None and not callable(value):
+                return value
         return super().getattr(obj, attribute)
 
 
