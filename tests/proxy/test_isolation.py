@@ -1,10 +1,12 @@
 """One request cannot hold up the others. How long they wait is measured by `benchmarks.proxy_stall`."""
 
 import asyncio
+import gc
 import json
 import os
 import threading
 import time
+import weakref
 from contextlib import closing
 
 import anyio
@@ -12,6 +14,7 @@ import pytest
 
 from tests.proxy.fake_upstream import HANG, piece
 from tests.proxy.rig import QUESTION, TOOLS, calls_of, hermes_call, tool, wait_until
+from unbraid.proxy import app
 from unbraid.proxy.errors import ApiError
 from unbraid.proxy.workers import _LANES, Workers
 from unbraid.templates.template import RunawayTemplateError
@@ -40,6 +43,18 @@ def test_a_long_body_is_read_in_a_worker_and_its_error_comes_back(proxy, without
     assert "200,000 JSON values" in proxy.error(400, logit_bias=[[]] * 200_000)["message"]
     deep = json.dumps({"messages": QUESTION * 100, "user": "DEEP"}).replace('"DEEP"', "[" * 900 + "]" * 900)
     assert proxy.fetch(body=deep).status in (200, 400)
+
+
+@pytest.mark.usefixtures("without_processes")
+def test_a_refused_body_is_freed_without_the_garbage_collector(proxy, monkeypatch):
+    errors, respond = [], app._response
+    monkeypatch.setattr(app, "_response", lambda to, error: errors.append(weakref.ref(error)) or respond(to, error))
+    gc.disable()
+    try:
+        proxy.error(400, messages=QUESTION * 100, n=0)
+        wait_until(lambda: errors[0]() is None)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("slow", [{"anyOf": [{"type": "object"}]}, {"title": "x" * 40_000}], ids=["branching", "large"])
@@ -96,18 +111,19 @@ def test_small_work_does_not_wait_for_large_and_a_jam_is_shed(monkeypatch):
         await asyncio.wait(slow[-4:])
         assert sum(task.done() for task in slow) == 4  # Two of the largest run, and 128 MiB of them wait.
         assert await workers.run(asyncio.sleep, 0, "small", size=233) == "small"
-        await asyncio.wait(slow[11:20])
+        assert await workers.run(asyncio.sleep, 0, "an agent's", size=50_000) == "an agent's"
+        await asyncio.wait(slow[10:20])
         with pytest.raises(ApiError, match="503"):
             await workers.run(done.wait, size=200_000)
-        smaller = asyncio.create_task(workers.run(done.wait, size=20_000))  # It takes the place of the last.
+        smaller = asyncio.create_task(workers.run(done.wait, size=140_000))  # It takes the place of the last.
         await anyio.wait_all_tasks_blocked()
         slow[3].cancel()
         done.set()
         results = await asyncio.gather(*slow, smaller, return_exceptions=True)
-        assert [result is True for result in results[:20]] == [True] * 3 + [False] + [True] * 6 + [False] * 10
+        assert [result is True for result in results[:20]] == [True] * 3 + [False] + [True] * 5 + [False] * 11
         assert results[-1] is True
-        burst = (workers.run(asyncio.sleep, 0, number, size=20_000) for number in range(500))
-        assert await asyncio.gather(*burst) == list(range(500))
+        burst = (workers.run(asyncio.sleep, 0, number, size=140_000) for number in range(50))
+        assert await asyncio.gather(*burst) == list(range(50))
 
     asyncio.run(scene())
 

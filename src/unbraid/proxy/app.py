@@ -85,6 +85,8 @@ class Proxy:
             self._access.admit(request)
             return await handler(request)
         except ApiError as error:
+            # A worker's task holds its error, whose frames hold the task and the body: a cycle of up to 100 MiB.
+            error.__traceback__ = None
             return _response(request, error)
         except web.HTTPException as error:
             allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None

@@ -16,8 +16,9 @@ from anyio import to_process
 from unbraid.proxy.errors import ApiError
 
 # For each lane: the largest work in bytes, the number of processes, and the seconds after which it is jammed if no work
-# has ended. An agent's request is in the middle one. Small work is seldom slow, unless the whole machine is.
-_LANES = ((16 << 10, 2, 30.0), (1 << 20, 3, 3.0), (float("inf"), 2, 3.0))
+# has ended. An agent begins in the second, and a history that takes seconds to render is beyond that. Small work is
+# seldom slow, unless the whole machine is.
+_LANES = ((16 << 10, 2, 30.0), (128 << 10, 2, 3.0), (1 << 20, 2, 3.0), (float("inf"), 2, 3.0))
 _READY_WORKERS = 2
 """So that one slow request does not leave the next waiting for a process to start."""
 _GRACE_SECONDS = 3
