@@ -158,6 +158,17 @@ def test_a_result_with_no_id_answers_the_call_that_has_none(vendor):
     assert prompt_of(vendor, [*before, result("b")]) == prompt_of(vendor, [*before, said("tool", "result_b")])
 
 
+@pytest.mark.parametrize("vendor", ["gemma4", "muse_spark"])
+@pytest.mark.parametrize("ids", [(None, None), ("a", "a")])
+def test_calls_that_ids_do_not_tell_apart_are_answered_in_order(vendor, ids):
+    def prompt(ids):
+        calls = [{"id": id, "function": {"name": name}} for id, name in zip(ids, ("look", "ring"), strict=True)]
+        results = [said("tool", at) | {"tool_call_id": id} for at, id in enumerate(ids)]
+        return prompt_of(vendor, [ASKED, {"role": "assistant", "content": "", "tool_calls": calls}, *results])
+
+    assert prompt(ids) == prompt(("a", "b"))
+
+
 def test_parallel_calls_become_turns_where_the_template_takes_one():
     prompt = prompt_of("llama3_1", HISTORY)
     assert prompt.index("Oslo") < prompt.index("Snowing.") < prompt.index("Lima") < prompt.index("Foggy.")
@@ -171,11 +182,15 @@ PYDANTIC = tool(
     boxes={"type": "integer", "enum": [4711, 4712], "default": 4711},
     weight={"anyOf": [{"type": "integer"}, {"type": "object", "properties": {"ounces": {"type": "number"}}}]},
     anything=True,
+    corner={"type": "array", "prefixItems": [{"$ref": "#/$defs/Either%20way/anyOf/0"}]},
+    prices={"type": "object", "additionalProperties": {"type": "object", "properties": {"cents": {"type": "integer"}}}},
+    description={"type": "string", "description": "The freight."},
 )
 PYDANTIC["function"]["parameters"] |= {
     "oneOf": [{"properties": {"by_air": {"type": "boolean"}}}, {"properties": {"by_sea": {"type": "boolean"}}}],
     "$defs": {
         "Address": {"allOf": [{"type": "object", "properties": {"street": {"$ref": "#/$defs/Kind"}}}]},
+        "Either way": {"anyOf": [{"type": "object", "properties": {"northing": {"type": "number"}}}]},
         "Kind": {"type": "string", "enum": ["avenue", "lane"]},
         "Stop": {"type": "object", "properties": {"harbour": {"type": "string"}, "then": {"$ref": "#/$defs/Stop"}}},
     },
@@ -192,12 +207,15 @@ def test_the_history_is_what_the_model_needs(vendor):
 
     talking = prompt_of(vendor, [ASKED, calling("a") | {"content": "One moment."}, result("a")])
     assert talking.rpartition("Zqresult_a")[2] == in_order.rpartition("Zqresult_c")[2]
-    assert "One moment." in talking or FORMAT_OF[vendor] == "llama3_json"
+    assert "One moment." in talking
+
+    rounds = [turn for id in "ab" for turn in (calling(id) | {"content": f"Zqsays_{id}"}, result(id))]
+    looped = prompt_of(vendor, [ASKED, *rounds])
+    assert looped.index("Zqsays_a") < looped.index("Zqresult_a") < looped.index("Zqsays_b")
 
     shown = prompt_of(vendor, [ASKED], [PYDANTIC])
-    assert [
-        word for word in ["street", "lane", "harbour", "teal", "4712", "ounces", "by_sea"] if word not in shown
-    ] == []
+    telling = ["street", "lane", "harbour", "teal", "4712", "ounces", "by_sea", "northing", "cents", "freight"]
+    assert [word for word in telling if word not in shown] == []
 
     def history(text):
         calls = {"role": "assistant", "content": "", "tool_calls": [call("a", text)]}
@@ -236,6 +254,14 @@ def test_text_beside_a_call_stands_before_it_where_the_template_would_put_it_aft
     assert "<|turn>model\nSoon <turn|>.<|tool_call>call:get_weather{" in prompt.text
     assert "<tool_response|>Zqdone<turn|>" in prompt.text
     assert prompt.pieces()[0].endswith("Soon <turn")
+
+
+@pytest.mark.parametrize(("text", "written"), [("Soon.", "Soon.\n\n"), ("Soon: ", "Soon: ")])
+def test_text_stands_before_a_call_that_has_no_marker(text, written):
+    prompt = prompt_of("llama3_1", [ASKED, calling("a", "b") | {"content": text}, result("a"), result("b")])
+    turn = prompt.split("assistant<|end_header_id|>\n\n")[1].partition("<|eot_id|>")[0]
+    message = unbraid.parse(turn, "llama3_json", tools=TOOLS)
+    assert (message.content, [each.arguments for each in message.tool_calls]) == (written, ['{"city": "Zqa"}'])
 
 
 def test_references_that_multiply_are_written_out_only_so_far():

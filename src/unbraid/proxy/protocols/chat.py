@@ -9,6 +9,7 @@ from unbraid.proxy.errors import ApiError, invalid
 from unbraid.proxy.protocols import Writer
 from unbraid.proxy.protocols.fields import (
     OPENAI_HINTS,
+    Alternatives,
     AnswerFormat,
     CommonFields,
     Count,
@@ -35,7 +36,8 @@ from unbraid.serving.hold import DEFAULT_HOLD
 from unbraid.wire.responses import CUSTOM_INPUT, ToolOrigin
 
 _OTHER_FIELDS = OtherFields(
-    hints=OPENAI_HINTS | {"cache_control", "prediction", "reasoning_budget_message", "return_progress"},
+    hints=OPENAI_HINTS
+    | {"cache_control", "prediction", "reasoning_budget_message", "return_progress", "sse_ping_interval"},
     harmless={
         "modalities": (["text"],),
         "functions": ([],),
@@ -45,7 +47,7 @@ _OTHER_FIELDS = OtherFields(
         "stream_reasoning": (True,),
         "parse_tool_calls": (True,),
         "reasoning_format": ("auto", "deepseek"),
-        "grammar": ("",),
+        **dict.fromkeys(("grammar_lazy", "post_sampling_probs", "return_tokens", "verbose"), (False,)),
     },
     advice={
         "functions": "use `tools`",
@@ -171,7 +173,7 @@ class _Fields(CommonFields, kw_only=True):
     thinking: Thinking | bool | None = None
     enable_thinking: bool | None = None
     logprobs: bool = False
-    top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
+    top_logprobs: Alternatives = 0
     return_token_ids: bool = False
     include_reasoning: bool = True
     json_schema: JsonObject | None = None

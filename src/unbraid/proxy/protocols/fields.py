@@ -22,6 +22,7 @@ Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
 Limit = Annotated[int, Meta(ge=-1)]
 """To llama-server and vLLM, -1 is no limit."""
+Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
 _OUR_VARIABLES = ("messages", "tools", "add_generation_prompt")
 
@@ -193,7 +194,7 @@ def hint_notice(name: str) -> str:
 
 
 def sampling_options(given: JsonObject) -> JsonObject:
-    return {name: value for name, value in given.items() if name in GENERIC.options}
+    return {name: value for name, value in given.items() if name in GENERIC.options and value != ""}
 
 
 def function_tool(name: str, description: str | None, parameters: JsonObject | None, strict: bool | None) -> JsonObject:

@@ -10,6 +10,7 @@ from unbraid.proxy.errors import ApiError, FullContextError, invalid
 from unbraid.proxy.protocols import Writer
 from unbraid.proxy.protocols.fields import (
     OPENAI_HINTS,
+    Alternatives,
     AnswerFormat,
     CommonFields,
     Count,
@@ -22,7 +23,7 @@ from unbraid.proxy.protocols.fields import (
     sampling_options,
     tool_fields,
 )
-from unbraid.proxy.protocols.history import INSTRUCTION_ROLES, REASONING_PARTS, History
+from unbraid.proxy.protocols.history import BEFORE_SUMMARY, INSTRUCTION_ROLES, REASONING_PARTS, History
 from unbraid.proxy.protocols.toolbox import Toolbox, ToolUpdate
 from unbraid.proxy.protocols.writers import (
     CompactionWriter,
@@ -40,7 +41,7 @@ _OWN_HINTS = (
 )
 _OTHER_FIELDS = OtherFields(
     hints=OPENAI_HINTS | set(_OWN_HINTS.split()),
-    harmless={"background": (False,), "top_logprobs": (0,)},
+    harmless={"background": (False,)},
     advice={"previous_response_id": _STATELESS, "conversation": _STATELESS, "messages": "use `input`"},
 )
 # The fields that a response repeats, each with what it says if the request had none.
@@ -57,12 +58,6 @@ _ECHOED: JsonObject = {
     "top_p": None,
 }
 
-
-_ASK_FOR_SUMMARY = (
-    "Create a detailed summary of this conversation, which will replace it. Keep the user's requests and constraints, "
-    "what has been done and found, the exact names, paths and values that are still needed, and what is left to do. "
-    "Write only the summary, and call no tool."
-)
 _BRING_TOOLS = ("additional_tools", "tool_search_output")
 _REFERENCE_NOTICE = "an `item_reference` is left out, as nothing is stored; with `store: false`, clients send the item"
 
@@ -180,6 +175,7 @@ class _Fields(CommonFields, kw_only=True):
     input: str | tuple[JsonObject, ...] = ()
     instructions: str = ""
     include: tuple[str, ...] = ()
+    top_logprobs: Alternatives = 0
     max_output_tokens: Count | None = None
     tools: tuple[JsonObject, ...] = ()
     tool_choice: Any = "auto"
@@ -191,8 +187,7 @@ class _Fields(CommonFields, kw_only=True):
 def _read(body: bytes, *, compacts: bool = False) -> Request:
     notices: Notices = []
     fields, given = read_fields(body, _Fields, _OTHER_FIELDS, notices)
-    if "message.output_text.logprobs" in fields.include:
-        raise invalid("include", "asks for log probabilities, which are not supported")
+    wants_logprobs = fields.top_logprobs > 0 or "message.output_text.logprobs" in fields.include
     if fields.text.verbosity is not None:
         notices.append(hint_notice("text.verbosity"))
     toolbox = Toolbox(notices)
@@ -209,7 +204,7 @@ def _read(body: bytes, *, compacts: bool = False) -> Request:
     if not history.messages:
         raise invalid("input", "holds no message")
     if compacts:
-        history.add("user", _ASK_FOR_SUMMARY)
+        history.ask_for_summary()
     answer_format = AnswerFormat() if compacts else reader.format
     history.add_instruction(answer_format.instruction)
     tool_choice = "none" if compacts else toolbox.plain_choice(fields.tool_choice)
@@ -226,6 +221,7 @@ def _read(body: bytes, *, compacts: bool = False) -> Request:
         stream=fields.stream,
         max_tokens=fields.max_output_tokens,
         options=sampling_options(given),
+        logprobs=fields.top_logprobs if wants_logprobs else None,
         notices=notices,
         # Encoded once, since a stream repeats them several times.
         echo={name: msgspec.Raw(json.dumps(given.get(name, default))) for name, default in _ECHOED.items()},
@@ -356,7 +352,7 @@ def _since_last_summary(items: list[JsonObject]) -> list[tuple[JsonObject, str]]
         has_instructions = any(each.get("role") in INSTRUCTION_ROLES and "content" in each for each, _ in before)
         kept = [(each, where) for each in summary.kept if "role" not in each or not has_instructions]
         retained = [(each, at) for each, at in before if _outlasts_summary(each)]
-        said = {"role": "user", "content": f"The conversation so far has been summarized:\n\n{summary.text}"}
+        said = {"role": "user", "content": BEFORE_SUMMARY + summary.text}
         return [*retained, *kept, (said, where), *placed[position + 1 :]]
     return placed
 

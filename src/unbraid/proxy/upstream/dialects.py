@@ -36,8 +36,6 @@ class Dialect(Struct, frozen=True, kw_only=True):
     tokenize_field: str | None = None
     """The field for text at its `/tokenize`."""
     needs_max_tokens: bool = True
-    stops_only_when_full: bool = True
-    """It has no limit on an output's length that it keeps to itself, as a hosted endpoint may."""
     needs_sampling_defaults: bool = False
     """It samples as the model's makers advise only on its chat route."""
     serves_adapters: bool = False
@@ -89,7 +87,7 @@ LLAMA_CPP = Dialect(
         "dynatemp_exponent xtc_probability xtc_threshold dry_multiplier dry_base dry_allowed_length "
         "dry_penalty_last_n dry_sequence_breakers min_keep samplers cache_prompt adaptive_target adaptive_decay "
         "backend_sampling id_slot lora n_cache_reuse n_discard n_indent n_keep n_probs t_max_predict_ms "
-        "t_max_prompt_ms timings_per_token"
+        "t_max_prompt_ms timings_per_token grammar speculative.n_max speculative.n_min speculative.p_min"
     ),
     spellings={"repetition_penalty": "repeat_penalty"},
     preserved_tokens=True,
@@ -124,7 +122,6 @@ GENERIC = Dialect(
     name="generic",
     options=VLLM.options | SGLANG.options | LLAMA_CPP.options | MLX_LM.options,
     raw_text=_KEEP_SPECIAL_TOKENS,
-    stops_only_when_full=False,
     token_ids=True,
     preserved_tokens=True,
 )
