@@ -74,14 +74,14 @@ def test_escapes_and_markup_stay_text_in_every_place(output):
         f"<tool_call>{json.dumps({'name': HOSTILE, 'arguments': {HOSTILE: HOSTILE}}, ensure_ascii=False)}</tool_call>"
     )
     text = f"<think>{HOSTILE}</think>{HOSTILE}{call}<tool_call>{{{HOSTILE}}}</tool_call>"
-    screen = on_terminal("parse", "-f", "hermes", "-o", output, stdin=text, env={"COLUMNS": "500"})
+    screen = on_terminal("parse", "-f", "hermes", "--keep-crlf", "-o", output, stdin=text, env={"COLUMNS": "500"})
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", without_colour(screen))
     if output == "pretty":
         assert screen.count(DEFUSED) >= 4  # the reasoning, the answer, the name and the problem
 
 
 def test_escaping_does_not_change_what_the_json_means():
-    assert json.loads(unbraid("parse", "-f", "hermes", stdin=HOSTILE).stdout)["content"] == HOSTILE
+    assert json.loads(unbraid("parse", "-f", "hermes", "--keep-crlf", stdin=HOSTILE).stdout)["content"] == HOSTILE
 
 
 @pytest.mark.parametrize("streams", [("stderr",), ("stdout", "stderr")])

@@ -50,6 +50,13 @@ def test_crlf_is_read_as_lf_wherever_it_is_cut(size, capsys):
 
 
 @pytest.mark.parametrize("size", [1, 2, 100])
+def test_cr_is_read_as_lf_in_a_file_that_has_no_other_line_end(size, capsys):
+    assert text_of(b"a\rb\r\rc\r", size) == "a\nb\n\nc\n"
+    assert text_of(b"a\rb\r\rc\r", size, keep_crlf=True) == "a\rb\r\rc\r"
+    assert capsys.readouterr().err.count("--keep-crlf") == 1
+
+
+@pytest.mark.parametrize("size", [1, 2, 100])
 def test_lines_end_only_at_cr_and_lf(size):
     lines = Source(Pipe("a\u2028b\x85\r\n\nc\rd\ne".encode(), size), "pipe").lines()
     assert list(lines) == ["a\u2028b\x85", "", "c", "d", "e"]

@@ -38,12 +38,17 @@ class Source:
 
     def pieces(self, *, keep_crlf: bool) -> Iterator[str]:
         """One output. Bytes that do not decode are no error, because a token limit can cut a character in half."""
+        has_lf = False
         for piece in self._decoded("replace"):
             if "\ufffd" in piece:
                 self._note("U+FFFD stands for bytes that are not UTF-8; save a file of another encoding as UTF-8")
-            if "\r\n" in piece and not keep_crlf:
-                self._note("CRLF line ends were read as LF; --keep-crlf keeps them")
-                piece = piece.replace("\r\n", "\n")
+            # Once an LF has shown how lines end, a lone CR is the model's, as in a progress bar.
+            head, lf, rest = piece.replace("\r\n", "\n").partition("\n")
+            with_lf = (head if has_lf else head.replace("\r", "\n")) + lf + rest
+            has_lf = has_lf or bool(lf)
+            if with_lf != piece and not keep_crlf:
+                self._note("CRLF or CR line ends were read as LF; --keep-crlf keeps them")
+                piece = with_lf
             yield piece
 
     def lines(self) -> Iterator[str]:
