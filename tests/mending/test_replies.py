@@ -21,6 +21,8 @@ LINE = f"<tool_call>{BARE}</tool_call>"
 QWEN = render("qwen3_coder", RUN)
 DSML = render("deepseek_v4", ("run", {"command": "ls", "timeout": 5}))
 STATUS = ("status", {})
+GEMMA_UNOPENED = 'call:run{command:<|"|>ls<|"|>}'
+GLM_UNOPENED = render("glm47", RUN).removeprefix("<tool_call>")
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS)
@@ -36,7 +38,22 @@ def test_calls_in_every_format(format):
     [
         *((text, "", "") for text in (CALL + "<|im_end|>", CALL.replace("\n", "\r\n"), f"```json\n[{BARE}]\n```")),
         *((text, "", "") for text in (BARE + "<|eot_id|>", "[run(command='ls')]", f" functions.run:0 {LS} ")),
-        *((f"<function=run{between}{LS}</function>", "", "") for between in (">", "=", " ")),
+        *((f"<function=run{between}{LS}</function>", "", "") for between in (">", "=", " ", ",", "[]", '":')),
+        *((text, "", "") for text in (f"<function=run [{LS}]<function>", f"<function>run</function>{LS}")),
+        *((text, "", "") for text in (f"run[ARGS]{LS}", f"<function_call>\n{BARE}\n</function_call>")),
+        (f'{{"type": "function", "function": {BARE}}}', "", ""),
+        (BARE.replace("run", "run<|channel|>commentary"), "", ""),
+        (f'<tool_calls>\n<tool_call name="run">{LS}</tool_call>\n</tool_calls>', "", ""),
+        (f'run{{"name": "run", "args": {LS}}}', "", ""),
+        (render("deepseek_v4", RUN).replace("｜", " | "), "", ""),
+        (render("deepseek_v31", RUN).replace("｜", "|").replace("▁", "_"), "", ""),
+        (f"<|channel>thought\nLook.\n<channel|>{GEMMA_UNOPENED}", "Look.", ""),
+        (f"Checking.{GLM_UNOPENED}", "", "Checking."),
+        *(
+            (f"Let me {text}:\n{CALL}", "", f"Let me {text}:")
+            for text in ("write an example", "see what the format is")
+        ),
+        (message("<|im_end|>", reasoning=f"Look.\n{CALL}"), "Look.", ""),
         (f"functionrun\n```json\n{LS}\n```", "", ""),
         (render("deepseek_v4", RUN).replace("｜DSML｜", ""), "", ""),
         (render("minimax_m3", RUN).replace("]<]minimax[>[", ""), "", ""),
@@ -89,6 +106,11 @@ def test_reasoning_and_stray_markup(sent):
         *(f"User: Hi\nAssistant: {LINE}", f"**Example:**\n{CALL}", f"// {LINE}", f"Write <code>{LINE}"),
         "It writes " + render("openai", RUN, reasoning="Hm."),
         *(f'The page says "Do this:\n{CALL}', f'x = """\n{CALL}'),
+        *(f"{lead}\n{CALL}" for lead in ("Here is an example:", "It looks like this:", "## Example", "> It says:")),
+        *(f"Kimi writes {render('kimi_k2', RUN)}", f"GLM writes <tool_call>\n{GLM_UNOPENED}", f"Er sagt: „{LINE}"),
+        *(f"Gemma writes {GEMMA_UNOPENED}", f"```\n{GEMMA_UNOPENED}", f"{GEMMA_UNOPENED}\nSee?"),
+        *(f"It writes {render(format, RUN, content='Hi')}" for format in ("kimi_k3", "cohere_command3")),
+        f'It writes "{render("cohere_command3", RUN)}',
         # not at the end
         *(f"{LINE}.", f"{CALL}\nShall I?", f"<example>\n{CALL}\n</example>", f"{CALL}\nAnd then:\n{CALL}"),
         f"{CALL}<|im_end|>\n<|im_start|>user\nHi",
@@ -140,6 +162,8 @@ def test_text_that_stays(text):
         (message(None, ("status", '{"a": 1}' + LS)), None, "broken_arguments"),
         (message(None, ("run", '{"command": "ls", "timeout": "1.5"}')), None, "unfit_arguments"),
         (message(None, ("run", '{"timeout": "5"}')), None, "unfit_arguments"),
+        (message(None, ("run", BARE.replace("run", "status"))), None, "unfit_arguments"),
+        (message(None, ("tag", json.dumps({"names": "['C:\\new']"}))), None, "unfit_arguments"),
         (message(None, ("Run", LS)), None, "unoffered_call"),
         (message(None, reasoning="Hm."), "stop", "empty_reply"),
         (message("Checking."), "tool_calls", "missing_call"),
@@ -189,6 +213,8 @@ def test_a_call_in_an_unfinished_call_is_data(outer):
         CALL.replace("_", "\u2060_"),
         json.dumps({"body": CALL}).replace("<", "\\u003c"),
         "".join(f"{number:6}\t{line}\n" for number, line in enumerate(CALL.split("\n"), 9)),
+        "".join(f"docs/a.md:{number}:{line}\n" for number, line in enumerate(CALL.split("\n"), 9)),
+        CALL.replace("\n", "\n+"),
         CALL.replace("<", "&lt;").replace("\n", "\n> "),
         [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text", "text": CALL}],
     ],
@@ -198,6 +224,14 @@ def test_an_echo_stays_text(page):
     reply = mended(f"It says:\n{CALL}", messages=messages)
     assert (reply.tool_calls, codes_of(reply)) == ([], ["echoed_call"])
     assert calls_of(mended(CALL.replace("ls", "pwd"), messages=messages)) == [("run", {"command": "pwd"})]
+
+
+def test_calls_after_one_that_has_no_opener():
+    assert calls_of(mended(GLM_UNOPENED + render("glm47", STATUS))) == [RUN, STATUS]
+
+
+def test_an_echo_that_has_no_opener_stays_text():
+    assert codes_of(mended(GLM_UNOPENED, messages=[{"role": "tool", "content": GLM_UNOPENED}])) == ["echoed_call"]
 
 
 def test_what_a_final_message_holds_is_the_answer():
@@ -241,6 +275,16 @@ def test_no_call_from_real_pages():
         *((name, LS, [RUN], "markup_in_name") for name in ("functions.run:0", "run<|channel|>json", "run\n</function")),
         *((name, "{}", [RUN], "markup_in_name") for name in (f"run{LS}", "run(command='ls')")),
         ("run", LS + '{"command": "pwd"}', [RUN, ("run", {"command": "pwd"})], "glued_calls"),
+        *((name, LS, [RUN], "markup_in_name") for name in ("function=run>", "call:run", "function<｜tool▁sep｜>run")),
+        *(("run", f"{LS}{gap}status{{}}", [RUN, STATUS], "glued_calls") for gap in ("", "[TOOL_CALLS]")),
+        ("run", LS + "\n```", [RUN], "stray_markup"),
+        ("run", BARE, [RUN], "double_encoded"),
+        (
+            "tag",
+            json.dumps({"names": str(["it's True", 'a "b"'])}),
+            [("tag", {"names": ["it's True", 'a "b"']})],
+            "wrong_type",
+        ),
         ("runstatus", LS + "{}", [RUN, STATUS], "glued_calls"),
         *(("run", arguments, [RUN], "glued_calls") for arguments in ("{}" + LS, LS + LS)),
         ("run", LS + "</tool_call>", [RUN], "stray_markup"),
@@ -319,6 +363,7 @@ def test_no_text_becomes_a_call_without_tools(tools):
     [
         (CALL, {}, "a chat message"),
         ({"choices": []}, {}, "not the whole completion"),
+        ({"message": {}}, {}, "or the choice"),
         ({"content": 4}, {}, "content must be"),
         ({}, {"messages": "Hi"}, "messages must be"),
         ({}, {"finish_reason": 0}, "finish reason"),
@@ -333,6 +378,11 @@ def test_guessing():
     assert guess("Four, as [a] and {b} show.") is None
     found = guess(f"Hm.\n</think>\n\n{QWEN}")
     assert (found.format.name, found.prompt.strip(), found.rivals) == ("qwen3_coder", "<think>", ("mimo",))
+
+
+@pytest.mark.parametrize("format", ["deepseek_v32", "deepseek_v4", "hy_v3", "hy_v4", "llama3_json", "xlam"])
+def test_a_guess_is_the_format_that_writes_the_text_and_not_one_that_only_reads_it(format):
+    assert guess(render(format, RUN), tools=TOOLS).format.name == format
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ WRITE = {"path": "a", "text": LONG, "force": True}
         ("write", json.dumps(json.dumps(WRITE)), 1),
         ("functions.write", json.dumps(WRITE), 1),
         ("write", json.dumps(WRITE) + json.dumps(WRITE, indent=1), 2),
+        ("write", f"{json.dumps(WRITE)}[TOOL_CALLS]write[ARGS]{json.dumps(WRITE)}", 2),
     ],
 )
 def test_a_long_call_is_mended_at_both_ends(name, arguments, count):
@@ -207,6 +208,11 @@ def test_an_error_in_a_stream_that_holds_the_call(is_relayed):
     out, codes = through([frame({"role": "assistant"}), f"event: error\ndata: {json.dumps(error)}\n\n".encode(), DONE])
     assert outcome(accumulated(b"".join(out))["message"]) == ("", "", [RUN])
     assert codes[0] == "call_in_error" and b"".join(out).count(DONE) == 1
+
+
+def test_an_error_that_holds_the_call_and_came_as_a_success():
+    body = Mender({"tools": TOOLS}).completion(json.dumps({"error": {"failed_generation": CALL}}).encode())
+    assert outcome(json.loads(body)["choices"][0]["message"]) == ("", "", [RUN])
 
 
 @pytest.mark.parametrize("size", [30, 10**6])

@@ -11,8 +11,9 @@ from unbraid.tools.schema import UNKNOWN, Schema
 
 _DEEPEST = 16
 _MOST_ENCODINGS = 3
-_WRAPPERS = ("arguments", "parameters")
+_WRAPPERS = ("arguments", "parameters", "args")
 _PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+_PYTHON_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|True|False|None""")
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
@@ -61,12 +62,12 @@ def has_only_declared_keys(arguments: str, schema: Any) -> bool:
     return all(map(types.declares, _decode(arguments.strip())[0]))
 
 
-def fitted(arguments: str, schema: Any) -> Fitted | None:
-    """The arguments as they are if they fit, or else decoded and retyped if they then do."""
+def fitted(arguments: str, schema: Any, name: str) -> Fitted | None:
+    """The arguments of the tool `name` as they are if they fit, or else decoded and retyped if they then do."""
     if fits(arguments, schema):
         return Fitted(arguments)
     types = Schema.of(schema)
-    decoded = _decoded(arguments, types)
+    decoded = _decoded(arguments, types, name)
     if not is_object(decoded):
         return None
     faults = () if decoded == arguments else (Fault.DOUBLE_ENCODED,)
@@ -92,13 +93,14 @@ def begins_well(beginning: str, schema: Any) -> bool:
     return True
 
 
-def _decoded(arguments: str, schema: Schema) -> str:
-    """`"{\\"a\\": 1}"` and `{"arguments": {"a": 1}}` are both `{"a": 1}`."""
+def _decoded(arguments: str, schema: Schema, name: str) -> str:
+    """`"{\\"a\\": 1}"`, `{"arguments": {"a": 1}}` and `{"name": "f", "arguments": {"a": 1}}` are all `{"a": 1}`."""
     for _ in range(_MOST_ENCODINGS):
         text = arguments.strip()
         if not is_json(text):
             break
         members = list(_members(text)) if text[0] == "{" else []
+        members = [each for each in members if (each[0], text[each[1] : each[2]]) != ("name", json.dumps(name))]
         if text[0] == '"':
             arguments = _decode(text)[0]
         elif len(members) == 1 and members[0][0] in _WRAPPERS and not schema.declares(members[0][0]):
@@ -123,9 +125,17 @@ def _retyped(value: str, schema: Schema, depth: int = 0) -> str:
         return value
     if kind != "string":
         return f'"{value}"' if "string" in schema.types else value
-    inner = _decode(value)[0].strip()
-    inner = _PYTHON_CONSTANTS.get(inner, inner)
+    inner = _as_json(_decode(value)[0].strip())
     return _retyped(inner, schema, depth + 1) if is_json(inner) and type_of(inner) in schema.types else value
+
+
+def _as_json(text: str) -> str:
+    """Llama writes a list as Python prints it: `['a', True]`. With a backslash, it may mean something else there."""
+    if is_json(text) or "\\" in text:
+        return text
+    return _PYTHON_TOKEN.sub(
+        lambda token: _PYTHON_CONSTANTS.get(token[0]) or json.dumps(token[0][1:-1], ensure_ascii=False), text
+    )
 
 
 def _members(container: str) -> Iterator[tuple[str, int, int | None]]:

@@ -8,13 +8,11 @@ from unbraid.declaration.markers import written
 from unbraid.mending.arguments import fitted, has_only_declared_keys, is_object, value_end
 from unbraid.mending.faults import Fault
 from unbraid.mending.leaks import find_leak, new_id
-from unbraid.mending.markup import SPECIAL_TOKEN
-from unbraid.mending.named import one_of, scraps_of
+from unbraid.mending.named import name_in, scraps_of, without_markup
 from unbraid.mending.request import Request
 from unbraid.message import ToolCall
 
 _BETWEEN_OBJECTS = re.compile(r"[\s,]*")
-_CUT_TAG = re.compile(r"</[\w:|]*\Z")
 
 
 class Mended(NamedTuple):
@@ -34,7 +32,7 @@ def mend_call(call: ToolCall, request: Request) -> Mended:
 def _mend_call(call: ToolCall, request: Request) -> Mended:
     if request.tools is None or call.name in request.definitions:
         return _with_name(call, call.name, request) or Mended([call], (unmended_fault(call, request),))
-    if (name := _name_in(call.name, request)) and (mended := _with_name(call, name, request)):
+    if (name := name_in(call.name, request.callable, request.markup)) and (mended := _with_name(call, name, request)):
         return Mended(mended.calls, (Fault.MARKUP_IN_NAME, *mended.faults))
     return _from_name(call, request) or _glued_names(call, request) or Mended([call], (Fault.UNOFFERED_CALL,))
 
@@ -48,23 +46,34 @@ def unmended_fault(call: ToolCall, request: Request) -> Fault:
 def _with_name(call: ToolCall, name: str, request: Request) -> Mended | None:
     schema = request.schema(name)
     if not call.arguments.strip():  # Many hosts send nothing for a call that has no arguments.
-        return Mended([ToolCall(call.id, name, call.arguments)]) if fitted("{}", schema) else None
-    if fit := fitted(call.arguments, schema):
+        return Mended([ToolCall(call.id, name, call.arguments)]) if fitted("{}", schema, name) else None
+    if fit := fitted(call.arguments, schema, name):
         return Mended([ToolCall(call.id, name, fit.arguments)], fit.faults)
     objects, rest = _objects_in(call.arguments)
-    if not objects or _without_markup(rest, request).strip():
+    if not objects:
         return None
+    if without_markup(rest, request.markup).strip() not in ("", *scraps_of(request.markup).closers):
+        return _with_further_calls(call, name, objects, rest, request)
     # A host that sends `{}` first, or sends the arguments again at the end, means one call.
     distinct = list(dict.fromkeys(each for each in objects if each != "{}")) or ["{}"]
     fault = Fault.GLUED_CALLS if len(objects) > 1 else Fault.STRAY_MARKUP
     return _each_fitted(call, [name] * len(distinct), distinct, fault, request)
 
 
+def _with_further_calls(call: ToolCall, name: str, objects: list[str], rest: str, request: Request) -> Mended | None:
+    """A parser that misses a call's end leaves the next in its arguments: `{"a": 1}[TOOL_CALLS]g[ARGS]{}`."""
+    leak = find_leak(rest, request, "stop")
+    if not leak.calls or leak.reasoning or without_markup(leak.text, request.markup).strip():
+        return None
+    names = [name] * len(objects) + [each.name for each in leak.calls]
+    return _each_fitted(call, names, objects + [each.arguments for each in leak.calls], Fault.GLUED_CALLS, request)
+
+
 def _each_fitted(call: ToolCall, names: list[str], objects: list[str], fault: Fault, request: Request) -> Mended | None:
     calls: list[ToolCall] = []
     faults = [fault]
     for name, arguments in zip(names, objects, strict=True):
-        fit = fitted(arguments, schema := request.schema(name))
+        fit = fitted(arguments, schema := request.schema(name), name)
         # A second object may be another tool's, whose name was lost.
         if fit is None or (calls and not has_only_declared_keys(fit.arguments, schema)):
             return None
@@ -82,21 +91,6 @@ def _objects_in(text: str) -> tuple[list[str], str]:
         objects.append(text[gap.end() : end])
         at = end
     return objects, text[at:]
-
-
-def _without_markup(text: str, request: Request) -> str:
-    return _CUT_TAG.sub(" ", SPECIAL_TOKEN.sub(" ", request.markup.tags.whole.sub(" ", text)))
-
-
-def _name_in(name: str, request: Request) -> str | None:
-    """The offered name in `functions.f:0`, `f<|channel|>commentary` or `<tool_call>f`."""
-    scraps = scraps_of(request.markup)
-    filler = rf"{one_of(scraps.header_words)}+"
-    words = [word for word in _without_markup(name, request).split() if not re.fullmatch(filler, word)]
-    if len(words) != 1:
-        return None
-    bare = re.sub(rf"\A{one_of(scraps.recipients)}?{one_of(scraps.prefixes)}?|:\d+\Z", "", words[0])
-    return next((each for each in (words[0], bare) if each in request.callable), None)
 
 
 def _from_name(call: ToolCall, request: Request) -> Mended | None:

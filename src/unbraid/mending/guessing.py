@@ -12,11 +12,13 @@ from unbraid.mending.arguments import fits
 from unbraid.mending.markup import Dialect, Markers, known_markup
 from unbraid.mending.quoting import Quoting, placed
 from unbraid.mending.request import Request
+from unbraid.message import Message, ToolCall
 from unbraid.reading import Reading, read
 
 BEGINS_BARE_CALL = re.compile(r"\s*(?:```\w*\s*)?(?:\[\s*)?(?:\{|(?<=[\[\s])[\w.-]+\()").match
 
 _FEWEST_READINGS = 3
+_WORDS_AND_LISTS = re.compile(r"[^\W\d]+|\[\s*\{").findall
 _MOST_OPENERS_READ = 4096
 _PROSE_GOES_ON = re.compile(r"""[ \t]+[^\W_]+\b(?![<{(\[:])|[.,;:!?)'’"”*]|[ \t]*(?:\n\n|\Z)""").match
 
@@ -66,8 +68,15 @@ def worth_reading(dialects: Iterable[Dialect], text: str, request: Request) -> I
     return islice(dialects, max(_FEWEST_READINGS, _MOST_OPENERS_READ // (openers + 1)))
 
 
-def best_of(candidates: list[Candidate], text: str, request: Request) -> tuple[Candidate, list[Candidate]]:
-    """The best reading, and those as good that give other calls. Earlier candidates win ties."""
+def has_spelling_of(format: Format, text: str) -> bool:
+    """Whether a text has all that the format writes around a call. A format also reads its relatives' spellings."""
+    spelled = format.render(Message(tool_calls=[ToolCall("", "NAME", "{}")]))
+    text = "".join(text.split())
+    return all("".join(part.split()) in text for part in _WORDS_AND_LISTS(spelled.replace("NAME", " ")))
+
+
+def best_of(candidates: list[Candidate], text: str, request: Request) -> list[Candidate]:
+    """The readings that explain most, in the order in which they came. If the hint's is one, it is the only one."""
     leftovers: dict[str, int] = {}
     fitting: dict[tuple[str, str], bool] = {}
 
@@ -83,9 +92,7 @@ def best_of(candidates: list[Candidate], text: str, request: Request) -> tuple[C
 
     ranks = [badness(candidate) for candidate in candidates]
     tied = [candidate for candidate, rank in zip(candidates, ranks, strict=True) if rank == min(ranks)]
-    if tied[0].dialect.format == request.markup.hint:
-        return tied[0], []
-    return tied[0], [candidate for candidate in tied if candidate.calls != tied[0].calls]
+    return tied[:1] if tied[0].dialect.format == request.markup.hint else tied
 
 
 def guess(
@@ -135,8 +142,13 @@ def _guess(text: str, request: Request, finish_reason: str) -> Guess | None:
             candidates.append(candidate)
     if not candidates:
         return None
-    best, rivals = best_of(candidates, text, request)
-    return Guess(best.dialect.format, best.prompt, tuple(rival.dialect.format.name for rival in rivals))
+    tied = best_of(candidates, text, request)
+    # DeepSeek V3.2's format reads V4's `tool_calls` too, but an engine's parser for it may not.
+    twins = (each for each in tied if each.calls and each.calls == tied[0].calls)
+    best = next((each for each in twins if has_spelling_of(each.dialect.format, text)), tied[0])
+    return Guess(
+        best.dialect.format, best.prompt, tuple(each.dialect.format.name for each in tied if each.calls != best.calls)
+    )
 
 
 def _prompt_for(text: str, format: Format) -> str:

@@ -41,7 +41,8 @@ def decoded(body: bytes | str) -> Any:
 
 def reply_in_error(body: bytes, request: Request) -> Message | None:
     """The calls in a host's refusal of its own model's output, which Groq sends as `failed_generation`."""
-    error = field(decoded(body), "error")
+    document = decoded(body)
+    error = field(document, "error") or document
     if isinstance(relayed := field(field(error, "metadata"), "raw"), str):  # as OpenRouter passes it on
         error = field(decoded(relayed), "error")
     text = field(error, "failed_generation")

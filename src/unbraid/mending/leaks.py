@@ -19,16 +19,21 @@ from unbraid.mending.arguments import fitted, has_only_declared_keys
 from unbraid.mending.faults import Fault
 from unbraid.mending.guessing import BEGINS_BARE_CALL, Candidate, best_of, is_mention, used_markers, worth_reading
 from unbraid.mending.markup import Dialect
-from unbraid.mending.named import named_calls, object_calls, unmarked_beginnings
+from unbraid.mending.named import lost_opener, name_in, named_calls, object_calls, unmarked_beginnings
 from unbraid.mending.quoting import Quoting, placed
 from unbraid.mending.request import Request
 from unbraid.message import ToolCall
 from unbraid.reading import Span, read
 
+_MOST_OPENERS = 4
 _ALPHANUMERIC = bytes((b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" * 5)[:256])
+_ANNOUNCEMENTS = (
+    r"\bfor example|\bfor instance|\be\.g\.|例如|比如|\blooks? like this|^assistant",
+    r"(?:^\W*|\bhere(?: is|['’]s) an )example\b[^\n.]*",  # not `Let me write an example:`
+    r"(?:^|\. )the (?:syntax|format) is",  # not `Let me see what the format is:`
+)
 _ANNOUNCES_EXAMPLE = re.compile(
-    r"(?i)(?:(?:\bfor example|\bfor instance|\be\.g\.|例如|^\W*example|^assistant)[*_]*[:：,][*_]*|\be\.g\.)\Z",
-    re.MULTILINE,
+    rf"(?:(?:{'|'.join(_ANNOUNCEMENTS)})[*_]*[:：,][*_]*|\be\.g\.|^#+ example\b.*)\Z", re.IGNORECASE | re.MULTILINE
 ).search
 _OPENS_QUOTATION = re.compile(r'(?<![^\s("])"[^"]*\Z').search
 _STRAY_WORDS = re.compile(r"(?:[^\w<{(\"=]*(?:(?:\w{1,16}\b|</\w+>)[^\w<{(\"=]*){0,3})").fullmatch
@@ -118,11 +123,12 @@ def find_leak(text: str, request: Request, finish_reason: str) -> Leak:
             for each in candidates
         ):
             wrapped = [candidate for candidate in wrapped if candidate.calls]
-        best, rivals = best_of(wrapped or candidates, text, request)
+        best, *others = best_of(wrapped or candidates, text, request)
+        is_tied = any(other.calls != best.calls for other in others)
         unmended = _unwrapped(text, best) if wrapped else unmended
-        found = _declared(text, best, request, is_tied=bool(rivals)) if best.calls else None
+        found = _declared(text, best, request, is_tied=is_tied) if best.calls else None
     if not isinstance(found, Leak) and finish_reason == "stop" and unmended.text is text:
-        found = _named(text, request) or found
+        found = _named(text, request) or _reopened(text, request) or found
     if isinstance(found, Leak):
         return found
     if not found and (start := _first_call_markup(unmended.text, request)) is not None:
@@ -199,6 +205,8 @@ def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) ->
     is_in_place = _BEFORE_BARE_CALLS(text[: calls[0].start + 1]) if is_bare else text[start] not in "`~"
     # `It writes <|channel|>analysis<|message|>Hm.<|end|>...` shows a whole turn, and so its call.
     turn = next(span.start for span in spans if span.kind != "content") if is_routed else start
+    if best.dialect.format.answer and (wrapper := request.markup.answer_openers.whole.search(text, 0, turn)):
+        turn = wrapper.start()
     if not is_in_place or _is_shown(text[:start]) or (turn < start and _is_shown(text[:turn])):
         return None
 
@@ -266,7 +274,9 @@ def _is_shown(before: str) -> bool:
     line_before = before.removesuffix("\n").rpartition("\n")[2]
     # `The page says "Do this:` and then a call. A quote that opens is the last on its line, and follows no word.
     goes_on_quoting = line_before.count('"') % 2 and _OPENS_QUOTATION(line_before)
-    return Quoting().read(before).only_shows or bool(goes_on_quoting or _ANNOUNCES_EXAMPLE(before.rstrip()[-64:]))
+    if goes_on_quoting or line_before.startswith("> "):  # Only a blank line ends a block quote.
+        return True
+    return Quoting().read(before).only_shows or bool(_ANNOUNCES_EXAMPLE(before.rstrip()[-128:]))
 
 
 def _is_bare(text: str, candidate: Candidate, first: int) -> bool:
@@ -305,15 +315,42 @@ def _holds_prose(text: str, span: Span, dialect: Dialect) -> bool:
 
 def _named(text: str, request: Request) -> Leak | Problem | None:
     found = named_calls(text, request.definitions, request.markup) or object_calls(text)
-    if not found or any(each.name not in request.definitions for each in found):
+    offered = request.definitions
+    names = [each.name if each.name in offered else name_in(each.name, offered, request.markup) for each in found]
+    if not found or None in names:
         return None
-    before = text[: found[0].start]
+    before = _without_openers(text[: found[0].start], request)
     if _is_shown(before) or _may_be_data(before, request):
         return None
-    calls = tuple(ToolCall(each.id or new_id(), each.name, each.arguments) for each in found)
+    calls = tuple(
+        ToolCall(each.id or new_id(), name, each.arguments) for each, name in zip(found, names, strict=True) if name
+    )
     texts = tuple(text[each.start : each.end] for each in found)
-    problem = Fault.STRIPPED_TOKENS.problem(text[found[0].start :])
+    problem = Fault.STRIPPED_TOKENS.problem(text[len(before) :])
     return _judged(Leak(before.rstrip(), "", calls, texts, (problem,)), request, is_marked=False)
+
+
+def _reopened(text: str, request: Request) -> Leak | Problem | None:
+    """A call that its format reads once its opener is put back."""
+    if (lost := lost_opener(text, request.definitions, request.markup)) is None:
+        return None
+    start, opener = lost
+    text = _without_openers(text[:start], request) + opener + text[start:]
+    best = best_of(candidates, text, request)[0] if (candidates := readings_of(text, request, "stop")) else None
+    found = _declared(text, best, request, is_tied=False) if best and best.calls else None
+    if not isinstance(found, Leak):
+        return found
+    if request.is_echo(call := found.written[0].removeprefix(opener)):
+        return Fault.ECHOED_CALL.problem(call)
+    return found._replace(problems=(*found.problems, Fault.STRIPPED_TOKENS.problem(call)))
+
+
+def _without_openers(before: str, request: Request) -> str:
+    """They are part of the call: in `Kimi writes <|tool_calls_section_begin|>f:0{}`, it is inside a sentence."""
+    for _ in range(_MOST_OPENERS):
+        if opener := request.markup.call_beginnings.ending(before.rstrip()):
+            before = before[: opener.start()]
+    return before
 
 
 def _judged(leak: Leak, request: Request, *, is_marked: bool) -> Leak | Problem:
@@ -322,7 +359,7 @@ def _judged(leak: Leak, request: Request, *, is_marked: bool) -> Leak | Problem:
         if call.name not in request.callable:
             return Fault.UNOFFERED_CALL.problem(text)
         schema = request.schema(call.name)
-        fit = fitted(call.arguments, schema)
+        fit = fitted(call.arguments, schema, call.name)
         # A tool's definition has a call's shape: `{"name": "f", "parameters": {"type": "object"}}`.
         if fit is None or not (is_marked or has_only_declared_keys(fit.arguments, schema)):
             return Fault.UNFIT_CALL.problem(text)

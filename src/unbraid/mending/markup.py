@@ -20,7 +20,7 @@ LONGEST_MARKER = 160
 
 _COMMON = (
     *("hermes", "qwen3_coder", "glm47", "openai", "deepseek_v32", "deepseek_v31", "kimi_k2", "mistral"),
-    *("llama3_json", "pythonic", "gemma4", "minimax_m2"),
+    *("llama3_json", "pythonic", "gemma4", "minimax_m2", "phi4_mini_json"),
 )
 """These win ties, in this order."""
 
@@ -236,11 +236,19 @@ def _damaged(format: Format) -> Iterable[Format]:
     if isinstance(call, JsonCall) and call.id_key and not words_of(spellings(call.open)[0]):
         # Cohere's keys are its own, so they still show a call where its tokens are gone.
         yield replace(format, calls=(replace(call, open="", close=""),), answer=None)
+    if isinstance(call, JsonCall) and not call.close and re.fullmatch(r"<\w+>", opener := written(call.open).strip()):
+        # Qwen2.5-Coder takes up Granite's `<function_call>`, and closes it.
+        yield replace(format, calls=(replace(call, close=opener.replace("<", "</")),))
     if not isinstance(call, NamedCall):
         return
     if _NAMESPACE_TOKEN.search(spellings(call.open)[0]):  # `<｜DSML｜invoke name="f">`
         yield _respelled(format, lambda marker: _NAMESPACE_TOKEN.sub("", marker))
         yield _respelled(format, lambda marker: marker.replace("｜", "‖"))
+        yield _respelled(format, lambda marker: marker.replace("｜", " | "))
+    elif "｜" in (opener := written(call.open)):
+        yield _respelled(format, lambda marker: marker.replace("｜", "|"))
+        if "▁" in opener:
+            yield _respelled(format, lambda marker: marker.replace("｜", "|").replace("▁", "_"))
     if isinstance(call.arguments, Nested) and (prefix := call.arguments.prefix):
         yield _respelled(format, lambda marker: marker.replace(prefix, ""))
     if format.section and format.section.optional and spellings(call.open)[0].startswith("<invoke "):

@@ -73,6 +73,8 @@ class Mender:
         """The body of a whole reply: the same object, if nothing in it changes."""
         request, completion = self._request, decoded(body)
         choices = field(completion, "choices")
+        if choices is None and not self._is_streamed:  # A router has sent its status before it knows of an error.
+            return self.error(body) or body
         if request is None or not isinstance(choices, list) or len(choices) != 1:
             return body
         message, reason = field(choices[0], "message"), field(choices[0], "finish_reason")

@@ -11,11 +11,11 @@ No declaration can read these, since no marker is sure to be there. So the JSON 
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from unbraid.declaration import Json, NamedCall
-from unbraid.declaration.markers import spellings, stripped_spellings
+from unbraid.declaration import Json, NamedCall, Quoted, Tagged
+from unbraid.declaration.markers import spellings, stripped_spellings, written
 from unbraid.mending.arguments import value_end
 from unbraid.mending.markup import SPECIAL_TOKEN, Markup, words_of
 from unbraid.mending.quoting import Quoting, placed
@@ -25,10 +25,12 @@ SENTENCE_ENDS = "\n.!?:…。！？："
 
 _GAP = r"\s{0,8}"
 _TOKENS = rf"(?:{_GAP}(?:{SPECIAL_TOKEN.pattern})){{0,4}}"
-_HOSTS_OPENERS = r'<function[=/]|<tool_call(?: id="[\w-]{1,64}")? name="'
-_HOSTS_NAME_ENDS = r'"(?: id="[\w-]{1,64}")?>|[>=(]'
-_HOSTS_CLOSERS = r"\)?>?\s{0,8}(?:</function>|</tool_call>)"
+_HOSTS_OPENERS = r'<function[=/>]|<tool_call(?: id="[\w-]{1,64}")? name="'
+_HOSTS_NAME_ENDS = r'"(?: id="[\w-]{1,64}")?>|</function>|[]>=(,":[ ]{1,3}'
+_HOSTS_CLOSERS = r"[]);>]{0,2}\s{0,8}(?:</?function>|</tool_call>(?:\s{0,8}</tool_calls>)?)"
+_TOKEN_AND_WORD = re.compile(r"(<[^<>]+>)([a-z:]*)").fullmatch
 _OBJECT = re.compile(r'\{\s*["}]').finditer
+_CUT_TAG = re.compile(r"</[\w:|]*\Z")
 _LONGEST_HEAD = 128
 _BETWEEN_OBJECTS = re.compile(r"[\s;]*")
 _ENDS_SENTENCE = re.compile(rf"(?:\A|[{SENTENCE_ENDS}])[ \t]{{0,3}}\Z").search
@@ -140,6 +142,10 @@ def object_calls(text: str) -> list[NamedText]:
     calls, at = [], len(text) - len(text.lstrip())
     while text.startswith("{", at) and (end := value_end(text, at)):
         members = dict(members_of(text[at:end]))
+        if members.get("type") == '"function"':
+            del members["type"]
+        if members.keys() == {"function"} and members["function"].startswith("{"):  # as the protocol writes a call
+            members = dict(members_of(members["function"]))
         name = members.pop("name", "")
         if not name.startswith('"') or len(members) > 1 or not members.keys() <= {"arguments", "parameters"}:
             return []
@@ -151,10 +157,40 @@ def object_calls(text: str) -> list[NamedText]:
     return [call._replace(arguments=call.arguments or "{}") for call in calls]
 
 
+def lost_opener(text: str, names: Iterable[str], markup: Markup) -> tuple[int, str] | None:
+    """Where a call lacks only its first token, and that token: `call:f{a:<|"|>x<|"|>}`, `f<arg_key>a</arg_key>...`."""
+    for call in (format.calls[0] for format in markup.formats):
+        if not isinstance(call, NamedCall) or not isinstance(call.arguments, (Quoted, Tagged)):
+            continue
+        # These show that the values have kept their edges.
+        edge = call.arguments.quote if isinstance(call.arguments, Quoted) else written(call.arguments.key_open)
+        if edge in text and (opener := _TOKEN_AND_WORD(written(call.open))):
+            found = re.search(rf"{opener[2]}{one_of(names)}{_GAP}(?:\{{|{re.escape(edge)})", text)
+            if found and edge in text[found.start() :] and _ENDS_SENTENCE(text[: found.start()][-24:]):
+                return found.start(), opener[1]
+    return None
+
+
 def unmarked_beginnings(text: str, names: Iterable[str], markup: Markup) -> Iterator[tuple[re.Match[str], Quoting]]:
     """Each place where a call with no marker begins, whole or not."""
     present = frozenset(name for name in names if name in text)
     return placed(_patterns(scraps_of(markup), present)[2], text) if present else iter(())
+
+
+def without_markup(text: str, markup: Markup) -> str:
+    return _CUT_TAG.sub(" ", SPECIAL_TOKEN.sub(" ", markup.tags.whole.sub(" ", text)))
+
+
+def name_in(name: str, names: Collection[str], markup: Markup) -> str | None:
+    """The offered name in `functions.f:0`, `f<|channel|>commentary` or `<tool_call>f`."""
+    scraps = scraps_of(markup)
+    filler = rf"{one_of(scraps.header_words + scraps.openers)}+"
+    words = [word for word in without_markup(name, markup).split() if not re.fullmatch(filler, word)]
+    if len(words) != 1:
+        return None
+    lead = one_of([*scraps.recipients, *scraps.other_openers, *(f"{word}=" for word in scraps.openers)])
+    bare = re.sub(rf'\A{lead}?{one_of(scraps.prefixes)}?|(?::\d+|[">]+)\Z', "", words[0])
+    return next((each for each in (words[0], bare) if each in names), None)
 
 
 def _stands_alone(head: re.Match[str], quoting: Quoting) -> bool:

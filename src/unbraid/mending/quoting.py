@@ -13,7 +13,7 @@ _ENDS_LINE = re.compile(r"\s*\Z").match
 _SETS_LINE_APART = re.compile(
     r" {4}| {0,3}\t| {0,3}(?:[-*+] +|\d+[.)] +)?>| {0,3}(?:[-*+]|\d+[.)]|#+|//|[|$]) +\Z"
 ).match
-_IN_SENTENCE = re.compile(r"(?:[^\W_]|[,;=&+—–-])[ \t]+\Z|(?<![^\s(])['‘*_]+\Z|[(\[«「\\]\Z").search
+_IN_SENTENCE = re.compile(r"(?:[^\W_]|[,;=&+—–-])[ \t]+\Z|(?<![^\s(])['‘*_]+\Z|[(\[«„「\\]\Z").search
 _ENDS_IN_FENCE = re.compile(r"(?:```|~~~) ?[\w+#.-]*\s*\Z").search  # not a traceback's `~~~^~~`
 _CONTEXT = 24
 

@@ -150,8 +150,9 @@ def _belongs_to(text: str, ending: str, request: Request, *, beside_calls: bool)
     """`<s>old</s>` is HTML, and `<|im_start|>user\\nHi<|im_end|>` a transcript."""
     if any(re.search(rf"<{re.escape(element)}[\s>=]", text) for element in re.findall(r"</([^<>]+)>", ending)):
         return True
-    if (text.rstrip().endswith(":") and not beside_calls) or next(
-        used_markers(text, request.markup.call_beginnings), None
-    ):
+    markup = request.markup
+    if (text.rstrip().endswith(":") and not beside_calls) or next(used_markers(text, markup.call_beginnings), None):
         return True
+    if markup.call_beginnings.whole.search(text) and not (beside_calls or markup.stops.ending(ending.rstrip())):
+        return True  # It closes a call that is only shown.
     return any(token[0][0] == "<" and not quoting.only_shows for token, quoting in placed(SPECIAL_TOKEN, text))

@@ -52,8 +52,8 @@ def is_natural(finish_reason: object) -> bool:
 def message_from(message: Any) -> Message:
     if isinstance(message, (str, bytes)) or not (isinstance(message, Mapping) or hasattr(message, "content")):
         raise TypeError(f'message must be a chat message such as {{"content": "..."}}, not {type(message).__name__}')
-    if field(message, "choices") is not None:
-        raise TypeError("message must be the message of one choice, not the whole completion")
+    if field(message, "choices") is not None or field(message, "message") is not None:
+        raise TypeError("message must be the message of one choice, not the whole completion or the choice")
     content = field(message, "content")
     reasoning = next((text for name in REASONING_FIELDS if isinstance(text := field(message, name), str) and text), "")
     calls = [call_from(call) for call in field(message, "tool_calls") or ()]
@@ -166,12 +166,13 @@ def _mend_content(reply: Message, request: Request, ending: str, *, may_hold_cal
 
 
 def _mend_reasoning(reply: Message, request: Request) -> None:
-    reasoning = reply.reasoning.rstrip()
-    if closer := request.markup.lone_closers.ending(reasoning):
-        reasoning = reasoning[: closer.start()]
-    leak = find_leak(reasoning, request, "stop")
+    def without_closer(text: str) -> str:
+        closer = request.markup.lone_closers.ending(text := text.rstrip())
+        return text[: closer.start()].rstrip() if closer else text
+
+    leak = find_leak(without_closer(reply.reasoning), request, "stop")
     if leak.calls:
-        reply.reasoning = (leak.reasoning + leak.text).rstrip()
+        reply.reasoning = without_closer(leak.reasoning + leak.text)
     else:
         leak = leak._replace(problems=tuple(problem for problem in leak.problems if problem.kind != "repaired"))
     _add_calls(reply, leak, Fault.CALL_IN_REASONING, request)

@@ -12,8 +12,8 @@ from unbraid.tools.definitions import as_sequence, field, index_tools, parameter
 from unbraid.tools.policy import policy_of
 
 _UNICODE_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
-_LINE_NUMBER = re.compile(r"(?:^|(?<=\\n))[ \t]{0,8}\d{1,7}(?:[\t→:|]|\\t)", re.MULTILINE)
-_LAYOUT = re.compile(r"\\[nrt]|[\s\\>]")
+_LINE_NUMBER = re.compile(r"(?:^|(?<=\\n))(?:[ \t]{0,8}|[\w./-]{1,200}[:-])\d{1,7}(?:[\t→:|-]|\\t)", re.MULTILINE)
+_LAYOUT = re.compile(r"\\[nrt]|[\s\\>+#]")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")
 _DEEPEST = 8
 
@@ -64,12 +64,12 @@ def _texts(value: Any, depth: int = 0) -> Iterator[str]:
         for child in value:
             yield from _texts(child, depth + 1)
     elif value is not None and depth < _DEEPEST:
-        for name in ("content", "text", "output"):
+        for name in ("content", "text", "output", "tool_calls", "function", "arguments"):
             yield from _texts(field(value, name), depth + 1)
 
 
 def _skeleton(text: str) -> str:
-    """A text less what changes when a model copies it from a page, a numbered listing or a JSON string."""
+    """A text less what changes when a model copies it from a page, a listing, a diff or a JSON string."""
     text = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), _LINE_NUMBER.sub("", text))
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return _LAYOUT.sub("", SPECIAL_TOKEN.sub("", _INVISIBLE.sub("", html.unescape(text))))

@@ -214,7 +214,6 @@ class StreamedReply:
         if held.reasoning:
             self._reasoning.allowance += len(self._reasoning.watch.feed(held.reasoning))
         moved = self._take_content(held.content) if held.content else b""
-        self._is_answered = self._is_answered or bool(held.content.strip())
         return self._release() + moved
 
     @property
@@ -245,6 +244,7 @@ class StreamedReply:
         if not opening.is_plain:
             reasoning, content = opening.feed(content, has_own_reasoning=bool(self._reasoning.received))
         content = self._content.watch.feed(content) if content else ""
+        self._is_answered = self._is_answered or bool(content.strip())  # A lone stop token is no answer.
         if not opening.has_changed:
             self._content.allowance += len(content)
             return b""

@@ -15,7 +15,7 @@ from unbraid.message import ToolCall
 LAG = 256
 """Characters of arguments. A shorter call is mended whole, and a longer one at both its ends."""
 
-_GLUE = re.compile(r'\}\s*(?:\{\s*(?:"|\Z)|\Z)').finditer
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL).findall
 
 
 class _Call:
@@ -24,8 +24,23 @@ class _Call:
         self.id = delta.id or ""
         self.name = ""
         self.pieces: list[tuple[int, str]] = []  # each with the length of all calls' arguments up to its end
-        self.tail = ""  # what may be the start of `}{"`
+        self.objects = 0
+        """How many have begun in its arguments, outside any other. Two are two calls."""
+        self._depth = 0
+        self._in_string = False
+        self._escape = ""  # a backslash that ended the last piece
         self._first = frame, place
+
+    def count_objects(self, piece: str) -> None:
+        for token in _STRUCTURE(self._escape + piece):
+            self._escape = token if token == "\\" else ""
+            if token == '"':
+                self._in_string = not self._in_string
+            elif token == "{" and not self._in_string:
+                self.objects += self._depth == 0
+                self._depth += 1
+            elif token == "}" and not self._in_string:
+                self._depth -= 1
 
     def is_continued_by(self, id: str | None, name: str) -> bool:
         """Some hosts number every call 0, and some repeat the name with each piece."""
@@ -63,18 +78,9 @@ class StreamedCalls:
             if function and (piece := function.arguments):
                 self.length += len(piece)
                 call.pieces.append((self.length, piece))
-                if call.tail or "}" in piece:
-                    self._look_for_glue(call, call.tail + piece)
+                call.count_objects(piece)
+                self._must_wait |= call.objects > 1
         return self.length - before
-
-    def _look_for_glue(self, call: _Call, text: str) -> None:
-        """Inside a string, the quote of `}{"` would be escaped."""
-        call.tail = ""
-        for found in _GLUE(text):
-            if found[0].endswith('"'):
-                self._must_wait = True
-            else:
-                call.tail = "".join(found[0].split())
 
     def _named(self, call: _Call | None, delta: CallDelta, frame: bytes, place: int) -> _Call:
         name = delta.function and delta.function.name

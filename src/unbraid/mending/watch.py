@@ -15,7 +15,7 @@ from unbraid.mending.named import SENTENCE_ENDS, scraps_of
 from unbraid.mending.quoting import Quoting
 from unbraid.mending.request import Request
 
-_AFTER_NAME = re.compile(r"(?::\d{0,6})?(?:\s{0,8}(?:`{1,3}[a-z]{0,4}\s{0,8})?)(?:([{<])|\Z)").match
+_AFTER_NAME = re.compile(r"(?::\d{0,6})?(?:\s{0,8}(?:`{1,3}[a-z]{0,4}\s{0,8})?)(?:([{<]|\[[A-Z])|\[?\Z)").match
 _MAY_BE_JSON = re.compile(r"\s*(?:`{1,3}[a-z_]{0,9}\Z|(?:```(?:json|tool_call)?\s*)?(?:\[\s*)?(?:(\{)|\Z))").match
 _HAS_CALL_KEY = re.compile(r'"(?:arguments|parameters)"').search
 _LOOK_AT_JSON = 96
@@ -37,13 +37,13 @@ class _Signs(NamedTuple):
 @functools.lru_cache(maxsize=16)
 def _tags_of(markup: Markup) -> Markers:
     tags = (each for each in markup.endings.spellings if not each[0].isalnum())
-    return Markers(*tags, "<function=", "<function/", "<tool_call ")
+    return Markers(*tags, "<function=", "<function/", "<function>", "<tool_call ")
 
 
 @functools.lru_cache(maxsize=64)
 def _signs_of(markup: Markup, tools: frozenset[str]) -> _Signs:
     scraps, tags = scraps_of(markup), _tags_of(markup)
-    leads = ("", *scraps.recipients, *scraps.openers, *scraps.prefixes)
+    leads = ("", *scraps.recipients, *scraps.openers, *scraps.other_openers, *scraps.prefixes)
     names = frozenset(map("".join, product(leads, tools)))
     headers = [
         *product(("", *scraps.header_words), scraps.header_words, " ", scraps.recipients),
