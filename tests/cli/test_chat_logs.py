@@ -103,8 +103,16 @@ def test_every_output_shows_the_mended_call(output):
 
 def test_a_call_that_a_host_sent_back_in_an_error_is_mended():
     error = {"error": {"message": "Failed to call a function.", "failed_generation": CALL}}
-    (result,) = json_lines(parse_log([{"request": REQUEST, "status": 400, "response": error}]).stdout)
-    assert (calls_in(result["message"]), codes_of(result)) == (ZURICH, ["call_in_content", "http_error"])
+    exchange = {"request": REQUEST, "response": error}
+    results = json_lines(parse_log([exchange | {"status": 400}, exchange, error | {"tools": TOOLS}]).stdout)
+    assert [calls_in(result["message"]) for result in results] == [ZURICH] * 3
+    assert codes_of(results[0]) == ["call_in_content", "http_error"]
+
+
+@pytest.mark.parametrize("text", ["analysisHm.assistantfinalFour.", "<thought>Hm.</thought>Four."])
+def test_reasoning_that_only_mending_reads(text):
+    message = json.loads(unbraid("parse", stdin=text).stdout)
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "Four.")
 
 
 def test_only_a_stream_is_cut_for_lacking_a_finish_reason():
@@ -124,7 +132,7 @@ def test_a_lone_chunk_is_a_bad_line_that_says_what_to_do():
     [
         (json.dumps(completion(LEAK), indent=2), "read as a chat completion"),
         (STREAM, "read as a chat completion"),
-        ('get_weather{"zip": "8001"}', "lost their special tokens"),
+        ('get_weather{"zip": "8001"}', "special tokens were lost"),
     ],
     ids=["whole", "streamed", "stripped"],
 )

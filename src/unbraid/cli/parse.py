@@ -57,7 +57,7 @@ _JSON_VIEWS: dict[str, type[View]] = {"message": MessageView, "events": EventsVi
     "--summary", "summary_file", metavar="FILE", help="Also write a log's summary as JSON; - is standard output."
 )
 @click.option("--prefer-ids", is_flag=True, help="Read a record's token ids even if it has text too. Needs --model.")
-@click.option("--keep-crlf", is_flag=True, help="Do not read CRLF as LF: the line ends are the model's own.")
+@click.option("--keep-crlf", is_flag=True, help="Do not read CRLF or CR as LF: the line ends are the model's own.")
 def command(
     file: str,
     format_name: str | None,
@@ -138,7 +138,7 @@ def _parse_unknown(
         chat, said = responses[0], "read as a chat completion, and mended"
         said += f"; this is the first of {len(responses)} choices, and --jsonl gives all" if responses[1:] else ""
     elif stripped := without_special_tokens(text, tools, ending.reason):
-        chat, said = stripped, "read as calls that have lost their special tokens"
+        chat, said = stripped, "read as markup whose special tokens were lost or respelled"
     else:
         guessed = guessed_output([text], tools, prompt, ending)
         warn(f"{source.name}: {_said_of_guess(guessed.guessed or ())}")

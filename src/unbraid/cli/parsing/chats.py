@@ -8,7 +8,7 @@ from unbraid.cli.options import checked_tools
 from unbraid.declaration import Format
 from unbraid.doctor.replies import REASONING_FIELDS, Json, Reply, decoded, is_stream, read_reply
 from unbraid.events import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
-from unbraid.mending import Fault, mend
+from unbraid.mending import Fault, guess, mend
 from unbraid.message import Message
 from unbraid.tools.definitions import index_tools
 from unbraid.tools.policy import policy_of
@@ -64,9 +64,9 @@ def take_chats(fields: Json, tools: list[Any] | None, hint: Format | None) -> li
 
 
 def without_special_tokens(text: str, tools: list[Any] | None, finish_reason: str) -> Chat | None:
-    """An answer such as `get_weather{"city": "Oslo"}`, which no format reads as it stands, and mending does."""
-    problems = mend({"content": text}, tools=tools, finish_reason=finish_reason).problems if tools else []
-    if any(problem.code == Fault.STRIPPED_TOKENS for problem in problems):
+    """`f{"city": "Oslo"}` or `analysisHm.assistantfinalYes.`: no format reads these as they stand, and mending does."""
+    codes = {problem.code for problem in mend({"content": text}, tools=tools, finish_reason=finish_reason).problems}
+    if Fault.STRIPPED_TOKENS in codes or (Fault.REASONING_IN_CONTENT in codes and not guess(text, tools=tools)):
         return Chat(Reply(content=text, finish_reason=finish_reason), tools, [], None)
     return None
 
@@ -77,11 +77,15 @@ def _take_response(fields: Json, *, has_format: bool) -> tuple[Any, int] | None:
         return {"choices": fields.pop("choices")}, 200
     if _has_choice(fields, "delta"):
         raise ValueError("it is one chunk of a stream; put the list of a stream's chunks in `response`")
+    if isinstance(fields.get("error"), dict) and "failed_generation" in fields["error"]:
+        return {"error": fields.pop("error")}, 200
     response = _as_json(fields.get("response"))
     if isinstance(response, dict) and "status_code" in response:  # The output of OpenAI's batch API
         del fields["response"]
         return response.get("body"), response["status_code"]
-    is_exchange = isinstance(fields.get("request"), dict) and type(fields.get("status")) is int
+    is_error = isinstance(response, dict) and isinstance(response.get("error"), dict)
+    is_exchange = isinstance(fields.get("request"), dict) and (is_error or type(fields.get("status")) is int)
+    is_exchange = is_exchange or (is_error and "failed_generation" in response["error"])
     is_stream_of_chunks = isinstance(response, list) and any(_has_choice(each, "delta") for each in response)
     if is_exchange or is_stream_of_chunks or _has_choice(response, "message") or _is_event_stream(response):
         fields.pop("response", None)
