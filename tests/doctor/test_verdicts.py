@@ -46,7 +46,7 @@ def test_a_healthy_endpoint_passes(endpoint):
     assert "it streams" in checks["long_file"]["detail"]
 
 
-@pytest.mark.parametrize("format", ["hermes", "qwen3_coder", "mistral", "llama3_json", "openai"])
+@pytest.mark.parametrize("format", ["hermes", "qwen3_coder", "mistral", "llama3_json", "openai", "deepseek_v4"])
 def test_a_leak_names_its_format_and_the_line_to_run(endpoint, format):
     endpoint.model, endpoint.parser = writing(format), no_parser
     endpoint.cards = [{"id": "served", "root": "org/a model", "owned_by": "vllm"}]
@@ -241,6 +241,11 @@ WEAK_MODELS = {
     "a short file": {"model": changing(lambda text: text.replace(json.dumps(probes.FILE), '"import re"'))},
     "broken JSON": {"model": changing(lambda text: text.replace("}}", ",}}")), "parser": passing_broken_calls_as_text},
     "forgets its tags": {"model": sometimes_without_tags, "parser": passing_bare_calls_as_text},
+    "wraps its arguments": {
+        "model": changing(lambda text: text.replace('ments": ', 'ments": {"arguments": ').replace("}\n<", "}}\n<")),
+        "edit": arguments(lambda text: f'{{"arguments": {text}}}'),
+    },
+    "makes up tags": {"model": changing(lambda text: text.replace("think>", "thinking>"))},
     "a closer too many": {
         "model": changing(lambda text: text.replace("51.\n</think>\n\n51", "</think>51</tool_call>"))
     },
@@ -259,6 +264,19 @@ def test_a_weak_model_is_never_the_servers_fault(endpoint, stages):
     checks = endpoint.checks()
     assert having("server", checks) == set()
     assert having("model", checks)
+
+
+@pytest.mark.parametrize("template", [None, CHATML])
+def test_bare_json_is_the_models_unless_the_raw_route_has_the_tags(endpoint, template):
+    def without_tags(text):
+        return text.replace("<tool_call>", "").replace("</tool_call>", "")
+
+    endpoint.model, endpoint.template = changing(without_tags), template
+    endpoint.parser = lambda text, *rest: (no_parser if "{" in text else parsing("hermes"))(without_tags(text), *rest)
+    checks = endpoint.checks()
+    assert (having("server", checks), "--mend" in checks["one_call"]["remedy"]) == (set(), True)
+    endpoint.model = writing("hermes")
+    assert having("server", endpoint.checks()) == ({"raw_route"} if template else set())
 
 
 def test_a_model_that_never_ends_needs_more_tokens(endpoint):

@@ -232,6 +232,7 @@ def _misplaced_reasoning(replies: Replies) -> list[tuple[Observation, Finding]]:
     # An engine's parser for `<think>` takes an answer that has no tags for reasoning, so it suits only such a model.
     texts = [seen for seen in replies.answered if seen.reply.content.strip() and not seen.reply.is_cut]
     always_reasons = all(seen.problem(Fault.REASONING_IN_CONTENT) for seen in texts)
+    is_habit = len({seen.probe for seen in replies.answered if seen.problem(Fault.REASONING_IN_CONTENT)}) > 1
     for seen in replies.answered:
         if seen.problem(Fault.REASONING_IN_CONTENT):
             format = seen.looks_like(seen.reply.content)
@@ -239,6 +240,8 @@ def _misplaced_reasoning(replies: Replies) -> list[tuple[Observation, Finding]]:
             finding = Finding(
                 "server", detail, Cure.REASONING_PARSER, format if always_reasons else None, can_mend=True
             )
+            if format is None and not is_habit:  # Asked to think, any model may make up a `<thinking>`.
+                finding = Finding("model", detail, Cure.MEND, can_mend=True)
             leaks.append((seen, finding))
     for pair in replies.pairs.values():
         for seen, other in permutations(pair):

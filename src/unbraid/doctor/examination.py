@@ -1,5 +1,6 @@
 """One examination: the requests in their order, and the report that comes of them."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -68,12 +69,19 @@ class Examination:
             whole = self._ask(probe, stream=False)
             on_step(f"{probe.name}, streamed")
             self._pairs[probe] = whole, self._ask(probe, stream=True)
-        replies = Replies(self._pairs)
         on_step("comparing")
-        differing = first_difference(replies)
+        differing = first_difference(Replies(self._pairs))
         repeats = [self._ask(differing, stream=stream) for stream in _REPEATS] if differing else []
         if not self._has_given_up:
             self._raw.ask(self.max_tokens)
+        # The template tells a format from its twins, and the model's own spelling from a slip.
+        again = functools.partial(Observation, format=self._raw.format)
+        replies = Replies(
+            {
+                probe: (again(probe, one.exchange), again(probe, other.exchange))
+                for probe, (one, other) in self._pairs.items()
+            }
+        )
         found = [*outcomes(replies, repeats), self._raw.compare(replies)]
         broken_off = self._unanswered[0] if self._has_given_up else ""
         return Report([self._check(outcome, found) for outcome in found], self._failures(found), broken_off)

@@ -19,6 +19,7 @@ from unbraid.doctor.replies import decoded
 from unbraid.events import Problem
 from unbraid.formats import ALL
 from unbraid.mending import Fault, guess, mend
+from unbraid.mending.guessing import has_spelling_of
 from unbraid.message import Message, ToolCall
 from unbraid.parser import parse
 
@@ -32,7 +33,6 @@ _LEAKS = (
     Fault.UNOFFERED_CALL,
     Fault.UNFIT_CALL,
 )
-_DAMAGE = (Fault.GLUED_CALLS, Fault.DOUBLE_ENCODED, Fault.DUPLICATE_CALL)
 _SPECIAL_TOKEN = re.compile(r"<[|｜][^<>|｜\s]+[|｜]?>|<\w+\|>|｜[A-Z]+｜|\[/?[A-Z_]{4,}\]")
 # More than an end token and an empty block of reasoning.
 _TOKENS_OF_AN_EMPTY_REPLY = 8
@@ -110,7 +110,11 @@ class Observation:
         """A call that the server sent as one, and that a client cannot run."""
         # `get_weather<|channel|>json` and `functions.get_weather:0` are markup. `functions.get_weather` is a slip.
         has_markup = any(re.search("[<|:]", call.name) for call in self.reply.calls)
-        if problem := self.problem(*_DAMAGE, *([Fault.MARKUP_IN_NAME] if has_markup else [])):
+        damage = [Fault.GLUED_CALLS, Fault.DUPLICATE_CALL, *([Fault.MARKUP_IN_NAME] if has_markup else [])]
+        # A string in place of the object is the server's. `{"arguments": {...}}` is a model's slip.
+        if any(isinstance(arguments, str) for _, arguments in self.calls):
+            damage.append(Fault.DOUBLE_ENCODED)
+        if problem := self.problem(*damage):
             return Finding("server", f"{problem.message}: {quoted(problem.text)}", Cure.BETTER_PARSER, can_mend=True)
         # After a cut, the last call may be half of one. OpenAI's own API sends that.
         for call in self.reply.calls[:-1] if self.reply.is_cut else self.reply.calls:
@@ -144,10 +148,16 @@ class Observation:
         found = guess(text, tools=self.probe.tools, format=self._hint) if self.problem(*_LEAKS) else None
         read = parse(text, found.format, tools=self.probe.tools, prompt=found.prompt) if found else Message()
         slip = next((slip for slip in read.problems if slip.kind != "unknown_tool"), None)
-        if found and read.tool_calls and slip is None:
+        is_read = bool(read.tool_calls) and slip is None
+        # Many formats leave bare JSON when their tokens are stripped, so that proves something only of a known one.
+        formats = [] if is_read and not self._hint else _stripped_formats(text, self.probe, self._hint)
+        if found and is_read and is_own_call(text, found.format, self._hint):
             format: Format | None = found.format
             what, is_plain = f"a call{in_format(format)} is in the answer", can_mend and _is_marked(text, found.format)
-        elif (formats := _stripped_formats(text, self.probe, self._hint)) or self.problem(Fault.STRIPPED_TOKENS):
+        elif is_read and not formats:
+            detail = f"the call lacks the markup that a parser waits for, so it came as text: {self._leaked()}"
+            return Finding("model", detail, mending, can_mend=can_mend)
+        elif formats or self.problem(Fault.STRIPPED_TOKENS):
             format = formats[0] if len(formats) == 1 else None
             what, is_plain = f"a call{in_format(*formats)} is in the answer, less its special tokens", False
         elif slip:
@@ -174,7 +184,7 @@ class Observation:
         if not self.calls:
             return Finding("model", f"the model made no call: {quoted(self.reply.content or self.reply.reasoning)}")
         given = spelled(self.calls)
-        if problem := self.problem(Fault.WRONG_TYPE, Fault.MARKUP_IN_NAME):
+        if problem := self.problem(Fault.WRONG_TYPE, Fault.DOUBLE_ENCODED, Fault.MARKUP_IN_NAME):
             return Finding("model", f"{problem.message}: {quoted(given, 200)}", Cure.MEND, can_mend=True)
         if len(self.calls) != len(self.probe.wanted) > 0:
             return Finding("model", f"{len(self.calls)} of {len(self.probe.wanted)} calls: {quoted(given)}")
@@ -206,6 +216,14 @@ def spelled(calls: list[tuple[str, Any]]) -> str:
 def in_format(*formats: Format | None) -> str:
     names = " or ".join(format.name for format in formats if format)
     return f" in the format {names}" if names else ""
+
+
+def is_own_call(text: str, format: Format, known: Format | None) -> bool:
+    """Whether some server's parser had to read this call. `known` is the model's format, if anything has shown it.
+
+    `{"name": "f", "parameters": {}}` is how Llama calls. With `arguments`, or in a fence, it is any weak model's slip.
+    """
+    return _is_marked(text, format) or (known in (None, format) and "```" not in text and has_spelling_of(format, text))
 
 
 def _is_marked(text: str, format: Format) -> bool:

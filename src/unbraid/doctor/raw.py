@@ -12,7 +12,7 @@ from unbraid.declaration import Format
 from unbraid.doctor import probes
 from unbraid.doctor.checks import Outcome, Replies
 from unbraid.doctor.endpoint import Endpoint
-from unbraid.doctor.findings import Cure, Finding, Observation, quoted
+from unbraid.doctor.findings import Cure, Finding, Observation, is_own_call, quoted
 from unbraid.doctor.probes import Probe
 from unbraid.doctor.replies import Json, Reply, decoded
 from unbraid.extras import MissingExtraError, require
@@ -38,6 +38,7 @@ class RawOutput(Struct, frozen=True):
     prompt: str
     """Its end is enough to tell whether reasoning is open."""
     format: Format | None
+    """`None` also where a format reads the text, but would not have written it."""
     message: Message
 
     @property
@@ -67,7 +68,9 @@ class RawRoute:
                 self.outputs.append(self._complete(probe, max_tokens))
         except (ValueError, MissingExtraError) as error:
             self._obstacle = str(error)
-        self.format = self.format or next((output.format for output in self.outputs if output.calls), None)
+        self.format = self.format or next(
+            (output.format for output in self.outputs if output.format and output.calls), None
+        )
 
     def compare(self, replies: Replies) -> Outcome:
         if self._hides_tools and not replies.parses_calls(streamed=False):
@@ -143,6 +146,8 @@ class RawRoute:
         format = self.format or (found.format if found else None)
         tail = prompt if isinstance(prompt, str) else found.prompt if found else ""
         message = parse(text, format, tools=probe.tools, prompt=tail, finish_reason=ending) if format else Message(text)
+        if format and not is_own_call(text, format, self.format):
+            format = None
         return RawOutput(probe, text, Reply(usage=usage if isinstance(usage, dict) else {}), tail, format, message)
 
 
