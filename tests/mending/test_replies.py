@@ -110,7 +110,7 @@ def test_reasoning_and_stray_markup(sent):
         *(f"Kimi writes {render('kimi_k2', RUN)}", f"GLM writes <tool_call>\n{GLM_UNOPENED}", f"Er sagt: „{LINE}"),
         *(f"Gemma writes {GEMMA_UNOPENED}", f"```\n{GEMMA_UNOPENED}", f"{GEMMA_UNOPENED}\nSee?"),
         *(f"It writes {render(format, RUN, content='Hi')}" for format in ("kimi_k3", "cohere_command3")),
-        f'It writes "{render("cohere_command3", RUN)}',
+        *(f'It writes "{render("cohere_command3", RUN)}', f"It writes `{CALL}"),
         # not at the end
         *(f"{LINE}.", f"{CALL}\nShall I?", f"<example>\n{CALL}\n</example>", f"{CALL}\nAnd then:\n{CALL}"),
         f"{CALL}<|im_end|>\n<|im_start|>user\nHi",

@@ -207,7 +207,7 @@ def _declared(text: str, best: Candidate, request: Request, *, is_tied: bool) ->
     turn = next(span.start for span in spans if span.kind != "content") if is_routed else start
     if best.dialect.format.answer and (wrapper := request.markup.answer_openers.whole.search(text, 0, turn)):
         turn = wrapper.start()
-    if not is_in_place or _is_shown(text[:start]) or (turn < start and _is_shown(text[:turn])):
+    if not is_in_place or any(_is_shown(_without_openers(text[:at], request)) for at in {start, turn}):
         return None
 
     broken = _broken_last_call(text, spans, calls[-1], request)
