@@ -347,3 +347,10 @@ def test_a_pair_of_quote_tokens_inside_a_string_is_data():
         render("gemma4", ("read_file", {"path": "a", "code": "@"})).replace("@", code), "gemma4", tools=TOOLS
     )
     assert (calls_of(message), kinds_of(message)) == ([("read_file", {"path": "a", "code": code})], ["repaired"])
+
+
+@pytest.mark.parametrize("language", ["json", ""])
+def test_a_fence_between_the_tags_of_a_call(language):
+    text = markup("hermes", READ).replace("\n{", f"\n```{language}\n{{").replace("}\n", "}\n```\n")
+    assert_recovered(text, "hermes")
+    assert read(text.replace("}\n```", "}\nor so\n```"), "hermes", tools=TOOLS).tool_calls == []

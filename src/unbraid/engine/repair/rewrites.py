@@ -127,6 +127,14 @@ def _single_opener(broken: BrokenCall) -> Iterator[Rewrite]:
         yield broken.edited(Slip.REPEATED_OPENER, 0, found.end())
 
 
+def _unfenced(broken: BrokenCall) -> Iterator[Rewrite]:
+    """`<tool_call>```json {"name": …} ```</tool_call>`"""
+    end = broken.body_end()
+    body = broken.text[:end].strip(WHITESPACE)
+    if broken.style.is_json and body.startswith("```") and body.endswith("```"):
+        yield broken.edited(Slip.STRAY_TEXT, 0, end, body[3:-3].removeprefix("json"))
+
+
 def _other_syntax(broken: BrokenCall) -> Iterator[Rewrite]:
     """`{"name": "f", "args": {…}}`, or JSON between the markers of tags: `<tool_call>f{"s": "x"}</tool_call>`."""
     is_whole = broken.fault in (Fault.LEFT_OVER, Fault.MISFIT)
@@ -255,6 +263,7 @@ _RULES: Final[tuple[Callable[[BrokenCall], Iterator[Rewrite]], ...]] = (
     _offered_name,
     _unquoted_key,
     _single_opener,
+    _unfenced,
     _other_syntax,
     _name_key,
     _last_brace,

@@ -7,7 +7,7 @@ closer, and a few more are tried if that was too soon. One whose raw values do n
 from typing import Final
 
 from unbraid.declaration.markers import WHITESPACE
-from unbraid.engine.markers import END, NO_MARKERS, OTHER
+from unbraid.engine.markers import END, NO_MARKERS, OTHER, Mark, MarkerSet
 from unbraid.engine.output.call import CallBuilder
 from unbraid.engine.repair.judge import Repaired, repair
 from unbraid.engine.repair.rewrites import BrokenCall, Rewrite, inner_quotes
@@ -21,6 +21,8 @@ from unbraid.engine.syntax.style import CallStyle
 _MOST_CLOSERS: Final = 5
 _NEAR: Final = 512
 """An attempt that ran further than this past a later call is not repeated for that call."""
+_JSON: Final = Mark("the start of JSON")
+_JSON_BEGINS: Final = MarkerSet((_JSON, ("{", "[", "```json", "``` {")))
 _UNBALANCED: Final = (Fault.UNCLOSED_VALUE, Fault.LEFT_OVER, Fault.MISFIT)
 
 
@@ -100,10 +102,11 @@ class Repairer:
         scan = self._scan
         next_call = broken.style.delimiters.next_call
         with scan.lookahead():
-            following = yield from scan.peek_char()
+            if (yield from scan.peek_marker(_JSON_BEGINS)) is _JSON:
+                return True
             is_second_opener = (yield from scan.expect(next_call)) is BOUNDARY
             is_third_next = is_second_opener and (yield from scan.expect(next_call)) is BOUNDARY
-        return following in ("{", "[") or (is_second_opener and not is_third_next)
+        return is_second_opener and not is_third_next
 
     def _by_rewriting(self, broken: BrokenCall, start: int) -> Steps[Repaired | None]:
         scan = self._scan
