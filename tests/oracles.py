@@ -8,7 +8,7 @@ from unbraid.formats.registry import get_format
 from unbraid.parser import TracingParser
 from unbraid.reading import prose_of, reading_of
 
-_SEEN_LATE = ("left_over", "unbalanced_value", "no_call", "cut_call")
+_SEEN_LATE = ("left_over", "late_argument", "unbalanced_value", "no_call", "cut_call")
 
 
 class Violation(AssertionError):

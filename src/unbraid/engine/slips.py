@@ -78,6 +78,7 @@ class Fault(Enum):
     UNCLOSED_HEADER = "a message's header never ends"
     UNFINISHED_CALL = "the call was left unfinished"
     LEFT_OVER = "the call seems to end, but more of it follows"
+    LATE_ARGUMENT = "an argument stands after the call's closing tag"
     MISFIT = "the call is damaged, and its arguments do not fit the tool"
     AMBIGUOUS_BACKSLASHES = "a string's backslashes were not escaped, so its `\\t` or `\\n` may be no escape"
     CALL_IN_OPEN_CODE = "a call stood in a fence or in inline code that was never closed, so it is text"

@@ -267,7 +267,7 @@ class TaggedArguments(Reader):
             except (Truncated, MalformedCall):  # The call itself is whole, and within the limit.
                 is_left_over = False
         if is_left_over:
-            raise MalformedCall(Fault.BAD_SYNTAX, "an argument stands after the call's closing tag")
+            raise MalformedCall(Fault.LATE_ARGUMENT)
         yield from scan.peek_marker(self.values.between)
 
     def _read_plain_arguments(self, call: CallBuilder, given: set[str]) -> None:
