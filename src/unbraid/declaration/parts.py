@@ -1,5 +1,6 @@
 """The parts of which a format is declared."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -248,6 +249,11 @@ class Messages(Part, frozen=True, kw_only=True):
         for field in ("reasoning", "content", "call", "hidden"):
             if not all(header.endswith(spellings(self.body)) for header in spellings(getattr(self, field))):
                 raise ValueError(f"each header in `{field}` must end with a `body` marker")
+
+    @property
+    def role(self) -> str:
+        """The model's own name in `start`: the `assistant` of `<|start|>assistant`, or nothing."""
+        return re.split("[<>|]", self.start)[-1].strip()
 
     @property
     def names_tools(self) -> bool:

@@ -32,7 +32,7 @@ class Headers:
     def __init__(self, format: Format, layout: Messages) -> None:
         self._recipient = re.compile(re.escape(layout.recipient) + f"({_WORD})" if layout.recipient else "(?!)")
         self._channel = re.compile(re.escape(layout.channel) + r"\s*(\w+)" if layout.channel else "(?!)")
-        self._role = re.split("[<>|]", layout.start)[-1].strip()
+        self._role = layout.role
         self._start_token = layout.start.strip().removesuffix(self._role).strip()
         self._fields = {layout.channel, layout.recipient}
         self._by_recipient: dict[str, Kind] = {}

@@ -332,10 +332,10 @@ class RoutedGrammar(TurnGrammar):
 
     def _header_to_itself(self, layout: Messages) -> Expression:
         """`commentary to=assistant<|channel|>analysis` begins like a call, and the model must not be led to one."""
-        role = re.split("[<>|]", layout.start)[-1].strip()
-        if not (layout.recipient and layout.channel and role):
+        if not (layout.recipient and layout.channel and layout.role):
             return NEVER
-        heads = [header.partition(layout.recipient)[0] + layout.recipient + role for header in spellings(layout.call)]
+        to_itself = layout.recipient + layout.role
+        heads = [header.partition(layout.recipient)[0] + to_itself for header in spellings(layout.call)]
         return sequence(self._header(tuple(heads)), self._header(spellings(layout.reasoning)))
 
     def _header(self, headers: tuple[str, ...]) -> Expression:

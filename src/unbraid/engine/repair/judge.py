@@ -71,8 +71,10 @@ def _is_explained(call: ToolCall, slips: list[Slip], broken: BrokenCall) -> bool
     if style.quote_token and runs_into_key(call.arguments, broken.tools.schema(call.name), style.quote_token):
         return False
     lacked_markup = not _DAMAGED_TAGS.isdisjoint(slips) or (style.quote_token and Slip.OTHER_SYNTAX in slips)
+    if not lacked_markup:
+        return True
     strings = [decode(value[1:-1]) for _, value in members_of(call.arguments) if value.startswith('"')]
-    return not (lacked_markup and any(has_debris(text, style.arguments) for text in strings))
+    return not any(has_debris(text, style.arguments) for text in strings)
 
 
 def read_whole(rewrite: Rewrite, broken: BrokenCall) -> Repaired | BrokenCall:

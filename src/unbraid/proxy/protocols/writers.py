@@ -299,16 +299,33 @@ class ResponseWriter(_BlockWriter[ResponsesStream]):
         self._wire.fail(openai_error(error), code)
 
 
+class _Summary:
+    """What the model writes of a conversation, and what the request keeps beside that."""
+
+    def __init__(self, request: Request) -> None:
+        self.kept = request.kept_with_summary
+        self._pieces: list[str] = []
+
+    def add(self, events: list[Event]) -> None:
+        self._pieces += [event.text for event in events if type(event) is Content]
+
+    def text(self, ending: Ending) -> str:
+        """The client drops its conversation for this, so half a summary is none."""
+        text = "".join(self._pieces).strip()
+        if not text or ending.for_client() != "stop":
+            raise ApiError(502, "the model did not write a whole summary", code="compaction_failed")
+        return encodable_text(text)
+
+
 class SummaryWriter(ResponseWriter):
     """A response whose one item is a `compaction`."""
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request, model)
-        self._kept = request.kept_with_summary
-        self._pieces: list[str] = []
+        self._summary = _Summary(request)
 
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
-        self._pieces += [event.text for event in events if type(event) is Content]
+        self._summary.add(events)
         super().add(choice, [], ending)
 
     def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
@@ -316,15 +333,7 @@ class SummaryWriter(ResponseWriter):
         return super()._finish(ending, usage)
 
     def _sealed(self, ending: Ending) -> str:
-        return sealed(f'{{"text": {json.dumps(_summary(self._pieces, ending))}, "kept": {self._kept}}}')
-
-
-def _summary(pieces: list[str], ending: Ending) -> str:
-    """The client drops its conversation for this, so half a summary is none."""
-    text = "".join(pieces).strip()
-    if not text or ending.for_client() != "stop":
-        raise ApiError(502, "the model did not write a whole summary", code="compaction_failed")
-    return encodable_text(text)
+        return sealed(f'{{"text": {json.dumps(self._summary.text(ending))}, "kept": {self._summary.kept}}}')
 
 
 class CompactionWriter(SummaryWriter):
@@ -362,13 +371,12 @@ class MessageSummaryWriter(MessageWriter):
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request, model)
-        self._kept = request.kept_with_summary
-        self._pieces: list[str] = []
+        self._summary = _Summary(request)
 
     def add(self, choice: int, events: list[Event], ending: Ending | None) -> None:
-        self._pieces += [event.text for event in events if type(event) is Content]
+        self._summary.add(events)
         super().add(choice, [], ending)
 
     def _finish(self, ending: Ending, usage: Usage) -> JsonObject:
-        self._wire.add_compaction(_summary(self._pieces, ending), _encodable(json.loads(self._kept)))
+        self._wire.add_compaction(self._summary.text(ending), _encodable(json.loads(self._summary.kept)))
         return self._wire.finish(COMPACTION, usage)
